@@ -14,6 +14,7 @@ $(VENV)/.installed: pyproject.toml Makefile
 	$(BIN)/python -m pip install --quiet --editable ".[dev,aihwkit,dask]"
 	$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: "aihwkit>=1.1,<1.3" \
 		|| echo "aihwkit has no wheel for this Python and processor, so the tests against it will be skipped."
+	$(BIN)/python -m pip install --quiet --no-deps bayesian-torch==0.5.0
 	touch $@
 
 demo: install

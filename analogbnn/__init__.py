@@ -4,14 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from analogbnn.comparison.bound import pac_bayes
     from analogbnn.comparison.comparing import compare
     from analogbnn.deployment.deploying import deploy
     from analogbnn.deployment.diagnosis import diagnose
     from analogbnn.exchange.aihwkit_model import to_aihwkit
     from analogbnn.exchange.aihwkit_noise import card_from_aihwkit
     from analogbnn.exchange.chip_file import load_chip, save_chip
+    from analogbnn.layers.cascade import weight_covariance
+    from analogbnn.layers.choosing import placement
     from analogbnn.layers.conversion import to_bayesian
+    from analogbnn.layers.holding import held
     from analogbnn.layers.network import kl, mean_weights
+    from analogbnn.report.spectra import spectrum
     from analogbnn.tasks.classification import Classification
     from analogbnn.tasks.regression import Regression
 
@@ -22,12 +27,17 @@ __all__ = [
     "compare",
     "deploy",
     "diagnose",
+    "held",
     "kl",
     "load_chip",
     "mean_weights",
+    "pac_bayes",
+    "placement",
     "save_chip",
+    "spectrum",
     "to_aihwkit",
     "to_bayesian",
+    "weight_covariance",
 ]
 
 # Imported on first use: the commands that need no torch start seconds sooner.
@@ -41,6 +51,11 @@ _HOMES = {
     "compare": "comparison.comparing",
     "deploy": "deployment.deploying",
     "diagnose": "deployment.diagnosis",
+    "held": "layers.holding",
+    "pac_bayes": "comparison.bound",
+    "placement": "layers.choosing",
+    "spectrum": "report.spectra",
+    "weight_covariance": "layers.cascade",
     "kl": "layers.network",
     "mean_weights": "layers.network",
     "to_bayesian": "layers.conversion",

@@ -1,7 +1,8 @@
 """One weight matrix on a chip."""
 
 import warnings
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -12,7 +13,8 @@ from crossbar.hardware import Hardware
 from crossbar.programming.banks import banks
 from crossbar.programming.spec import Spec, extrapolations, specify
 from crossbar.programming.state import Devices
-from crossbar.programming.steps import program
+from crossbar.programming.steps import blocks, program
+from crossbar.programming.store import Store
 from crossbar.readout import Readout
 from crossbar.streams import derive
 from devices import Device
@@ -42,24 +44,36 @@ class Array(nn.Module):
         super().__init__()
         spec = check_setup(device, Hardware() if hardware is None else hardware, engine)
         mean, std = _checked_weights(mean, std)
-        work = program(mean.T.double().contiguous().numpy(), std.T.double().contiguous().numpy(), spec, seed)
-        self._install(work.devices, spec, engine, derive(seed, "read noise"), mean.dtype)
-        self.unreached += torch.tensor([work.below_floor, work.above_ceiling, work.clipped_at_zero])
+        unreached = torch.zeros(3, dtype=torch.int64)
+
+        def programmed() -> Iterator[Devices]:
+            for work in program(mean.T.cpu().numpy(), std.T.cpu().numpy(), spec, seed):
+                unreached.add_(torch.tensor([work.below_floor, work.above_ceiling, work.clipped_at_zero]))
+                yield work.devices
+
+        self._install(programmed(), mean.T.shape, spec, engine, derive(seed, "read noise"), mean.dtype)
+        self.unreached += unreached
+        self.to(mean.device)
         if calibration is not None:
             self.calibrate(calibration)
 
     @classmethod
     def _from_devices(cls, devices: Devices, spec: Spec, engine: str, dtype: torch.dtype) -> "Array":
         """An array of stored conductances. Its ranges and its stream are then loaded from a state dict."""
-        array = cls.__new__(cls)
+        array, (rows, columns) = cls.__new__(cls), devices.conductance.shape[2:]
         nn.Module.__init__(array)
-        array._install(devices, spec, engine, 0, dtype)
+        parts = (devices.part(*block) for block in blocks(rows, columns, spec))
+        array._install(parts, (rows, columns), spec, engine, 0, dtype)
         return array
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         inputs = self._checked_inputs(x)
         y = self.readout(self._banks, inputs) if len(x) else inputs.new_zeros(0, len(self.readout.offset))
         return y.to(x.dtype) if x.is_floating_point() else y
+
+    def _select(self, rows: torch.Tensor) -> torch.Tensor:
+        """(reads,) of row numbers to (reads, outputs): each read drives that row alone, as an embedding does."""
+        return self.readout.select(self._banks, rows) if len(rows) else self.readout.offset.expand(0, -1).clone()
 
     def calibrate(self, x: torch.Tensor) -> None:
         """Set the converters' ranges from typical inputs of (reads, inputs). Later calls can only widen them."""
@@ -86,17 +100,22 @@ class Array(nn.Module):
         return [cells for cells in self.banks if isinstance(cells, Cells)]
 
     @property
-    def _devices(self) -> Devices:
-        return Devices(**{name: values.double().numpy() for name, values in self.devices.named_buffers()})
+    def devices(self) -> SimpleNamespace:
+        """The conductances and gains, as tensors, unpacked afresh at each call. docs/formats.md describes them."""
+        return SimpleNamespace(**self.store.unpacked())
 
-    def _install(self, devices: Devices, spec: Spec, engine: str, key: int, dtype: torch.dtype) -> None:
-        self.spec, self.devices = spec, nn.Module()
-        for field in fields(devices):
-            if (values := getattr(devices, field.name)) is not None:
-                self.devices.register_buffer(field.name, torch.from_numpy(values).to(dtype))
-        # From the rounded figures, so that the stored conductances give the very same cells again.
-        stored = self._devices
-        self.banks = nn.ModuleList(banks(stored, spec, dtype))
+    def _install(
+        self, parts: Iterable[Devices], size: Sequence[int], spec: Spec, engine: str, key: int, dtype: torch.dtype
+    ) -> None:
+        """`parts` are the devices of each of the blocks."""
+        self.spec, self.store, self.banks, tile = spec, Store(dtype), nn.ModuleList(), -1
+        for (rows, tiles), part in zip(blocks(size[0], size[1], spec), parts, strict=True):
+            stored, tile = self.store.add(part, starts_a_tile=tiles.start != tile), tiles.start
+            found = banks(stored, spec, dtype)
+            if not self.banks:
+                self.banks.extend(cells.unfilled(size[0]) for cells in found)
+            for whole, cells in zip(self._banks, found, strict=True):
+                whole.mean[rows], whole.scales[:, rows] = cells.mean, cells.scales
         units = torch.from_numpy(stored.gain * spec.span).to(dtype)
         units = torch.cat([units, units[:1]])[: len(self.banks)]
         self.readout = Readout(self._banks, torch.from_numpy(stored.offset).to(dtype), units, spec, engine, key)
@@ -142,8 +161,8 @@ def _checked_weights(mean: torch.Tensor, std: torch.Tensor) -> tuple[torch.Tenso
     dtype = torch.float64 if mean.dtype == torch.float64 else torch.float32
     mean, std = mean.to(dtype), std.to(dtype).expand_as(mean)
     for name, values in (("mean", mean), ("std", std)):
-        if not values.isfinite().all():
+        if not torch.stack(torch.aminmax(values)).isfinite().all():
             raise ValueError(f"{name} holds NaN or infinite values")
-    if (std < 0).any():
+    if std.min() < 0:
         raise ValueError("std holds negative values")
     return mean, std

@@ -33,6 +33,12 @@ class Cells(nn.Module):
         self.register_buffer("scales", scales.contiguous())
         self.shapes, self.serial = [plane.shape for plane in planes], serial
 
+    def unfilled(self, rows: int) -> "Cells":
+        """Cells of this kind, with room for that many rows."""
+        cells = Cells(self.mean.new_empty(rows, self.mean.shape[1]), [], self.serial)
+        cells.scales, cells.shapes = self.scales.new_empty(len(self.shapes), *cells.mean.shape), self.shapes
+        return cells
+
     def terms(self, rows: slice) -> Iterator[tuple[torch.Tensor, torch.Tensor, Shape]]:
         """The cells as a sum of `mean + scale * e`, in which only the first term has a mean."""
         mean = self.mean[rows]
@@ -41,8 +47,9 @@ class Cells(nn.Module):
         for index, (scale, shape) in enumerate(zip(self.scales, self.shapes, strict=True)):
             yield torch.zeros_like(mean) if index else mean, scale[rows], shape
 
-    def variance(self, rows: slice = slice(None)) -> torch.Tensor:
-        return self.scales[:, rows].square().sum(0)
+    def variance(self, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor:
+        squares = self.scales[:, rows].square()
+        return squares[0] if len(squares) == 1 else squares.sum(0)
 
     def get_extra_state(self) -> torch.Tensor:
         """The shapes, as JSON in a tensor, so that a state dict stays a dict of tensors."""

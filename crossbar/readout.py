@@ -101,6 +101,23 @@ class Readout(nn.Module):
         self.counts["reads"] += len(x)
         return y
 
+    def observe_rows(self, banks: Sequence[Cells]) -> None:
+        """Set the ranges for reads that drive one row, whichever it is."""
+        for cells, ranges in zip(banks, self.output_ranges, strict=True):
+            reach = [(cells.mean[r].abs() + HEADROOM * cells.variance(r).sqrt()).amax(0) for r in self.row_tiles]
+            ranges.copy_(self._largest_in_tile(torch.stack(reach)))
+        self.calibrated.fill_(True)
+
+    def select(self, banks: Sequence[Cells], rows: torch.Tensor) -> torch.Tensor:
+        """Each read drives one row with one pulse. It needs no DAC, and only that row's tiles are converted."""
+        tiles = torch.bucketize(rows, rows.new_tensor([tile.stop for tile in self.row_tiles]), right=True)
+        y = -self.offset.expand(len(rows), -1)
+        for bank, (cells, ranges) in enumerate(zip(banks, self.output_ranges, strict=True)):
+            y += self._converted(self._one_row(cells, bank, rows), cells, bank, ranges[tiles], int(self.reads), 0)
+        self.reads += len(rows)
+        self.counts.update(reads=len(rows), selected=len(rows))
+        return y
+
     @contextmanager
     def branched(self, seed: int) -> Iterator[None]:
         """Read from the start of another stream, then return to the place in this one."""
@@ -117,15 +134,46 @@ class Readout(nn.Module):
 
     def _read(self, drive: torch.Tensor, cells: Cells, bank: int, pulses: int, total: torch.Tensor) -> torch.Tensor:
         """Add one bank's converted outputs to `total`. An input vector takes `pulses` reads."""
-        key, first, bits = derive(int(self.key), "bank", bank), int(self.reads) * pulses, self.hardware.adc_bits
+        key, first = self._key(bank), int(self.reads) * pulses
         engine = self.memories[bank] if self.memories else ENGINES[self.engine]
         for rows, ranges in zip(self.row_tiles, self.output_ranges[bank], strict=True):
-            part = engine(drive[:, rows], cells, rows, key, first)
-            if self.hardware.output_noise:
-                std = self.hardware.output_noise * self.units[bank] * (1 if cells.serial else self.input_range)
-                part.addcmul_(std, draws(GAUSSIAN, len(part), len(std), derive(key, "output noise"), first, rows.start))
-            total += self._codes("adc", part, ranges, bits).mul_(ranges / largest_code(bits)) if bits else part
+            total += self._converted(
+                engine(drive[:, rows], cells, rows, key, first), cells, bank, ranges, first, rows.start
+            )
         return total
+
+    def _one_row(self, cells: Cells, bank: int, rows: torch.Tensor) -> torch.Tensor:
+        key, first, size = self._key(bank), int(self.reads), (len(rows), len(self.offset))
+        if self.memories:  # every cell's noise moves on, whether it is read or not
+            parts = (
+                self.memories[bank](
+                    (rows[:, None] == torch.arange(tile.start, tile.stop)).to(cells.mean), cells, tile, key, first
+                )
+                for tile in self.row_tiles
+            )
+            return sum(parts, start=cells.mean.new_zeros(size))
+        planes = zip(cells.scales[:, rows], cells.shapes, strict=True)
+        y = cells.mean[rows]
+        for index, (scale, shape) in enumerate(
+            planes if self.engine == "exact" else [(cells.variance(rows).sqrt(), GAUSSIAN)]
+        ):
+            y.addcmul_(scale, draws(shape, *size, derive(key, "plane", index), first))
+        return y
+
+    def _converted(
+        self, part: torch.Tensor, cells: Cells, bank: int, ranges: torch.Tensor, first: int, row: int
+    ) -> torch.Tensor:
+        """A tile's outputs, after its output noise and its ADC."""
+        if self.hardware.output_noise:
+            std = self.hardware.output_noise * self.units[bank] * (1 if cells.serial else self.input_range)
+            part.addcmul_(
+                std, draws(GAUSSIAN, len(part), len(std), derive(self._key(bank), "output noise"), first, row)
+            )
+        bits = self.hardware.adc_bits
+        return self._codes("adc", part, ranges, bits).mul_(ranges / largest_code(bits)) if bits else part
+
+    def _key(self, bank: int) -> int:
+        return derive(int(self.key), "bank", bank)
 
     def _chunk_size(self, x: torch.Tensor) -> int:
         return max(256, _VALUES_A_CHUNK // max(x.shape[1], len(self.offset)))

@@ -37,25 +37,29 @@ class ReadCost:
 
 
 def usage(array: Array) -> Usage:
-    readout, devices = array.readout, array._devices
-    counts, (inputs, outputs) = readout.counts, devices.conductance.shape[2:]
+    readout, cells = array.readout, int(array.store.totals[0])
+    counts, (inputs, outputs) = readout.counts, array._banks[0].mean.shape
     dac, adc = (counts[f"{name}_clipped"] / counts[name] if counts[name] else None for name in ("dac", "adc"))
-    cells = devices.conductance.size + (0 if devices.cell_std is None else devices.cell_std.size)
     below, above, at_zero = array.unreached.tolist()
     tiles = len(readout.row_tiles) * len(readout.column_tiles)
     return Usage(inputs, outputs, tiles, cells, below, above, at_zero, dac, adc)
 
 
-def read_cost(array: Array) -> ReadCost:
-    hardware, devices, size = array.spec.hardware, array._devices, usage(array)
+def read_cost(array: Array, one_row: bool = False) -> ReadCost:
+    """With `one_row`, of a read that selects a row of average conductance."""
+    hardware, (_, noise, conductance), size = array.spec.hardware, array.store.totals, usage(array)
     constants, planes = hardware.cost, (hardware.dac_bits or 2) - 1
+    if one_row:
+        banks, converted = len(array._banks), len(array._banks) * size.outputs
+        energy = constants.read_voltage**2 * conductance * constants.read_time + noise * constants.noise_cell_energy
+        adc = converted * 2**hardware.adc_bits * constants.adc_energy if hardware.adc_bits else None
+        return ReadCost(1, banks * len(array.readout.column_tiles), 0, converted, energy / size.inputs, 0.0, adc)
     pulses = [planes if cells.serial else 1 for cells in array._banks]
     # Every tile has its own row drivers. A bit plane needs only a switch, of one bit.
     driven = size.inputs * len(array.readout.column_tiles)
     bits = sum(planes if cells.serial else hardware.dac_bits or 0 for cells in array._banks)
     converted = sum(pulses) * size.outputs * len(array.readout.row_tiles)
-    power = constants.activity * constants.read_voltage**2 * devices.conductance.sum()
-    noise = 0 if devices.cell_std is None else int((devices.cell_std > 0).sum())
+    power = constants.activity * constants.read_voltage**2 * conductance
     noise_pulses = planes if hardware.bit_serial and hardware.noise_pulse == "bit-serial" else 1
     return ReadCost(
         pulses=max(pulses),

@@ -22,6 +22,15 @@ def export(
     device: options.Device = "mtj",
     model: options.Model = "digits",
     data: options.Data = None,
+    target: options.Target = None,
+    task: options.Task = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    split: options.Split = None,
+    rank: options.Rank = None,
+    start: options.Start = None,
+    bayesian: options.Bayesian = None,
+    analog: options.Analog = None,
     hardware: options.Hardware = None,
     ideal: options.Ideal = False,
     aihwkit: Annotated[bool, Option("--aihwkit", help="Also write the chip as an aihwkit model, and run it.")] = False,
@@ -40,6 +49,7 @@ def export(
     from analogbnn.exchange.aihwkit_model import require_aihwkit
     from analogbnn.experiments.bench import Bench
     from analogbnn.experiments.deployment import prepare
+    from analogbnn.models import MODELS
     from analogbnn.report.hardware_panels import with_interval
     from analogbnn.report.output import check_writable
     from crossbar import Hardware
@@ -48,14 +58,18 @@ def export(
     check_writable(out)
     if aihwkit:
         require_aihwkit()
+        if setup.model.name not in MODELS:
+            raise ValueError("--aihwkit needs a built-in model; for your own, call analogbnn.to_aihwkit(chip)")
     with terminal.progress_bars() as progress:
-        task, _, trained = prepare(setup, progress)
-    bench = Bench(trained.network, task, setup.sampling)
+        loaded, _, trained = prepare(setup, progress)
+    bench = Bench(trained.network, loaded, setup.sampling)
     chip = bench.program(setup.device, setup.hardware or Hardware.ideal())
     if aihwkit:
-        found = analogbnn.compare(chip, analogbnn.to_aihwkit(chip), bench.examples.inputs[:30], 30, task, seed).outputs
+        found = analogbnn.compare(
+            chip, analogbnn.to_aihwkit(chip), bench.examples.inputs[:30], 30, bench.task, seed
+        ).outputs
         terminal.out.print(f"The aihwkit model against the chip, on 30 inputs: {found.verdict}, {with_interval(found)}")
-    analogbnn.save_chip(chip, out / "chip.h5", model_name=setup.model.name)
+    analogbnn.save_chip(chip, out / "chip.h5", model_name=setup.model.name if setup.model.name in MODELS else None)
     terminal.out.print(f"Conductance maps: {out / 'chip.h5'}", soft_wrap=True)
     if aihwkit:
         with atomic(out / "aihwkit_model.py") as draft:

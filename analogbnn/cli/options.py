@@ -9,8 +9,24 @@ if TYPE_CHECKING:
     from analogbnn.experiments.deployment import Setup
 
 Device = Annotated[str, Option(help="A built-in device, a card's path, or a shape such as student-t:4.")]
-Model = Annotated[str, Option(help="digits, regression or utkface.")]
-Data = Annotated[Path | None, Option(help="The model's data set: a folder or an archive.")]
+Model = Annotated[
+    str,
+    Option(
+        help="digits, regression, utkface, mnist, beijing, sst2, uci-concrete, uci-energy, csv, or module:function."
+    ),
+]
+Target = Annotated[str | None, Option(help="For csv: the column to predict, by name or by number from 1.")]
+Task = Annotated[str | None, Option(help="For csv: classification or regression. By default from the target.")]
+Decimal = Annotated[str | None, Option(help="For csv: the decimal mark, where the file leaves it open.")]
+Sheet = Annotated[str | None, Option(help="For csv: the sheet of a workbook.")]
+Split = Annotated[int | None, Option(help="For uci-*: one of the standard splits, 0 to 19.")]
+Rank = Annotated[
+    str | None, Option(help="Factorise the weights: 16, a share of the energy such as 0.9, or hidden1=16,hidden2=8.")
+]
+Start = Annotated[str | None, Option(help="The factors' start: fresh, or svd of the trained full-rank network.")]
+Bayesian = Annotated[list[str] | None, Option(help="Make only this layer Bayesian: a name or a pattern. Repeatable.")]
+Analog = Annotated[list[str] | None, Option(help="Put only this layer on arrays: a name or a pattern. Repeatable.")]
+Data = Annotated[Path | None, Option(help="The model's data set: a folder, an archive or a table.")]
 Hardware = Annotated[Path | None, Option(help="A TOML file of hardware settings.", metavar="FILE")]
 Ideal = Annotated[bool, Option("--ideal", help="Keep the device's shape and nothing else of the hardware.")]
 Engine = Annotated[str, Option(help="exact, or gaussian, which assumes that shape does not matter.")]
@@ -31,6 +47,7 @@ def setup_from(given: dict[str, Any]) -> "Setup":
     from analogbnn.experiments.bench import Sampling
     from analogbnn.experiments.deployment import Extras, Setup
     from analogbnn.models import find_model
+    from analogbnn.models.options import Options
     from analogbnn.training.loop import Training
 
     def among(settings: Any) -> dict[str, Any]:
@@ -38,7 +55,7 @@ def setup_from(given: dict[str, Any]) -> "Setup":
 
     if given["ideal"] and given["hardware"]:
         raise ValueError("--ideal leaves out all hardware, so it cannot go with --hardware")
-    device, model = devices.load(given["device"]), find_model(given["model"])
+    device, model = devices.load(given["device"]), find_model(given["model"], Options(**among(Options)))
     hardware = crossbar.Hardware.from_file(given["hardware"]) if given["hardware"] else crossbar.Hardware()
     seed = {} if given["training_seed"] is None else {"seed": given["training_seed"]}
     return Setup(

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -61,13 +61,15 @@ class Reference:
         task: Task | None,
         seed: int,
         progress: Progress = silent,
+        label: str = "software network",
+        yardstick: bool = True,
     ) -> None:
         self.inputs, self.samples, self.task, self.seed, self._progress = inputs, samples, task, seed, progress
-        self.remembers = runs.remembers(network)
-        self.draws = self._independent(network, "reference", "software network")
-        self.again = self._independent(network, "floor", "floor")
+        self.by_runs = _needs_runs(network)
+        self.draws = self._independent(network, "reference", label)
+        self.again = self._independent(network, "floor", f"{label} again")
         self.wider = None
-        if find(network, MeanFieldMap):
+        if yardstick and find(network, MeanFieldMap):
             with scaled_stds(network, YARDSTICK_GAIN):
                 self.wider = self._independent(network, "yardstick", "yardstick")
 
@@ -78,17 +80,21 @@ class Reference:
         seen = other = self._independent(network, "other", label)
         if (ours := self.draws["outputs"].shape[2]) != (theirs := other["outputs"].shape[2]):
             raise ValueError(f"the first network gives {ours} outputs, and the second {theirs}")
-        effective, by_runs = None, self.remembers or runs.remembers(network)
+        effective = None
         if runs.remembers(network):
             seen, second = (self._draw(draw, network, f"run {k}", f"{label}, run {k}") for k in (1, 2))
             effective = runs.effective_samples(seen["outputs"], second["outputs"], other["outputs"])
+        return seen, replace(self.judge_draws(other, margin, _needs_runs(network)), effective_samples=effective)
+
+    def judge_draws(self, other: Draws, margin: float = MARGIN, by_runs: bool = False) -> Comparison:
+        by_runs |= self.by_runs
         outputs = self._distance(lambda a, b, _: energy_distances(a["outputs"], b["outputs"]), other, margin, by_runs)
         task = self.task
         predictive = self._distance(task.predictive_distances, other, task.predictive_margin, by_runs) if task else None
-        return seen, Comparison(outputs, predictive, effective)
+        return Comparison(outputs, predictive)
 
     def _independent(self, network: nn.Module, stream: str, label: str) -> Draws:
-        return self._draw(runs.draw_by_runs if runs.remembers(network) else draw, network, stream, label)
+        return self._draw(runs.draw_by_runs if _needs_runs(network) else draw, network, stream, label)
 
     def _draw(self, how: Callable[..., Draws], network: nn.Module, stream: str, label: str) -> Draws:
         return how(network, self.inputs, self.samples, self.task, derive(self.seed, stream), label, self._progress)
@@ -113,6 +119,10 @@ class Reference:
             floor=float(measure(self.again).mean()),
             yardstick=None if self.wider is None else float(measure(self.wider).mean()),
         )
+
+
+def _needs_runs(network: nn.Module) -> bool:
+    return runs.remembers(network) or runs.shares_weights(network)
 
 
 def compare(

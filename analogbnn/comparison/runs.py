@@ -12,6 +12,7 @@ from scipy import stats
 from torch import nn
 
 from analogbnn.comparison.drawing import check_size, draw
+from analogbnn.layers.holding import Held
 from analogbnn.layers.network import find
 from analogbnn.progress import Progress
 from analogbnn.tasks.task import Draws, Task
@@ -25,6 +26,11 @@ _GROUPS = 10
 
 def remembers(network: nn.Module) -> bool:
     return bool(find(network, CorrelatedEngine))
+
+
+def shares_weights(network: nn.Module) -> bool:
+    """Whether the inputs of a batch share their weight draws, which calls for runs just as well."""
+    return any(held.together > 1 for held in find(network, Held))
 
 
 def draw_by_runs(

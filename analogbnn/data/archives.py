@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-MAX_MEMBER_BYTES = 32 << 20
+MAX_MEMBER_BYTES = 64 << 20
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
@@ -48,3 +48,10 @@ def _opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
     else:
         with path.open("rb") as file:
             yield "", file
+
+
+def one_file(root: Path, wanted: Callable[[str], bool], what: str) -> Member:
+    """The first file whose name, in lower case, is wanted."""
+    if (member := next(members(root, lambda name: wanted(name.lower())), None)) is None:
+        raise ValueError(f"{root}: {what} is not there")
+    return member

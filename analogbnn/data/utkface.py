@@ -13,11 +13,12 @@ from PIL import Image
 
 from analogbnn.data.archives import Member, members
 from analogbnn.data.sources import Download, Source, locate
-from analogbnn.data.splits import Examples, Splits, split_by_tenths
+from analogbnn.data.splits import Examples, Shift, Splits, split_by_tenths
 
 SIZE = 48
 MAX_IMAGES = 200_000
 _SHIFT = 2
+_UPSIDE_DOWN = Shift("test faces upside down", lambda images, _: images.flip(2))
 SOURCE = Source(
     "utkface",
     "UTKFace (Zhang, Song and Qi, CVPR 2017) is for non-commercial research only. This is a mirror, of 107 MB.",
@@ -54,7 +55,7 @@ def load_utkface(given: Path | None) -> Splits:
         logging.getLogger("analogbnn").warning("Skipped %d images with no age, such as %s", len(unnamed), unnamed[0])
     images, ages, tenths = zip(*(faces[name] for name in sorted(faces)), strict=True)
     examples = Examples(torch.from_numpy(np.stack(images)), torch.tensor(ages)[:, None])
-    return replace(split_by_tenths(examples, torch.tensor(tenths)), augment=_flip_and_shift)
+    return replace(split_by_tenths(examples, torch.tensor(tenths)), augment=_flip_and_shift, shift=_UPSIDE_DOWN)
 
 
 def _pixels(member: Member) -> np.ndarray:

@@ -1,14 +1,16 @@
 """The map of a layer that is on a chip."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
-from analogbnn.layers.cutters import Cutter
+from analogbnn.layers.cutters import Cutter, Lookup
+from analogbnn.layers.layer import Map
 
 
-class ArrayMap(nn.Module):
+class ArrayMap(Map):
     """One array for each of a cutter's groups, then a digital gain and shift for each output."""
 
     gain: torch.Tensor
@@ -21,11 +23,19 @@ class ArrayMap(nn.Module):
         self.register_buffer("shift", torch.zeros(outputs, dtype=dtype))
 
     def forward(self, cutter: Cutter, x: torch.Tensor) -> torch.Tensor:
-        return cutter.through(x, self._read)
+        return cutter.through(x, self._look_up if isinstance(cutter, Lookup) else self._read)
 
-    def shares(self, vectors: torch.Tensor) -> Iterator[tuple[nn.Module, torch.Tensor]]:
+    def mean_weight(self, cutter: Cutter) -> torch.Tensor:
+        arrays: Any = self.arrays
+        return torch.cat([array.mean.T if cutter.transposed else array.mean for array in arrays])
+
+    def shares(self, vectors: torch.Tensor) -> Iterator[tuple[Any, torch.Tensor]]:
         """Each array, with its part of the vectors as (reads, inputs)."""
         return zip(self.arrays, vectors.flatten(0, -2).chunk(len(self.arrays), dim=1), strict=True)
+
+    def _look_up(self, rows: torch.Tensor) -> torch.Tensor:
+        ((array, _),) = self.shares(rows)
+        return array._select(rows[:, 0]).to(self.gain.dtype)
 
     def _read(self, vectors: torch.Tensor) -> torch.Tensor:
         parts = [array(inputs) for array, inputs in self.shares(vectors)]

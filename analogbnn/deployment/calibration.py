@@ -14,7 +14,7 @@ from analogbnn.layers.randomness import sampling
 from crossbar import Array
 from crossbar.streams import derive
 
-_BATCH = 64
+_BATCH, _VALUES_A_BATCH = 64, 1 << 18
 
 
 def calibrate(
@@ -30,8 +30,8 @@ def calibrate(
     def show(array_map: ArrayMap, software: MeanFieldMap, arguments: tuple) -> None:
         cutter, x = arguments
         if x.dtype != software.posterior.mean.dtype:
-            return  # the software map refuses it next
-        wanted = software.posterior.mean.flatten(1).chunk(cutter.groups)
+            return  # indices, which need no calibration, or what the software map refuses next
+        wanted = cutter.matrices(software.posterior.mean)
         for vectors in cutter.vectors(x):
             parts = []
             for (array, reads), mean in zip(array_map.shares(vectors), wanted, strict=True):
@@ -47,7 +47,7 @@ def calibrate(
     with sampling(network, derive(seed, "calibration")), ExitStack() as hooks:
         for layer, array_map in maps.items():
             hooks.enter_context(layer.map.register_forward_pre_hook(partial(show, array_map)))
-        for batch in inputs.split(_BATCH):
+        for batch in inputs.split(max(1, min(_BATCH, _VALUES_A_BATCH // max(1, inputs[0].numel())))):
             network(batch.clone())  # a model may work in place
     for array_map, (count, first, second) in sums.items():
         means, variances = first / count, second / count - (first / count) ** 2

@@ -7,6 +7,7 @@ from torch import nn
 
 from analogbnn.deployment.layers import arrays_by_label
 from analogbnn.layers.randomness import sampling
+from crossbar import Array
 from crossbar.usage import read_cost, usage
 
 
@@ -38,13 +39,19 @@ class Cost:
     digital_latency: float
 
 
-def prediction_cost(chip: nn.Module, one_input: torch.Tensor, samples: int) -> Cost:
-    arrays = list(arrays_by_label(chip).values())
-    before = [array.readout.counts["reads"] for array in arrays]
+def reads_of(chip: nn.Module, one_input: torch.Tensor) -> dict[Array, int]:
+    """How often each array is read for one sample."""
+    before = {array: array.readout.counts["reads"] for array in arrays_by_label(chip).values()}
     with sampling(chip, 0):
-        chip(one_input)
-    reads = [samples * (array.readout.counts["reads"] - earlier) for array, earlier in zip(arrays, before, strict=True)]
-    costs, sizes = [read_cost(array) for array in arrays], [usage(array) for array in arrays]
+        chip(one_input.clone())
+    return {array: array.readout.counts["reads"] - earlier for array, earlier in before.items()}
+
+
+def prediction_cost(chip: nn.Module, one_input: torch.Tensor, samples: int) -> Cost:
+    counts = reads_of(chip, one_input)
+    arrays, reads = list(counts), [samples * count for count in counts.values()]
+    one_row, sizes = [bool(array.readout.counts["selected"]) for array in arrays], [usage(array) for array in arrays]
+    costs = [read_cost(*each) for each in zip(arrays, one_row, strict=True)]
 
     def total(name: str) -> float:
         return sum(count * (getattr(cost, name) or 0) for count, cost in zip(reads, costs, strict=True))
@@ -53,7 +60,9 @@ def prediction_cost(chip: nn.Module, one_input: torch.Tensor, samples: int) -> C
     wait = (known.independent_interval or 3 * known.time) if known and known.time else 0.0
     wait = 3 * hardware.correlation_time if hardware.correlation_time else wait  # down to a correlation of 0.05
     period = max(hardware.cost.read_time, hardware.read_interval or wait)
-    macs = 2 * sum(count * size.inputs * size.outputs for count, size in zip(reads, sizes, strict=True))
+    macs = sum(
+        n * (1 if row else 2 * size.inputs) * size.outputs for n, row, size in zip(reads, one_row, sizes, strict=True)
+    )
     random_numbers = sum(count * size.outputs for count, size in zip(reads, sizes, strict=True))
     energies = total("cell_energy"), total("dac_energy"), total("adc_energy")
     return Cost(

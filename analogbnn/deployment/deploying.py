@@ -1,6 +1,6 @@
 """Programming a network onto arrays."""
 
-import copy
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -8,14 +8,19 @@ from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.calibration import calibrate
+from analogbnn.layers.cascade import Cascade, posterior_of
+from analogbnn.layers.choosing import Choices, chosen_layers, chosen_modules, placement
+from analogbnn.layers.conversion import convert, copied
+from analogbnn.layers.cutters import Lookup
 from analogbnn.layers.layer import Layer
-from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.network import find
 from analogbnn.layers.posterior import Posterior
 from crossbar import Array, Hardware
 from crossbar.array import check_setup
 from crossbar.streams import derive
 from devices import Device
+
+MakeArray = Callable[[torch.Tensor, torch.Tensor, int, int], Array]
 
 
 def deploy(
@@ -27,16 +32,18 @@ def deploy(
     *,
     engine: str = "exact",
     recalibrate: bool = False,
+    layers: Choices = None,
 ) -> nn.Module:
-    """A copy of a Bayesian network, in eval mode, with each Bayesian layer on arrays of `device`.
+    """A copy of a network, in eval mode, with its layers on arrays of `device`. A deterministic layer has std 0.
 
     `calibration` is a batch of typical inputs, not of test inputs. It sets the converters' ranges, and may be left out
     when they are off. `recalibrate` also uses it to correct each output's gain and shift after programming.
+    `layers` picks some by name, pattern or class. A warning lists what stays digital.
     """
     hardware = Hardware() if hardware is None else hardware
     check_setup(device, hardware, engine)
-    if not find(network, MeanFieldMap):
-        raise ValueError("the network has no Bayesian layers in software; make it with to_bayesian()")
+    if find(network, ArrayMap):
+        raise ValueError("the network is on a chip already")
     if calibration is None and hardware.needs_calibration:
         raise ValueError("the converters need ranges: pass calibration=, a batch of typical inputs")
     if calibration is None and recalibrate:
@@ -47,31 +54,56 @@ def deploy(
     def program(mean: torch.Tensor, std: torch.Tensor, number: int, group: int) -> Array:
         return Array(mean, std, device, hardware, derive(seed, "array", number, group), engine=engine)
 
-    chip = copy.deepcopy(network).eval().requires_grad_(False)
-    maps = array_maps(chip, program)
+    chip = as_layers(network, layers)
+    if not (chosen := chosen_layers(chip, layers)):
+        raise ValueError("the network has no layer that can go on arrays")
+    for cascade in find(chip, Cascade):
+        cascade.balance()
+    maps = array_maps(chosen, program)
     if calibration is not None:
         calibrate(chip, maps, calibration, seed, recalibrate)
     for layer, array_map in maps.items():
         layer.map = array_map
+    for parameter in chip.parameters():
+        parameter.data = parameter.data.clone()
+    if digital := [name for name, place in placement(chip).items() if place != "analog"]:
+        warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=2)
     return chip.eval()
 
 
-def array_maps(
-    network: nn.Module, make: Callable[[torch.Tensor, torch.Tensor, int, int], Array]
-) -> dict[Layer, ArrayMap]:
-    """Each layer's map, with arrays from `make(mean, std, the posterior's number, group)`. Tied layers share one."""
-    made: dict[tuple[Posterior, int], ArrayMap] = {}
-    maps = {}
-    for layer in find(network, Layer):
-        if not isinstance(layer.map, MeanFieldMap):
-            continue
-        posterior, groups = shared = layer.map.posterior, layer.cutter.groups
-        if shared not in made:
-            matrices = zip(*(values.flatten(1).chunk(groups) for values in posterior.moments()), strict=True)
-            try:
-                arrays = [make(mean, std, len(made), group) for group, (mean, std) in enumerate(matrices)]
-            except ValueError as error:
-                raise ValueError(f"layer {layer.label!r}: {error}") from None
-            made[shared] = ArrayMap(arrays, len(posterior.mean), posterior.mean.dtype)
-        maps[layer] = made[shared]
+def as_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
+    """A copy in software, in which the chosen deterministic modules are layers of std 0. To save memory its parameters
+    share the network's, and must not be written to."""
+    network = copied(network, share_weights=True)
+    network = convert(network, chosen_modules(network, layers), lambda mean: Posterior(mean, 0.0, 1.0), seed=0)
+    return network.eval().requires_grad_(False)
+
+
+def array_maps(layers: list[Layer], make: MakeArray) -> dict[Layer, ArrayMap]:
+    """Each layer's map, with arrays from `make(mean, std, the map's number, group)`.
+
+    Tied layers share one, unless they read the weight in different ways, as an embedding and a head do.
+    """
+    sharing: dict[tuple, list[Layer]] = {}
+    for layer in layers:
+        cutter = layer.cutter
+        sharing.setdefault(
+            (posterior_of(layer), cutter.groups, cutter.transposed, isinstance(cutter, Lookup)), []
+        ).append(layer)
+    maps: dict[Layer, ArrayMap] = {}
+    # The largest first, so that the others fit into the working memory that it leaves.
+    for number, tied in sorted(enumerate(sharing.values()), key=lambda item: -item[1][0].size.numel()):
+        maps |= dict.fromkeys(tied, _array_map(tied[0], make, number))
     return maps
+
+
+def _array_map(layer: Layer, make: MakeArray, number: int) -> ArrayMap:
+    posterior = posterior_of(layer)
+    matrices = zip(*map(layer.cutter.matrices, posterior.moments()), strict=True)
+    try:
+        arrays = [make(mean, std, number, group) for group, (mean, std) in enumerate(matrices)]
+    except ValueError as error:
+        raise ValueError(f"layer {layer.label!r}: {error}") from None
+    if isinstance(layer.cutter, Lookup):
+        arrays[0].readout.observe_rows(arrays[0]._banks)
+    return ArrayMap(arrays, len(arrays) * len(arrays[0].readout.offset), posterior.mean.dtype).to(posterior.mean.device)

@@ -10,8 +10,11 @@ from torch import nn
 
 from analogbnn.comparison.energy import MARGIN
 from analogbnn.comparison.tails import TAIL_MARGIN
+from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.deploying import deploy
 from analogbnn.deployment.layers import arrays_by_label
+from analogbnn.layers.cutters import Lookup
+from analogbnn.layers.network import find
 from analogbnn.layers.randomness import sampling
 from crossbar import Array, Hardware
 from crossbar.streams import derive
@@ -49,12 +52,15 @@ def diagnose(
     arrays, rng = arrays_by_label(chip), np.random.default_rng(derive(seed, "diagnosis"))
     reads: dict[nn.Module, list[torch.Tensor]] = defaultdict(list)
 
-    def keep_some(array: nn.Module, arguments: tuple) -> None:
-        reads[array].append(arguments[0][rng.permutation(len(arguments[0]))[:_SUMS]])
+    def keep_some(array_map: ArrayMap, arguments: tuple) -> None:
+        cutter, x = arguments
+        for array, vectors in (share for chunk in cutter.vectors(x) for share in array_map.shares(chunk)):
+            some = vectors[rng.permutation(len(vectors))[:_SUMS]]
+            reads[array].append(nn.functional.one_hot(some[:, 0], cutter.rows) if isinstance(cutter, Lookup) else some)
 
     with sampling(chip, seed), ExitStack() as hooks:
-        for array in arrays.values():
-            hooks.enter_context(array.register_forward_pre_hook(keep_some))
+        for array_map in find(chip, ArrayMap):
+            hooks.enter_context(array_map.register_forward_pre_hook(keep_some))
         chip(inputs[rng.permutation(len(inputs))[:_INPUTS]])
     return {label: _of_array(array, torch.cat(reads[array]), rng) for label, array in arrays.items() if reads[array]}
 
@@ -63,7 +69,7 @@ def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagno
     scales, shape = torch.cat([cells.scales for cells in array._banks]), array.spec.shape
     # Every read and every output in turn, paired at random.
     chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), scales.shape[2]))
-    terms = (scales[:, :, columns].double() * x[chosen].T).flatten(0, 1).T.numpy()
+    terms = (scales[:, :, columns].double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
     terms = terms[(terms != 0).any(1)]
     if not len(terms):
         return Diagnosis(x.shape[1], None, None, None, 0.0, 0.0, None)

@@ -1,10 +1,10 @@
 """The layers of a chip."""
 
-import copy
-
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
+from analogbnn.deployment.deploying import as_layers
+from analogbnn.layers.cascade import Cascade
 from analogbnn.layers.layer import Layer
 from analogbnn.layers.network import find
 from crossbar import Array
@@ -31,8 +31,11 @@ def arrays_by_label(chip: nn.Module) -> dict[str, Array]:
 
 def with_one_layer_on_chip(network: nn.Module, chip: nn.Module, array_map: ArrayMap) -> nn.Module:
     """The software network, with one of the chip's maps in the place of its own."""
-    mixed = copy.deepcopy(network)
-    for ours, theirs in zip(find(mixed, Layer), find(chip, Layer), strict=True):
-        if theirs.map is array_map:
-            ours.map = array_map
+    mixed = as_layers(network)
+    chosen = {layer.label for layer in find(chip, Layer) if layer.map is array_map}
+    for cascade in find(mixed, Cascade):
+        cascade.balance()
+    for layer in find(mixed, Layer):
+        if layer.label in chosen:
+            layer.map = array_map
     return mixed

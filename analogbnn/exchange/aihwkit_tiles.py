@@ -83,6 +83,10 @@ class AihwkitArray(nn.Module):
             self.tiles.append(layer)
             self.places.append((rows, columns))
 
+    def _select(self, rows: torch.Tensor) -> torch.Tensor:
+        """aihwkit has no lookup, so the other rows are driven with 0."""
+        return self(nn.functional.one_hot(rows, self.places[-1][0].stop).float())
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = x.new_zeros(len(x), len(self.scale))
         for layer, (rows, columns) in zip(self.tiles, self.places, strict=True):

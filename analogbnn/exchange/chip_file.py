@@ -13,7 +13,7 @@ from torch import nn
 
 from analogbnn.deployment.deploying import array_maps
 from analogbnn.deployment.layers import maps_by_label
-from analogbnn.layers.conversion import to_bayesian
+from analogbnn.exchange.plan import Plan, of_version_1
 from analogbnn.layers.layer import Layer
 from analogbnn.layers.network import find
 from analogbnn.layers.randomness import forked_torch_generator
@@ -21,14 +21,13 @@ from analogbnn.models import find_model
 from crossbar import Array, Hardware
 from crossbar.array import check_setup
 from crossbar.programming.spec import Spec
-from crossbar.programming.state import Devices
+from crossbar.programming.state import BY_ROW, Devices
 from crossbar.tiling import split_evenly
 from devices import Device
 from devices.files import atomic
 from devices.settings import explain
 
-_FORMAT, _VERSION = "analogbnn-chip", 1
-_BY_TILE = ("conductance", "device_std", "cell_std")
+_FORMAT, _VERSION = "analogbnn-chip", 2
 
 
 def save_chip(chip: nn.Module, path: str | PathLike[str], *, model_name: str | None = None) -> None:
@@ -38,13 +37,13 @@ def save_chip(chip: nn.Module, path: str | PathLike[str], *, model_name: str | N
     with atomic(Path(path)) as draft, h5py.File(draft, "w", libver="v110") as file:
         file.attrs.update(format=_FORMAT, version=_VERSION, model=model_name or "", engine=first.readout.engine)
         file["device"], file["hardware"] = first.spec.device.model_dump_json(), first.spec.hardware.model_dump_json()
-        file["structure"] = _structure(chip)
+        file["structure"], file["plan"] = _structure(chip), Plan.of(chip).model_dump_json()
         for number, (label, array_map) in enumerate(maps.items()):
             for group, array in enumerate(find(array_map, Array)):
                 _write_array(file.create_group(f"layers/{number}/{group}"), array)
             file[f"layers/{number}"].attrs["label"] = label
         for name, value in _digital_state(chip).items():
-            _write(file, f"state/{name}", value.numpy())
+            _write(file, f"state/{name}", value.cpu().numpy())
 
 
 def load_chip(path: str | PathLike[str], model: nn.Module | None = None) -> nn.Module:
@@ -53,6 +52,8 @@ def load_chip(path: str | PathLike[str], model: nn.Module | None = None) -> nn.M
     `model` is the ordinary network that it was made from, of which only the structure is used. A built-in model needs
     none. The cells are worked out from the maps, so a map that has been edited takes effect.
     """
+    if not isinstance(path, str | PathLike):
+        raise ValueError(f"path must be a file's path, not {path!r}")
     try:
         with h5py.File(path, "r") as file:
             return _read_chip(file, model)
@@ -66,7 +67,7 @@ def _digital_state(chip: nn.Module) -> dict[str, torch.Tensor]:
     """All but the devices and the cells that follow from them."""
     arrays = [name for name, module in chip.named_modules(remove_duplicate=False) if isinstance(module, Array)]
     analog = tuple(
-        f"{name}.{part}" for name in arrays for part in ("devices.", "banks.", "readout.offset", "readout.units")
+        f"{name}.{part}" for name in arrays for part in ("store.", "banks.", "readout.offset", "readout.units")
     )
     return {name: value for name, value in chip.state_dict().items() if not name.startswith(analog)}
 
@@ -89,13 +90,13 @@ def _write(group: Any, name: str, values: np.ndarray) -> Any:
 
 
 def _write_array(group: Any, array: Array) -> None:
-    stored = {name: values.numpy() for name, values in array.devices.named_buffers()}
+    stored = {name: values.numpy() for name, values in array.store.unpacked().items()}
     rows, columns = stored["conductance"].shape[2:]
     for tile, (down, across) in _tiles(rows, columns, array.spec.hardware).items():
         group.create_group(tile).attrs.update(first_row=down.start, first_column=across.start)
-        for name in stored.keys() & _BY_TILE:
+        for name in stored.keys() & BY_ROW:
             _write(group[tile], name, stored[name][..., down, across]).attrs["unit"] = "S"
-    for name in stored.keys() - _BY_TILE:
+    for name in stored.keys() - BY_ROW:
         _write(group, name, stored[name])
 
 
@@ -105,7 +106,8 @@ def _read(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
             f"{dataset.name} has shape {dataset.shape}, where the model needs {shape}; is it the right model?"
         )
     values = np.asarray(dataset[()])
-    if not np.isfinite(values).all():
+    # The logarithm of a std of 0 is no damage.
+    if not np.isfinite(values.clip(min=0) if dataset.name.endswith("log_std") else values).all():
         raise ValueError(f"{dataset.name} holds NaN or infinite values")
     return values
 
@@ -130,9 +132,9 @@ def _read_array(group: Any, like: torch.Tensor, spec: Spec, engine: str) -> Arra
 
 
 def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
-    if (file.attrs["format"], file.attrs["version"]) != (_FORMAT, _VERSION):
+    if file.attrs["format"] != _FORMAT or file.attrs["version"] not in (1, _VERSION):
         raise ValueError(
-            f"it is {file.attrs['format']} version {file.attrs['version']}, not {_FORMAT} version {_VERSION}"
+            f"it is {file.attrs['format']} version {file.attrs['version']}, not {_FORMAT} version 1 or {_VERSION}"
         )
     if model is None:
         if not file.attrs["model"]:
@@ -145,9 +147,12 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
     )
     engine = file.attrs["engine"]
     with warnings.catch_warnings(action="ignore"):  # they were given when the chip was made
-        spec, chip = check_setup(device, hardware, engine), to_bayesian(model).requires_grad_(False)
+        spec = check_setup(device, hardware, engine)
+        chip, analog = (
+            Plan.model_validate_json(file["plan"][()]).apply(model) if "plan" in file else of_version_1(model)
+        )
     maps = array_maps(
-        chip, lambda mean, _, number, group: _read_array(file[f"layers/{number}/{group}"], mean, spec, engine)
+        analog, lambda mean, _, number, group: _read_array(file[f"layers/{number}/{group}"], mean, spec, engine)
     )
     for layer, array_map in maps.items():
         layer.map = array_map

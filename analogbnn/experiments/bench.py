@@ -7,10 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from analogbnn.comparison.comparing import Comparison, Reference
-from analogbnn.comparison.scoring import Change, changes, measure
+from analogbnn.comparison.scoring import Change, auroc, changes, measure, shifted_examples
 from analogbnn.deployment.cost import Cost, prediction_cost
 from analogbnn.deployment.deploying import deploy
 from analogbnn.deployment.layers import arrays_by_label
+from analogbnn.models.options import Names
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Statistics, Task
 from crossbar import Hardware
@@ -23,12 +24,16 @@ CALIBRATION_INPUTS = 512
 
 
 class Sampling(Settings):
-    """How a chip is set up and read: `samples` draws for each of `inputs` test inputs."""
+    """How a chip is set up and read: `samples` draws for each of `inputs` test inputs.
+
+    `analog` holds names or patterns of the layers that go on arrays; by default all that can do.
+    """
 
     engine: str = "exact"
     samples: int = Field(default=100, ge=2)
     inputs: int = Field(default=250, ge=1)
     recalibrate: bool = False
+    analog: Names = None
     seed: int = 0
 
 
@@ -56,7 +61,7 @@ def calibration_inputs(task: Task, seed: int) -> Tensor:
 
 class Bench:
     def __init__(self, network: nn.Module, task: Task, sampling: Sampling, progress: Progress = silent) -> None:
-        self.network, self.task, self.sampling, self.progress = network, task, sampling, progress
+        self.network, self.task, self.sampling, self.progress = network, task.fitted(network), sampling, progress
         self.examples = task.splits.test.sample(sampling.inputs, derive(sampling.seed, "test inputs"))
         self.calibration = calibration_inputs(task, sampling.seed)
 
@@ -73,7 +78,16 @@ class Bench:
         """Chip number 0 has the run's own seed."""
         seed, engine, recalibrate = self.sampling.seed, self.sampling.engine, self.sampling.recalibrate
         seed = derive(seed, "chip", number) if number else seed
-        return deploy(self.network, device, hardware, self.calibration, seed, engine=engine, recalibrate=recalibrate)
+        return deploy(
+            self.network,
+            device,
+            hardware,
+            self.calibration,
+            seed,
+            engine=engine,
+            recalibrate=recalibrate,
+            layers=self.sampling.analog,
+        )
 
     def examine(self, chip: nn.Module, label: str) -> Chip:
         draws, comparison = self.reference.judge(chip, label)
@@ -86,6 +100,11 @@ class Bench:
             layers={name: usage(array) for name, array in arrays.items()},
             cost=prediction_cost(chip, self.examples.inputs[:1], self.sampling.samples),
         )
+
+    def auroc(self, network: nn.Module, side: Side, label: str) -> float:
+        seed = derive(self.sampling.seed, "shifted")
+        examples, label = shifted_examples(self.task, seed), f"{label} on shifted inputs"
+        return auroc(self.task, side.statistics, measure(network, self.task, examples, seed, label, self.progress))
 
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
         return changes(self.task, before.statistics, after.statistics, derive(self.sampling.seed, "paired bootstrap"))

@@ -1,6 +1,7 @@
 """Train or load a model, put it on a chip, and compare the two."""
 
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,15 +10,22 @@ import numpy as np
 from pydantic import Field
 
 from analogbnn.comparison.drawing import check_size
+from analogbnn.comparison.runs import remembers
 from analogbnn.comparison.scoring import Change
+from analogbnn.deployment.cost import reads_of
+from analogbnn.deployment.deploying import as_layers
 from analogbnn.deployment.diagnosis import Diagnosis, diagnose
 from analogbnn.experiments.bench import Bench, Chip, Sampling, Side
 from analogbnn.experiments.budget import Budget, error_budget
+from analogbnn.experiments.holding import Holding, against_held
 from analogbnn.experiments.lot import Lot, summarise
+from analogbnn.experiments.size import Size, measure_size
+from analogbnn.layers.choosing import chosen_layers, placement
+from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.models.model import Model
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
-from analogbnn.training.cached import Trained, trained, trained_for_device
+from analogbnn.training.cached import Trained, bayesian_network, trained, trained_for_device
 from analogbnn.training.loop import Training
 from crossbar import Hardware
 from crossbar.array import check_setup
@@ -57,7 +65,10 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Deployment:
-    """`ideal` has the device's shape and nothing else."""
+    """`ideal` has the device's shape and nothing else. `holding` is None if no array is read twice for one input.
+
+    `auroc`, by side, is empty if the data has no shifted set.
+    """
 
     setup: Setup
     trained: Trained
@@ -70,6 +81,10 @@ class Deployment:
     budget: Budget | None
     lot: Lot | None
     diagnosis: dict[str, Diagnosis]
+    placement: dict[str, str]
+    size: Size
+    holding: Holding | None
+    auroc: dict[str, float]
     seconds: float
 
     @property
@@ -91,6 +106,9 @@ def prepare(setup: Setup, progress: Progress = silent) -> tuple[Task, Trained, T
     progress("Loading the data", 0, 1)
     task = setup.model.load(setup.data)
     progress("Loading the data", 1, 1)
+    if not setup.training.epochs and not setup.model.pretrained:
+        raise ValueError("epochs must be at least 1: this model starts untrained")
+    _check_choices(setup)
     check_size(min(setup.sampling.inputs, len(task.splits.test)), setup.sampling.samples)
     plain = trained(
         setup.model, task, setup.training, progress, setup.device if setup.extras.train_noise == "device" else None
@@ -98,6 +116,15 @@ def prepare(setup: Setup, progress: Progress = silent) -> tuple[Task, Trained, T
     if not setup.extras.train_for_device:
         return task, plain, plain
     return task, plain, trained_for_device(plain, task, setup.training, spec, progress)
+
+
+def _check_choices(setup: Setup) -> None:
+    """A wrong rank or layer is refused before the training, not after it."""
+    model = setup.model
+    if model.rank is not None or setup.sampling.analog:
+        with warnings.catch_warnings(action="ignore"), forked_torch_generator(0):
+            network = as_layers(bayesian_network(model, model.build()))
+        chosen_layers(network, setup.sampling.analog)
 
 
 def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
@@ -114,10 +141,12 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
     bench = Bench(network.network, task, sampling, progress)
     chip = bench.program(device, Hardware.ideal())
     ideal = bench.examine(chip, "ideal device")
-    realistic = remedy = budget = lot = None
+    realistic = remedy = budget = lot = holding = None
+    sides = {"software": (bench.network, bench.software), "ideal device": (chip, ideal)}
     if hardware:
         chip = bench.program(device, hardware)
         realistic = bench.examine(chip, "realistic chip")
+        sides["realistic chip"] = chip, realistic
         if extras.train_for_device or sampling.recalibrate:
             first = Bench(plain.network, task, sampling.replace(recalibrate=False), progress)
             before = first.examine(first.program(device, hardware), "chip without the remedy")
@@ -129,8 +158,23 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
                 bench.examine(bench.program(device, hardware, k), f"chip {k + 1}") for k in range(1, extras.chips)
             ]
             lot = summarise([realistic, *others])
-    diagnosis = diagnose(chip, bench.examples.inputs, seed=sampling.seed)
-    targets, seconds = bench.examples.targets.numpy(), time.monotonic() - start
+    if max(reads_of(chip, bench.examples.inputs[:1]).values()) > 1:
+        holding = against_held(bench, {name: side.draws for name, (each, side) in sides.items() if not remembers(each)})
     return Deployment(
-        setup, network, task, targets, bench.software, ideal, realistic, remedy, budget, lot, diagnosis, seconds
+        setup=setup,
+        trained=network,
+        task=bench.task,
+        targets=bench.examples.targets.numpy(),
+        software=bench.software,
+        ideal=ideal,
+        realistic=realistic,
+        remedy=remedy,
+        budget=budget,
+        lot=lot,
+        diagnosis=diagnose(chip, bench.examples.inputs, seed=sampling.seed),
+        placement=placement(chip),
+        size=measure_size(bench, device, hardware or Hardware.ideal()),
+        holding=holding,
+        auroc={name: bench.auroc(*each, name) for name, each in sides.items() if task.splits.shift},
+        seconds=time.monotonic() - start,
     )

@@ -21,6 +21,7 @@ from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.grids.runner import Outcome, Workers, check_grid, run_points
 from analogbnn.models import find_model
 from analogbnn.models.matching import matching_model
+from analogbnn.models.options import Options
 from analogbnn.progress import Progress, silent
 from analogbnn.training.cached import trained
 from crossbar import Hardware
@@ -127,7 +128,7 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
     check_size(networks.inputs, networks.samples or 2)
     seeds = range(settings.seed, settings.seed + settings.seeds)
     if networks.model:  # here, with every thread and a progress bar
-        model = find_model(networks.model)
+        model = find_model(networks.model, Options(data=networks.data))
         task = model.load(networks.data)
         for seed in seeds:
             trained(
@@ -157,7 +158,7 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
 def swap_shapes(point: Point) -> dict[str, dict[str, Any]]:
     networks, seed = point.networks, point.seed
     if networks.model:
-        model = find_model(networks.model)
+        model = find_model(networks.model, Options(data=networks.data))
     else:
         model = matching_model(point.width or 1, point.depth or 1, networks.activation, networks.target)
     task = model.load(networks.data)

@@ -13,8 +13,10 @@ from analogbnn.experiments.bench import Bench, Sampling
 from analogbnn.experiments.deployment import Extras
 from analogbnn.experiments.effects import EFFECTS, without
 from analogbnn.grids.runner import Outcome, Workers, run_points
-from analogbnn.grids.sweep_file import Grid, applied, is_number, training_of
+from analogbnn.grids.sweep_file import Grid, applied, is_number, options_of, training_of
 from analogbnn.models import find_model
+from analogbnn.models.model import Model
+from analogbnn.models.options import Options
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
 from analogbnn.training.cached import trained, trained_for_device
@@ -29,7 +31,7 @@ class Point(Settings):
     """With `baseline`, the distances are from that chip, not from the software network."""
 
     model: str
-    data: Path | None
+    options: Options
     training: Training
     extras: Extras
     sampling: Sampling
@@ -75,9 +77,9 @@ def run_sweep(grid: Grid, folder: Path, workers: Workers, progress: Progress = s
 def try_chip(point: Point) -> dict[str, Any]:
     spec = check_setup(point.device, point.hardware, point.sampling.engine)
     noise = point.device if point.extras.train_noise == "device" else None
-    bench = _bench(point.model, point.data, point.training, noise, point.sampling)
+    bench = _bench(point.model, point.options, point.training, noise, point.sampling)
     if point.extras.train_for_device:
-        start = trained(find_model(point.model), bench.task, point.training, noise=noise)
+        start = trained(_loaded(point.model, point.options)[0], bench.task, point.training, noise=noise)
         bench = Bench(trained_for_device(start, bench.task, point.training, spec).network, bench.task, point.sampling)
     chip = bench.program(point.device, point.hardware)
     found = bench.examine(chip, "chip")
@@ -101,16 +103,17 @@ def try_chip(point: Point) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1)
-def _task(model: str, data: Path | None) -> Task:
-    return find_model(model).load(data)
+def _loaded(name: str, options: Options) -> tuple[Model, Task]:
+    model = find_model(name, options)
+    return model, model.load(options.data)
 
 
 @lru_cache(maxsize=2)
-def _bench(model: str, data: Path | None, training: Training, noise: Device | None, sampling: Sampling) -> Bench:
+def _bench(name: str, options: Options, training: Training, noise: Device | None, sampling: Sampling) -> Bench:
     """Neighbouring points share the software network's samples."""
-    task = _task(model, data)
+    model, task = _loaded(name, options)
     check_size(min(sampling.inputs, len(task.splits.test)), sampling.samples)
-    return Bench(trained(find_model(model), task, training, noise=noise).network, task, sampling)
+    return Bench(trained(model, task, training, noise=noise).network, task, sampling)
 
 
 def _point(grid: Grid, settings: dict[str, Any]) -> Point:
@@ -132,7 +135,12 @@ def _point(grid: Grid, settings: dict[str, Any]) -> Point:
         kind(**{k: v for k, v in settings.items() if k in kind.model_fields}) for kind in (Sampling, Extras)
     )
     return Point.model_validate(
-        {"model": settings["model"], "data": settings.get("data"), "training": training_of(settings), "extras": extras}
+        {
+            "model": settings["model"],
+            "options": options_of(settings),
+            "training": training_of(settings),
+            "extras": extras,
+        }
         | {"sampling": sampling, "device": device, "hardware": hardware, "baseline": baseline}
     )
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +13,7 @@ import devices
 from analogbnn.experiments.bench import Sampling
 from analogbnn.grids.runner import check_grid
 from analogbnn.models import find_model
+from analogbnn.models.options import Options
 from analogbnn.training.loop import Training
 from crossbar import Hardware
 from crossbar.hardware import read_toml, with_none_for_off
@@ -21,7 +23,7 @@ from devices.settings import Settings, explain, unknown
 _DEFAULTS = {"model": "digits", "device": "mtj"}
 _TOP = [
     *_DEFAULTS,
-    "data",
+    *Options.model_fields,
     *Sampling.model_fields,
     "epochs",
     "kl_weight",
@@ -85,10 +87,10 @@ def _grid(content: dict[str, Any], folder: Path) -> Grid:
     if empty := [name for name, values in axes.items() if not values]:
         raise ValueError(f"the list for {empty[0]} is empty")
     check_grid(math.prod(map(len, axes.values())))
-    for name in axes.get("model", [settings["model"]]):
-        find_model(str(name))
     if isinstance(settings.get("data"), str):
         settings["data"] = str((folder / settings["data"]).resolve())
+    for name in axes.get("model", [settings["model"]]):
+        _own_training(str(name), options_of({key: value for key, value in settings.items() if key not in axes}))
     names = map(str, axes.get("device", [settings["device"]]))
     cards = {name: devices.load(folder / name if (folder / name).is_file() else name) for name in names}
     fixed = {name: value for name, value in settings.items() if name not in axes}
@@ -139,8 +141,17 @@ def applied(settings: dict[str, Any], table: str, to: dict[str, Any]) -> dict[st
     return to
 
 
+def options_of(settings: dict[str, Any]) -> Options:
+    return Options(**{name: value for name, value in settings.items() if name in Options.model_fields})
+
+
+@lru_cache(maxsize=8)
+def _own_training(model: str, options: Options) -> Training:
+    return find_model(model, options.replace(rank=None, start=None)).training
+
+
 def training_of(settings: dict[str, Any]) -> Training:
     given = {name: settings[name] for name in ("epochs", "kl_weight") if name in settings}
-    return find_model(settings["model"]).training.replace(
+    return _own_training(settings["model"], options_of(settings)).replace(
         **given, seed=settings.get("training_seed", settings.get("seed", 0))
     )

@@ -1,52 +1,54 @@
 """Making an ordinary network Bayesian."""
 
 import copy
+import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 from torch import nn
 
-from analogbnn.layers.cutters import Cutter, Dense, Patches
-from analogbnn.layers.layer import Layer
+from analogbnn.layers.choosing import Choices, chosen_layers, chosen_modules, unconverted
+from analogbnn.layers.cutters import Cutter
+from analogbnn.layers.factorising import Rank, factorise
+from analogbnn.layers.kinds import bayesian_torch, converter_of
+from analogbnn.layers.kinds.attention import keep_off_fused_path
+from analogbnn.layers.layer import Layer, StandIn
 from analogbnn.layers.mean_field import MeanFieldMap
-from analogbnn.layers.network import find
+from analogbnn.layers.network import find, swapped
 from analogbnn.layers.posterior import Posterior
+from analogbnn.layers.sampler import Sampler
 from crossbar.streams import derive
 from devices import Device
+from devices.settings import unknown
 
-
-def _patches(conv: nn.Conv1d | nn.Conv2d | nn.Conv3d) -> Patches:
-    if isinstance(conv.padding, str):
-        totals = [(conv.padding == "same") * d * (k - 1) for k, d in zip(conv.kernel_size, conv.dilation, strict=True)]
-        padding = tuple((total // 2, total - total // 2) for total in totals)
-    else:
-        padding = tuple((amount, amount) for amount in conv.padding)
-    return Patches(
-        conv.in_channels, conv.kernel_size, conv.stride, padding, conv.dilation, conv.padding_mode, conv.groups
-    )
-
-
-# By exact type: a subclass may have a forward of its own.
-CUTTERS: dict[type[nn.Module], Callable[[Any], Cutter]] = {
-    nn.Linear: lambda linear: Dense(linear.in_features),
-    nn.Conv1d: _patches,
-    nn.Conv2d: _patches,
-    nn.Conv3d: _patches,
-}
-# These read their children's weights directly, past the children's forward.
-_OPAQUE = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_PRIORS = ["gaussian", "mixture"]
 
 
 def to_bayesian(
-    model: nn.Module, std: float = 0.05, *, prior_std: float = 1.0, noise: Device | None = None, seed: int = 0
+    model: nn.Module,
+    std: float = 0.05,
+    *,
+    prior_std: float = 1.0,
+    noise: Device | None = None,
+    seed: int = 0,
+    layers: Choices = None,
+    rank: Rank | None = None,
+    start: str = "svd",
+    prior: str | None = None,
 ) -> nn.Module:
-    """A copy of `model` whose linear and convolution weights are Gaussian, with its weights as their means.
+    """A copy of `model` whose weights are Gaussian, with its weights as their means.
 
     Every weight's standard deviation starts at `std`, and its prior is N(0, prior_std^2). The copy samples in train and
-    in eval mode, from generators of its own. Other layers that hold weight matrices stay as they are, with a warning.
+    in eval mode, from generators of its own. `layers` picks some by name, pattern or class. Those that cannot be
+    converted stay as they are, with a warning. Layers of bayesian-torch keep their own stds.
+
+    With a `rank`, each matrix is a product A B^T of Gaussian factors. It is a whole number, a share of the energy to
+    keep, or a dict of either by layer. The factors `start` from the "svd" or "fresh", and the model may be Bayesian
+    already. `prior` is "gaussian" or "mixture"; by default factors have the mixture.
 
     With a device as `noise`, the weights have its shape in place of a Gaussian's, and train through the exact engine.
     """
@@ -56,46 +58,79 @@ def to_bayesian(
         raise ValueError(f"prior_std must be a finite number above 0, not {prior_std!r}")
     if noise is not None and not isinstance(noise, Device):
         raise ValueError(f"noise must come from devices.load(), not be a {type(noise).__name__}")
-    if find(model, Layer):
+    if prior not in (None, *_PRIORS):
+        raise ValueError(unknown("prior", prior, _PRIORS))
+    if find(model, Layer) and rank is None:
         raise ValueError("the model is Bayesian already")
-    posteriors: dict[Any, Posterior] = {}
-    converted: dict[nn.Module, nn.Module] = {}
-    left: list[str] = []
+    numbered = itertools.count()
 
-    def convert(module: nn.Module, name: str) -> nn.Module:
-        if module in converted:
-            return converted[module]
-        converted[module] = module
+    def posterior_of(mean: nn.Parameter, std: float, usual_prior: str) -> Posterior:
+        mixture = Sampler(derive(seed, "prior", next(numbered))) if (prior or usual_prior) == "mixture" else None
+        return Posterior(mean, std, prior_std, noise.shape if noise else None, mixture)
+
+    network = copied(model)
+    network = convert(
+        network, chosen_modules(network, layers), partial(posterior_of, std=std, usual_prior="gaussian"), seed
+    )
+    if not (chosen := chosen_layers(network, layers)):
+        raise ValueError(f"the model has no layer that can be made Bayesian{_listing(unconverted(network), '; not ')}")
+    if rank is not None:
+        network = factorise(network, chosen, rank, start, std, partial(posterior_of, usual_prior="mixture"), seed)
+    if left := unconverted(network):
+        warnings.warn(_listing(left, "these layers stay deterministic: "), stacklevel=2)
+    return network
+
+
+def copied(model: nn.Module, share_weights: bool = False) -> nn.Module:
+    """With `share_weights`, the copy's parameters are new objects on the model's memory, and have no gradient."""
+    for name, module in model.named_modules():
         if any(map(nn.parameter.is_lazy, module.parameters(recurse=False))):
             raise ValueError(f"layer {name!r} has no weights yet; run the model once before converting it")
-        if type(module) in CUTTERS:
-            if module._forward_hooks or module._forward_pre_hooks:
-                raise ValueError(
-                    f"layer {name!r} has hooks, which would be lost; remove them, and make pruning permanent"
-                )
-            weight, bias = module.get_parameter("weight"), module._parameters["bias"]
-            if weight not in posteriors:
-                posteriors[weight] = Posterior(weight, std, prior_std, noise.shape if noise else None)
-            weight_map = MeanFieldMap(posteriors[weight], derive(seed, "layer", len(converted)))
-            layer = Layer(CUTTERS[type(module)](module), weight_map, bias, name or type(module).__name__)
-            vars(layer).update({key: getattr(module, key) for key in module.__constants__})  # type: ignore[union-attr]
-            converted[module] = layer.train(module.training)
-            return layer
-        opaque = isinstance(module, _OPAQUE)
-        if any(parameter.ndim > 1 for parameter in module.parameters(recurse=opaque)):
-            left.append(f"{name or 'the model'} ({type(module).__name__})")
-        # named_children() would skip the second use of a module.
-        for key, child in module._modules.items():
-            if child is not None and not opaque:
-                module._modules[key] = convert(child, f"{name}.{key}".lstrip("."))
-        return module
-
+    shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters() if share_weights}
     try:
-        network = convert(copy.deepcopy(model), "")
-    except RuntimeError as error:
+        return copy.deepcopy(model, shared)
+    except (RuntimeError, TypeError) as error:
         raise ValueError(f"the model cannot be copied; is it pruned or weight-normalised? ({error})") from None
-    if not posteriors:
-        raise ValueError("the model has no linear or convolution layer to make Bayesian")
-    if left:
-        warnings.warn(f"these layers stay deterministic and digital: {', '.join(left)}", stacklevel=2)
+
+
+def convert(
+    network: nn.Module, chosen: Container[nn.Module], posterior_of: Callable[[nn.Parameter], Posterior], seed: int
+) -> nn.Module:
+    """The network, changed in place, with layers for the chosen modules that are supported."""
+    posteriors: dict[nn.Parameter, Posterior] = {}
+    numbered = itertools.count(1)
+
+    def make(name: str, label: str, number: int, cutter: Cutter, weight: nn.Parameter, bias: Any, part: str) -> Layer:
+        if weight not in posteriors:
+            posteriors[weight] = posterior_of(weight)
+        weight_map = MeanFieldMap(posteriors[weight], derive(seed, "layer", number, *[part] * bool(part)))
+        return Layer(cutter, weight_map, bias, f"{name}.{part}".lstrip(".") if part else label, weight.shape)
+
+    def stand_in(module: nn.Module, name: str) -> nn.Module | None:
+        number, label = next(numbered), name or type(module).__name__
+        converter, foreign = converter_of(module), bayesian_torch.weight_name(module)
+        if isinstance(module, StandIn):
+            return module
+        if not (foreign or (converter and module in chosen)):
+            # Attention reads its child's weight directly, so the child cannot be converted without it.
+            return module if isinstance(module, nn.MultiheadAttention) else None
+        if module._forward_hooks or module._forward_pre_hooks:
+            raise ValueError(f"layer {name!r} has hooks, which would be lost; remove them, and make pruning permanent")
+        if converter:
+            new = converter(module, partial(make, name, label, number))
+        else:
+            new = bayesian_torch.Adopted(module, label, derive(seed, "layer", number))
+        constants = [key for key in getattr(module, "__constants__", ()) if hasattr(module, key) and key != "bias"]
+        new.stand_for(type(module), {key: getattr(module, key) for key in constants})
+        return new
+
+    network = swapped(network, stand_in)
+    for module in network.modules():
+        if find(module, Layer):
+            keep_off_fused_path(module)
+    posteriors.clear()
     return network
+
+
+def _listing(kinds: dict[str, str], lead: str) -> str:
+    return lead + ", ".join(f"{name} ({kind})" for name, kind in kinds.items()) if kinds else ""

@@ -1,20 +1,21 @@
 """Cutters: an operation as software runs it, and as the input vectors that an array reads."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch.nn import functional
 
-_VALUES_A_CHUNK = 1 << 21
-
 
 class Cutter(ABC):
-    """A weight of (outputs, ...) is `groups` matrices, each of (outputs / groups, inputs)."""
+    """A weight of (outputs, ...) is `groups` matrices, each of (outputs / groups, inputs).
+
+    A `transposed` cutter's weight has the inputs on its first axis.
+    """
 
     groups: int = 1
+    transposed: bool = False
 
     @abstractmethod
     def check(self, x: torch.Tensor) -> None:
@@ -32,22 +33,35 @@ class Cutter(ABC):
         """Lay out the results (examples, ..., outputs) of x's vectors as `native` would."""
 
     @abstractmethod
-    def add_bias(self, y: torch.Tensor, bias: torch.Tensor) -> torch.Tensor: ...
+    def factors(self, rank: int) -> tuple["Cutter", "Cutter"]:
+        """The two operations that this one becomes when each matrix is a product of this rank."""
+
+    def add_bias(self, y: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return y + bias
+
+    def sized(self, x: torch.Tensor, output_size: Sequence[int]) -> "Cutter":
+        raise ValueError("only a transposed convolution takes an output_size")
+
+    def matrices(self, weight: torch.Tensor) -> list[torch.Tensor]:
+        """Each group's (outputs, inputs)."""
+        return [matrix.T if self.transposed else matrix for matrix in weight.flatten(1).chunk(self.groups)]
 
     def through(self, x: torch.Tensor, read: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        return self.assemble(x, torch.cat([read(chunk) for chunk in self.vectors(x)]))
+        results = [read(chunk) for chunk in self.vectors(x)]
+        return self.assemble(x, torch.cat(results) if len(results) > 1 else results[0])
 
 
 @dataclass(frozen=True)
 class Dense(Cutter):
     inputs: int
+    transposed: bool = False
 
     def check(self, x: torch.Tensor) -> None:
         if x.shape[-1:] != (self.inputs,):
             raise ValueError(f"expects inputs of shape (..., {self.inputs}), not {tuple(x.shape)}")
 
     def native(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        return functional.linear(x, weight)
+        return functional.linear(x, weight.T if self.transposed else weight)
 
     def vectors(self, x: torch.Tensor) -> Iterator[torch.Tensor]:
         yield torch.atleast_2d(x)
@@ -55,56 +69,31 @@ class Dense(Cutter):
     def assemble(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return y[0] if x.ndim == 1 else y
 
-    def add_bias(self, y: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return y + bias
+    def factors(self, rank: int) -> tuple[Cutter, Cutter]:
+        return self, Dense(rank, self.transposed)
 
 
 @dataclass(frozen=True)
-class Patches(Cutter):
-    """A convolution. `padding` holds (before, after) for each spatial axis."""
+class Lookup(Cutter):
+    """An embedding. A read drives one row, so its vector is that row's number."""
 
-    channels: int
-    kernel: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
-    dilation: tuple[int, ...]
-    padding_mode: str
-    groups: int = 1
+    rows: int
+    transposed = True
 
     def check(self, x: torch.Tensor) -> None:
-        axes = len(self.kernel)
-        if x.ndim not in (axes + 1, axes + 2) or x.shape[-axes - 1] != self.channels:
-            raise ValueError(f"expects inputs of shape (batch, {self.channels}{', size' * axes}), not {tuple(x.shape)}")
-        if any(n + sum(pad) < span for n, pad, span in zip(x.shape[-axes:], self.padding, self._spans, strict=True)):
-            raise ValueError(f"an input of shape {tuple(x.shape)} is smaller than the kernel")
+        if x.dtype not in (torch.int32, torch.int64):
+            raise ValueError(f"expects indices of torch.int64 or torch.int32, not {x.dtype}")
+        if x.numel() and not 0 <= x.min() <= x.max() < self.rows:
+            raise ValueError(f"expects indices from 0 to {self.rows - 1}, not {int(x.min())} to {int(x.max())}")
 
     def native(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[len(self.kernel) - 1]
-        if self.padding_mode == "zeros" and all(before == after for before, after in self.padding):
-            return convolve(x, weight, None, self.stride, [pad for pad, _ in self.padding], self.dilation, self.groups)
-        return convolve(self._padded(x), weight, None, self.stride, 0, self.dilation, self.groups)
+        return functional.embedding(x, weight)
 
     def vectors(self, x: torch.Tensor) -> Iterator[torch.Tensor]:
-        axes = len(self.kernel)
-        batch = x if x.ndim == axes + 2 else x[None]
-        values_each = math.prod(batch.shape[1:]) * math.prod(self.kernel) // math.prod(self.stride)
-        for chunk in batch.split(max(1, _VALUES_A_CHUNK // max(values_each, 1))):
-            windows = self._padded(chunk)
-            for axis, (span, stride, dilation) in enumerate(zip(self._spans, self.stride, self.dilation, strict=True)):
-                windows = windows.unfold(2 + axis, span, stride)[..., ::dilation]
-            yield windows.movedim(1, 1 + axes).flatten(1 + axes)
+        yield x.reshape(-1, 1).long()
 
     def assemble(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        y = y.movedim(-1, 1).contiguous()  # models call .view() on a convolution's result
-        return y if x.ndim == y.ndim else y[0]
+        return y.view(*x.shape, y.shape[1])
 
-    def add_bias(self, y: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return y + bias.view(-1, *[1] * len(self.kernel))
-
-    @property
-    def _spans(self) -> list[int]:
-        return [dilation * (size - 1) + 1 for size, dilation in zip(self.kernel, self.dilation, strict=True)]
-
-    def _padded(self, x: torch.Tensor) -> torch.Tensor:
-        amounts = [amount for pair in reversed(self.padding) for amount in pair]
-        return functional.pad(x, amounts, "constant" if self.padding_mode == "zeros" else self.padding_mode)
+    def factors(self, rank: int) -> tuple[Cutter, Cutter]:
+        return self, Dense(rank, transposed=True)

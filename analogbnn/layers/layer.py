@@ -1,28 +1,75 @@
 """The one layer class, for software and for chips."""
 
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import nn
 
 from analogbnn.layers.cutters import Cutter
 
 
-class Layer(nn.Module):
-    """`map(cutter, x) + bias`. The bias is deterministic and digital. `label` names the layer in messages."""
+class StandIn(nn.Module):
+    """Takes the place of one of the user's modules, and answers to its constants, such as `in_features`."""
 
-    def __init__(self, cutter: Cutter, weight_map: nn.Module, bias: nn.Parameter | None, label: str) -> None:
+    origin: type[nn.Module] = nn.Module
+    constants: dict[str, Any] = {}  # noqa: RUF012
+
+    def stand_for(self, origin: type[nn.Module], constants: dict[str, Any]) -> None:
+        vars(self).update(constants, origin=origin, constants=constants)
+
+
+class Weighted(StandIn, ABC):
+    """`label` names the layer in messages."""
+
+    label: str
+
+    @abstractmethod
+    def mean_weight(self) -> torch.Tensor: ...
+
+    @property
+    def weight(self) -> torch.Tensor:
+        warnings.warn(
+            f"the weight of layer {self.label!r} is read directly: that use gets the mean, with no noise and no array",
+            stacklevel=2,
+        )
+        return self.mean_weight()
+
+
+class Map(nn.Module, ABC):
+    """Called with (cutter, x)."""
+
+    @abstractmethod
+    def mean_weight(self, cutter: Cutter) -> torch.Tensor:
+        """In the weight's own order, and in any shape."""
+
+
+class Layer(Weighted):
+    """`map(cutter, x) + bias`. The bias is deterministic and digital. `size` is the weight's shape."""
+
+    def __init__(self, cutter: Cutter, weight_map: Map, bias: nn.Parameter | None, label: str, size: torch.Size):
         super().__init__()
-        self.cutter, self.map, self.label = cutter, weight_map, label
+        self.cutter, self.map, self.label, self.size = cutter, weight_map, label, size
         self.bias = bias
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, output_size: Sequence[int] | None = None) -> torch.Tensor:
         try:
             if not isinstance(x, torch.Tensor):
                 raise ValueError(f"expects a tensor, not a {type(x).__name__}")
             self.cutter.check(x)
-            y = self.map(self.cutter, x)
+            y = self.map(self.cutter if output_size is None else self.cutter.sized(x, output_size), x)
         except ValueError as error:
             raise ValueError(f"layer {self.label!r}: {error}") from None
         return y if self.bias is None else self.cutter.add_bias(y, self.bias)
 
+    def mean_weight(self) -> torch.Tensor:
+        return self.map.mean_weight(self.cutter).reshape(self.size)
+
     def extra_repr(self) -> str:
         return repr(self.cutter)
+
+
+# (cutter, weight, bias, the name of the part within its module, or "") -> a layer
+MakeLayer = Callable[[Cutter, nn.Parameter, nn.Parameter | None, str], Layer]

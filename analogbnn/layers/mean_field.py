@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
-from analogbnn.layers.cutters import Cutter
+from analogbnn.layers.cutters import Cutter, Lookup
+from analogbnn.layers.layer import Map
 from analogbnn.layers.posterior import Posterior
+from analogbnn.layers.sampler import Sampler
 from crossbar.engines.differentiable import differentiable_product
 
 
@@ -26,7 +27,7 @@ class _AddNoise(torch.autograd.Function):
         return gradients[0], (noise / std).nan_to_num_(0, 0, 0).mul_(0.5) * gradients[0], None
 
 
-class MeanFieldMap(nn.Module):
+class MeanFieldMap(Map):
     """A fresh weight draw for every input vector.
 
     Gaussian weights take the local reparameterisation, y = op(x, mean) + sqrt(op(x^2, std^2)) e. Weights of another
@@ -36,37 +37,54 @@ class MeanFieldMap(nn.Module):
     def __init__(self, posterior: Posterior, seed: int) -> None:
         super().__init__()
         self.posterior = posterior
-        self.generator = torch.Generator().manual_seed(seed)
+        # Not a submodule, so that its state is stored as this module's own.
+        self.sampler: Sampler
+        vars(self)["sampler"] = Sampler(seed)
         self.std_gain = 1.0
 
+    @property
+    def generator(self) -> torch.Generator:
+        return self.sampler.generator
+
     def forward(self, cutter: Cutter, x: torch.Tensor) -> torch.Tensor:
-        weight, std = self.posterior.moments()
-        if x.dtype != weight.dtype and not torch.is_autocast_enabled("cpu"):
-            raise ValueError(f"expects inputs of {weight.dtype}, not {x.dtype}")
-        if self.posterior.shape and self.std_gain:
-            return cutter.through(x, partial(self._draw_each_weight, cutter.groups, weight, self.std_gain * std))
-        mean = cutter.native(x, weight)
+        posterior, looks_up = self.posterior, isinstance(cutter, Lookup)
+        if not looks_up and x.dtype != posterior.mean.dtype and not torch.is_autocast_enabled(x.device.type):
+            raise ValueError(f"expects inputs of {posterior.mean.dtype}, not {x.dtype}")
+        if posterior.held is not None:
+            return cutter.native(x, posterior.held)
         if self.std_gain == 0:
-            return mean
-        variance = cutter.native(x.square(), (self.std_gain * std).square())
-        # Torch draws far faster into contiguous memory; any order of independent draws will do.
-        noise = torch.randn(mean.numel(), generator=self.generator, dtype=mean.dtype)
-        return _AddNoise.apply(mean, variance, noise.as_strided(mean.shape, mean.stride()))
+            return cutter.native(x, posterior.moments()[0])
+        if looks_up or posterior.shape:
+            weight, std = posterior.moments()
+            if not looks_up:
+                parts = cutter.matrices(weight), cutter.matrices(self.std_gain * std)
+                return cutter.through(x, partial(self._draw_each_weight, *parts))
+            mean, std = cutter.native(x, weight), cutter.native(x, std)
+            return torch.addcmul(mean, std, self.sampler.like(mean, posterior.shape), value=self.std_gain)
+        weight, variance = posterior.mean_and_variance()
+        mean, variance = cutter.native(x, weight), cutter.native(x.square(), variance)
+        variance = variance if self.std_gain == 1 else self.std_gain**2 * variance
+        if mean.requires_grad or variance.requires_grad:
+            return _AddNoise.apply(mean, variance, self.sampler.like(mean))
+        return mean.addcmul_(variance.clamp_min_(0).sqrt_(), self.sampler.like(mean))
+
+    def mean_weight(self, cutter: Cutter) -> torch.Tensor:
+        return self.posterior.mean
+
+    def draw_weight(self) -> torch.Tensor:
+        mean, std = self.posterior.moments()
+        return torch.addcmul(mean, std, self.sampler.like(std, self.posterior.shape), value=self.std_gain)
 
     def _draw_each_weight(
-        self, groups: int, mean: torch.Tensor, std: torch.Tensor, vectors: torch.Tensor
+        self, means: list[torch.Tensor], stds: list[torch.Tensor], vectors: torch.Tensor
     ) -> torch.Tensor:
         assert self.posterior.shape
-        keys = torch.randint(2**62, (groups,), generator=self.generator).tolist()
-        parts = vectors.flatten(0, -2).chunk(groups, dim=1), mean.flatten(1).chunk(groups), std.flatten(1).chunk(groups)
-        y = [
-            differentiable_product(x, m, s, self.posterior.shape, key)
-            for x, m, s, key in zip(*parts, keys, strict=True)
-        ]
-        return torch.cat(y, dim=1).view(*vectors.shape[:-1], len(mean))
+        parts = zip(vectors.flatten(0, -2).chunk(len(means), dim=1), means, stds, strict=True)
+        y = torch.cat([differentiable_product(*part, self.posterior.shape, self.sampler.key()) for part in parts], 1)
+        return y.view(*vectors.shape[:-1], y.shape[1])
 
     def get_extra_state(self) -> torch.Tensor:
-        return self.generator.get_state()
+        return self.sampler.get_extra_state()
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        self.generator.set_state(state.clone())
+        self.sampler.set_extra_state(state)

@@ -1,6 +1,6 @@
 """Questions about a whole Bayesian network, and switches on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
@@ -20,8 +20,35 @@ def find(network: nn.Module, kind: type[_Module]) -> list[_Module]:
     return [module for module in network.modules() if isinstance(module, kind)]
 
 
+def swapped(network: nn.Module, swap: Callable[[nn.Module, str], nn.Module | None]) -> nn.Module:
+    """The network, changed in place, with each module replaced by `swap(module, name)`.
+
+    Where that is None the module stays, and its children are asked. A module that is used twice is asked once.
+    """
+    done: dict[nn.Module, nn.Module] = {}
+
+    def visit(module: nn.Module, name: str) -> nn.Module:
+        if module not in done:
+            done[module] = module
+            if (other := swap(module, name)) is not None:
+                done[module] = other if other is module else other.train(module.training)
+            else:
+                # named_children() would skip the second use of a module.
+                for key, child in module._modules.items():
+                    module._modules[key] = None if child is None else visit(child, f"{name}.{key}".lstrip("."))
+        return done[module]
+
+    try:
+        return visit(network, "")
+    finally:
+        done.clear()  # the closure refers to itself, and would keep the old modules' memory
+
+
 def kl(network: nn.Module) -> torch.Tensor:
-    """KL(posterior || prior) in nats, summed over all weights. Tied weights count once."""
+    """KL(posterior || prior) in nats, summed over all weights. Tied weights count once.
+
+    Under the mixture prior it is an unbiased estimate, from one draw of the weights.
+    """
     posteriors = find(network, Posterior)
     if not posteriors:
         raise ValueError("the network has no Bayesian layers; make it with to_bayesian()")

@@ -1,13 +1,43 @@
-"""The table of built-in models."""
+"""The table of built-in models, and the user's own."""
 
-from analogbnn.models import digits, regression, utkface
+from dataclasses import replace
+
+from analogbnn.models import beijing, digits, mnist, regression, sst2, utkface
 from analogbnn.models.model import Model
+from analogbnn.models.options import Options
+from analogbnn.models.own import own_model
+from analogbnn.models.table import table_model
+from analogbnn.models.uci import uci_model
 from devices.settings import unknown
 
-MODELS = {model.name: model for model in (digits.MODEL, regression.MODEL, utkface.MODEL)}
+MODELS = {
+    model.name: model
+    for model in (
+        *(each.MODEL for each in (digits, regression, utkface, mnist, beijing, sst2)),
+        *map(uci_model, ("concrete", "energy")),
+    )
+}
 
 
-def find_model(name: str) -> Model:
-    if name.lower() not in MODELS:
-        raise ValueError(unknown("model", name, list(MODELS)))
-    return MODELS[name.lower()]
+def find_model(name: str, options: Options = Options()) -> Model:  # noqa: B008
+    model, rank = _named(name.strip(), options), options.ranks()
+    if options.start and rank is None:
+        raise ValueError("--start says how the factors start, so it needs --rank")
+    by_energy = any(isinstance(each, float) for each in (rank.values() if isinstance(rank, dict) else [rank]))
+    start = options.start or ("svd" if by_energy or model.pretrained else "fresh")
+    return replace(model, rank=rank, start=start, layers=options.bayesian)
+
+
+def _named(name: str, options: Options) -> Model:
+    key = name.lower()
+    if ":" not in name and key not in (*MODELS, "csv"):
+        raise ValueError(unknown("model", name, [*MODELS, "csv", "package.module:function"]))
+    takes = ("target", "task", "decimal", "sheet") if key == "csv" else ("split",) if key.startswith("uci-") else ()
+    for option in ("target", "task", "decimal", "sheet", "split"):
+        if getattr(options, option) is not None and option not in takes:
+            raise ValueError(f"the model {name!r} takes no --{option}")
+    if ":" in name:
+        return own_model(name, options.data)
+    if key == "csv":
+        return table_model(options)
+    return uci_model(key.removeprefix("uci-"), options.split) if options.split else MODELS[key]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.data.splits import Examples, Splits
+from analogbnn.data.splits import TURNED, Examples, Splits
 from analogbnn.models.model import Model, perceptron, refuse_data
 from analogbnn.tasks.classification import Classification
 from analogbnn.training.loop import Training
@@ -19,7 +19,9 @@ def _load(given: Path | None) -> Classification:
     pixels, labels = load_digits(return_X_y=True)
     order = np.random.RandomState(0).permutation(len(labels))
     examples = Examples(torch.tensor(pixels[order] / 16, dtype=torch.float32), torch.tensor(labels[order]))
-    return Classification(data=Splits(train=examples[630:], validation=examples[360:630], test=examples[:360]))
+    return Classification(
+        data=Splits(train=examples[630:], validation=examples[360:630], test=examples[:360], shift=TURNED)
+    )
 
 
 MODEL = Model(
@@ -30,4 +32,5 @@ MODEL = Model(
     training=Training(epochs=100, batch_size=64, learning_rate=5e-3, kl_weight=0.03, epochs_a_check=10),
     initial_std=0.02,
     prior_std=0.3,
+    tuned=True,
 )

@@ -7,13 +7,19 @@ from pathlib import Path
 
 from torch import nn
 
+from analogbnn.layers.choosing import Choices
+from analogbnn.layers.factorising import Rank
 from analogbnn.tasks.task import Task
 from analogbnn.training.loop import Training
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """`load` takes the user's `--data`; `build` makes the ordinary network that becomes Bayesian."""
+    """`load` takes the user's `--data`; `build` makes the ordinary network that becomes Bayesian.
+
+    A `pretrained` one builds a network whose weights count. `identity` is whatever else tells its trained networks
+    apart. `layers`, `rank` and `start` are those of `to_bayesian`.
+    """
 
     name: str
     description: str
@@ -22,6 +28,12 @@ class Model:
     training: Training
     initial_std: float
     prior_std: float
+    tuned: bool = False  # its KL weight was chosen on validation data
+    pretrained: bool = False
+    identity: str = ""
+    layers: Choices = None
+    rank: Rank | None = None
+    start: str = "fresh"
 
 
 def refuse_data(name: str, given: Path | None) -> None:

@@ -34,4 +34,5 @@ MODEL = Model(
     training=Training(epochs=200, learning_rate=1e-2, kl_weight=0.1, epochs_a_check=20),
     initial_std=0.005,
     prior_std=1.0,
+    tuned=True,
 )

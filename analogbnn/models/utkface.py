@@ -48,4 +48,5 @@ MODEL = Model(
     training=Training(epochs=36, learning_rate=3e-3, kl_weight=0.03, epochs_a_check=2),
     initial_std=0.01,
     prior_std=0.1,
+    tuned=True,
 )

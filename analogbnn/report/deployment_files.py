@@ -16,7 +16,9 @@ def settings_of(result: Deployment) -> dict[str, dict[str, Any]]:
     return {
         "sampling": result.setup.sampling.model_dump() | {"inputs": len(result.targets)} | dict(result.setup.extras),
         "training": result.setup.training.model_dump()
-        | {"initial_std": model.initial_std, "prior_std": model.prior_std},
+        | {"kl_warm_up": result.trained.settings.kl_warm_up}
+        | {"initial_std": model.initial_std, "prior_std": model.prior_std, "bayesian": model.layers}
+        | {"rank": model.rank, "start": model.rank and model.start},
         "examples": {"train": len(data.train), "validation": len(data.validation), "test": len(data.test)},
         "versions": versions("torch", "numba"),
     }
@@ -33,6 +35,10 @@ def deployment_summary(result: Deployment) -> dict[str, Any]:
         **_chip(result.analog),
         "ideal": _chip(result.ideal),
         "diagnosis": [{"name": name, **asdict(each)} for name, each in result.diagnosis.items()],
+        "placement": result.placement,
+        "size": asdict(result.size),
+        "held": result.holding and asdict(result.holding),
+        "shifted": result.task.splits.shift and {"set": result.task.splits.shift.description, "auroc": result.auroc},
         "budget": result.budget and asdict(result.budget),
         "chips": result.lot and asdict(result.lot),
         "remedy": result.remedy

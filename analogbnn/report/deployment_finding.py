@@ -7,6 +7,7 @@ from analogbnn.experiments.deployment import Deployment
 from analogbnn.report.content import show_si
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.hardware_panels import budget_finding, lot_finding, remedy_finding, with_interval
+from analogbnn.report.network_panels import holding_finding, rank_finding
 from crossbar.programming.spec import extrapolations, specify
 
 _TONES: dict[str, Literal["good", "bad", "open"]] = {"equivalent": "good", "different": "bad", "inconclusive": "open"}
@@ -58,6 +59,8 @@ def lead(result: Deployment) -> list[str]:
         f"{predictive.margin:g}. On the test set: {scores}."
     )
     found = [distance, *_cause(result), seen]
+    found += [holding_finding(result.holding)] if result.holding else []
+    found += [rank_finding(result.size, result.analog.cost)] if result.size.factors else []
     found += [budget_finding(result.budget)] if result.budget else []
     found += [remedy_finding(result.remedy)] if result.remedy else []
     return found + ([lot_finding(result.lot)] if result.lot else [])
@@ -70,6 +73,8 @@ def cautions(result: Deployment) -> list[str]:
             "The gaussian engine was used. It assumes that the noise's shape does not matter, so this run is no "
             "evidence for that."
         )
+    if digital := [name for name, place in result.placement.items() if place != "analog"]:
+        found.append(f"These layers are not on arrays: {', '.join(digital)}.")
     if len(result.targets) < _FEW_INPUTS:
         found.append(f"With only {len(result.targets)} inputs the intervals are rough.")
     hardware, cost = result.analog.hardware, result.analog.cost

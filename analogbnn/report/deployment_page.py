@@ -9,7 +9,7 @@ from analogbnn.comparison.comparing import Distance
 from analogbnn.comparison.scoring import SCORE_SAMPLES
 from analogbnn.experiments.deployment import Deployment
 from analogbnn.report import deployment_finding as finding
-from analogbnn.report import hardware_panels
+from analogbnn.report import hardware_panels, network_panels
 from analogbnn.report.content import Chart, Page, Panel, Series, Table, show, show_distance, show_interval
 from analogbnn.report.deployment_files import settings_of
 from analogbnn.report.device_panel import device_panel
@@ -34,7 +34,10 @@ def deployment_page(result: Deployment) -> Page:
             *([hardware_panels.lot_panel(result.lot)] if result.lot else []),
             _scores(result),
             *result.task.panels(draws, statistics, result.targets),
+            *([network_panels.shift_panel(result)] if result.auroc else []),
             _means_and_spreads(result),
+            *([network_panels.holding_panel(result, result.holding)] if result.holding else []),
+            network_panels.size_panel(result),
             device_panel(result.setup.device),
             _layers(result),
             _diagnosis(result),
@@ -86,7 +89,8 @@ def _scores(result: Deployment) -> Panel:
             row += [score, f"{change.change:+.2g} ({show_interval(change.low, change.high)})"]
     text = (
         f"On all {len(result.task.splits.test):,} test examples, with {SCORE_SAMPLES} samples each. Changes are from "
-        "the software network, paired by example. Epistemic uncertainty is the weights', aleatoric the data's."
+        "the software network, paired by example. Epistemic uncertainty is the weights', aleatoric the data's. "
+        "A score at 80 is on the 80% of the examples that the network is surest of."
     )
     return Panel("Scores", text, tables=[Table(header, rows)])
 
@@ -131,7 +135,7 @@ def _layers(result: Deployment) -> Panel:
     def percent(share: float | None) -> str:
         return "off" if share is None else f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
-    rows = []
+    rows: list[tuple] = []
     for name, usage in result.analog.layers.items():
         weights = usage.inputs * usage.outputs
         shares = (
@@ -142,7 +146,8 @@ def _layers(result: Deployment) -> Panel:
         )
         rows.append((name, usage.inputs, usage.outputs, usage.tiles, *map(percent, shares)))
     header = ("layer", "inputs", "outputs", "tiles", "stds below floor", "stds above ceiling", "DAC clips", "ADC clips")
-    text = f"On the {[*result.chips][-1]}. Biases and activations are digital."
+    text = f"On the {[*result.chips][-1]}. Biases, normalisation, activations and attention's products are digital."
+    rows += [(name, place, *[None] * 6) for name, place in result.placement.items() if place != "analog"]
     return Panel("Layers", text, tables=[Table(header, rows)])
 
 
@@ -179,11 +184,14 @@ def _settings(result: Deployment) -> Panel:
     curve = Series(
         "", [each["epoch"] for each in history], [each["validation"]["nll"] for each in history], "markers", 0
     )
-    chosen = result.setup.training.kl_weight == result.setup.model.training.kl_weight
+    model = result.setup.model
+    chosen = model.tuned and model.rank is None and result.setup.training.kl_weight == model.training.kl_weight
     text = (
         f"{result.setup.model.description} It was trained with a KL weight of {result.setup.training.kl_weight:g}"
         f"{', which was chosen on validation data' if chosen else ''}; 1 would be the true ELBO."
     )
+    if not result.setup.training.epochs:
+        text = f"{model.description} It was deployed as it was given, with no training."
     if result.setup.extras.train_for_device:
         text += f" Training for the device chose {result.trained.settings.kl_weight:.2g} on validation data."
     return Panel(

@@ -10,6 +10,7 @@ from torch import nn
 
 from analogbnn.data.splits import Examples, Splits
 from analogbnn.report.content import Chart, Panel, Series
+from analogbnn.tasks import selective
 from analogbnn.tasks.task import Draws, Statistics, Task, output_of
 
 _BINS = 15
@@ -17,17 +18,23 @@ _BINS = 15
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Classification(Task):
-    """The network gives one logit a class. They are compared after centring, since their common level means nothing."""
+    """The network gives one logit a class. They are compared after centring, since their common level means nothing.
 
+    With `one_logit` it gives only that of class 1, against 0 for class 0.
+    """
+
+    one_logit: bool = False
     data: Splits | None = field(default=None, repr=False)
     predictive_measure = "total variation above the floor"
     predictive_margin = 0.01
+    uncertainty_measure = "mutual information"
+    bounded_measure = "the error rate"
 
     def loss(self, network: nn.Module, batch: Examples) -> torch.Tensor:
-        return nn.functional.cross_entropy(output_of(network, batch.inputs), batch.targets, reduction="none")
+        return nn.functional.cross_entropy(self._logits(network, batch.inputs), batch.targets, reduction="none")
 
     def draw(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        logits = output_of(network, inputs)
+        logits = self._logits(network, inputs)
         if logits.shape[1] < 2:
             raise ValueError("classification needs one logit a class, and at least two classes")
         return {"outputs": logits - logits.mean(1, keepdim=True)}
@@ -35,6 +42,12 @@ class Classification(Task):
     def predictive_distances(self, reference: Draws, other: Draws, again: Draws) -> np.ndarray:
         first, second, floor = (_probabilities(draws).mean(1) for draws in (reference, other, again))
         return (np.abs(first - second) - np.abs(first - floor)).sum(1, keepdims=True) / 2
+
+    def uncertainty(self, statistics: Statistics) -> np.ndarray:
+        return statistics["epistemic"]
+
+    def bounded_loss(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
+        return draws["outputs"].argmax(2) != targets[:, None]
 
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
         each = _probabilities(draws)
@@ -59,6 +72,7 @@ class Classification(Task):
             "brier": statistics["brier"].mean(),
             "calibration_error": float(np.average(np.abs(confidence - accuracy), weights=sizes)),
             "coverage_90": (statistics["mass_before_target"] < 0.9).mean(),
+            "accuracy_at_80": selective.at_coverage(statistics["correct"], -statistics["confidence"]),
             "epistemic_entropy": statistics["epistemic"].mean(),
             "aleatoric_entropy": statistics["aleatoric"].mean(),
         }
@@ -79,12 +93,17 @@ class Classification(Task):
                 for k, (name, mean) in enumerate(means.items())
             ]
             charts.append(Chart(f"True class {targets[index]}", "class", "probability", series))
+        errors = {name: (~each["correct"], -each["confidence"]) for name, each in statistics.items()}
         return [
-            Panel("Calibration", "A calibrated network lies on the diagonal.", [calibration]),
+            selective.calibration_panel(calibration, errors, "error rate"),
             Panel(
                 "Predictive probabilities", "For the test inputs that the software network is least sure of.", charts
             ),
         ]
+
+    def _logits(self, network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = output_of(network, inputs)
+        return nn.functional.pad(outputs, (1, 0)) if self.one_logit else outputs
 
 
 def _probabilities(draws: Draws) -> np.ndarray:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy import special, stats
 from torch import nn
 
+from analogbnn.comparison.drawing import draw
 from analogbnn.comparison.energy import MARGIN
 from analogbnn.data.splits import Examples, Splits
 from analogbnn.report.content import Chart, Panel, Series
+from analogbnn.tasks import selective
 from analogbnn.tasks.task import Draws, Statistics, Task, output_of
 
 _LEVELS = np.arange(1, 20) / 20
@@ -32,6 +35,8 @@ class Regression(Task):
     data: Splits | None = field(default=None, repr=False)
     predictive_measure = "energy distance"
     predictive_margin = MARGIN
+    uncertainty_measure = "the predictive standard deviation"
+    bounded_measure = "the absolute error in units of the targets' spread, cut off at 1"
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.shift) and 0 < self.scale < math.inf):
@@ -61,6 +66,12 @@ class Regression(Task):
         variance = sum(mean.var(1, ddof=1) + (noise**2).mean(1) for mean, noise in (x, y))
         return energy / len(shifts) / np.sqrt(variance / 2)
 
+    def uncertainty(self, statistics: Statistics) -> np.ndarray:
+        return np.sqrt((statistics["epistemic"] + statistics["aleatoric"]).mean(1))
+
+    def bounded_loss(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
+        return (np.abs(draws["mean"] - targets.reshape(len(targets), 1, -1)) / self._spread).clip(max=1).mean(2)
+
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
         """The predictive distribution is the equal mixture of the samples' Gaussians."""
         mean, noise = draws["mean"].astype(float), draws["noise"].astype(float)
@@ -83,6 +94,7 @@ class Regression(Task):
             "crps": statistics["crps"].mean(),
             "calibration_error": np.abs(_coverage(statistics) - _LEVELS).mean(),
             "coverage_90": (statistics["level"] <= 0.9).mean(),
+            "mae_at_80": selective.at_coverage(*self._errors(statistics)),
             "epistemic_std": np.sqrt(statistics["epistemic"].mean()),
             "aleatoric_std": np.sqrt(statistics["aleatoric"].mean()),
         }
@@ -95,13 +107,20 @@ class Regression(Task):
         first = targets.reshape(len(targets), -1)[:, 0]
         shown = np.unique(np.argsort(first)[(np.array([0.1, 0.5, 0.9]) * len(first)).astype(int)])
         return [
-            Panel("Calibration", "A calibrated network lies on the diagonal.", [calibration]),
+            selective.calibration_panel(calibration, {k: self._errors(v) for k, v in statistics.items()}, "MAE"),
             Panel(
                 "Predictive densities",
                 "For test inputs with a low, a middle and a high target. Observation noise is included.",
                 [self._densities(draws, index, first[index]) for index in shown],
             ),
         ]
+
+    @cached_property
+    def _spread(self) -> float:
+        return float(self.splits.train.targets.std(0).mean()) or 1.0
+
+    def _errors(self, statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
+        return np.abs(statistics["error"]).mean(1), self.uncertainty(statistics)
 
     def _gaussian(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if outputs.shape[1] % 2:
@@ -119,6 +138,29 @@ class Regression(Task):
         ]
         series.append(Series("true value", [target, target], [0, np.max(series[0].y)], "dashed"))
         return Chart(f"True value {target:.3g}", self.unit, "density", series)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedNoise(Regression):
+    """For a network that gives the D means alone. Each target has one `noise` level for all inputs: the root mean
+    square error of the batch in training, and of the validation set afterwards."""
+
+    noise: tuple[float, ...] = (1.0,)
+
+    def loss(self, network: nn.Module, batch: Examples) -> torch.Tensor:
+        mean, _ = self._gaussian(output_of(network, batch.inputs))
+        squares = (batch.targets.reshape(mean.shape) - mean).square()
+        variance = squares.detach().mean(0) + (_LEAST_NOISE * self._spread) ** 2
+        return (squares / variance + (2 * math.pi * variance).log()).sum(1) / 2
+
+    def fitted(self, network: nn.Module) -> Task:
+        held_out = self.splits.validation
+        means = draw(network, held_out.inputs, 10, self, 0)["mean"].mean(1)
+        errors = np.sqrt(((means - held_out.targets.numpy().reshape(means.shape)) ** 2).mean(0))
+        return replace(self, noise=tuple((errors + _LEAST_NOISE * self._spread).tolist()))
+
+    def _gaussian(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.shift + self.scale * outputs, outputs.new_tensor(self.noise).expand_as(outputs)
 
 
 def _mean_distance(mean: np.ndarray, std: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from analogbnn.data.splits import Examples, Splits
+from analogbnn.layers.holding import main_output
 from analogbnn.report.content import Panel
 
 # Named samples, each of (inputs, samples, ...). "outputs" is (inputs, samples, coordinates).
@@ -22,12 +23,26 @@ class Task(ABC):
     data: Splits | None = None
     predictive_measure: str
     predictive_margin: float
+    uncertainty_measure: str
+    bounded_measure: str
 
     @property
     def splits(self) -> Splits:
         if self.data is None:
             raise ValueError("this task was made without data")
         return self.data
+
+    def fitted(self, network: nn.Module) -> "Task":
+        """The task with whatever it estimates from a trained network, on validation data."""
+        return self
+
+    def uncertainty(self, statistics: Statistics) -> np.ndarray:
+        """Of each example: what should be high for inputs unlike those of training."""
+        raise ValueError("this task has no measure of uncertainty")
+
+    def bounded_loss(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
+        """Of each example and sample, in [0, 1], for the PAC-Bayes bound."""
+        raise ValueError("this task has no bounded loss")
 
     @abstractmethod
     def loss(self, network: nn.Module, batch: Examples) -> torch.Tensor:
@@ -57,7 +72,4 @@ class Task(ABC):
 
 def output_of(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     """The network's output as (inputs, coordinates)."""
-    output = network(inputs)
-    if not isinstance(output, torch.Tensor) or output.shape[:1] != inputs.shape[:1]:
-        raise ValueError("the network must return one tensor, with a row for each input")
-    return output.reshape(len(inputs), -1)
+    return main_output(network(inputs), len(inputs)).reshape(len(inputs), -1)

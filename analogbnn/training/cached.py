@@ -3,7 +3,8 @@
 import copy
 import hashlib
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch import nn
 
 from analogbnn.cache import cache_folder
 from analogbnn.layers.conversion import to_bayesian
+from analogbnn.layers.layer import Layer
+from analogbnn.layers.network import find
 from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.models.model import Model
 from analogbnn.progress import Progress, silent
@@ -23,6 +26,7 @@ from crossbar.streams import derive
 from devices import Device
 
 _CLOSE_ENOUGH = 0.01
+_KL_WARM_UP = 0.3  # without it the mixture prior's narrow part holds on to factors that start near 0
 # Settings that training does not see, so that changing them does not train again.
 _UNSEEN = {
     "cost",
@@ -50,10 +54,12 @@ class Trained:
 def trained(
     model: Model, task: Task, settings: Training, progress: Progress = silent, noise: Device | None = None
 ) -> Trained:
-    """Load the network with these settings and data, or train it, going on from where an earlier run stopped."""
+    """Load the network with these settings and data, or train it, going on from where an earlier run stopped.
+
+    Factors that start from the SVD start from that of the full-rank network, which is trained first if need be.
+    """
     with forked_torch_generator(derive(settings.seed, "initial weights")):
         plain = model.build()
-    network = to_bayesian(plain, model.initial_std, prior_std=model.prior_std, noise=noise, seed=settings.seed)
     identity: dict[str, Any] = {
         "weights": {name: list(value.shape) for name, value in plain.state_dict().items()},
         "stds": [model.initial_std, model.prior_std],
@@ -61,7 +67,23 @@ def trained(
     }
     if noise:
         identity["noise"] = [noise.shape.family, noise.shape.parameters]
-    return _train_once(network, task, settings, model.name, identity, progress, "Training")
+    if model.identity or model.layers:
+        identity["model"] = [model.identity, repr(model.layers)]
+    if model.rank is not None:
+        identity["rank"] = [model.rank, model.start]
+        if model.start == "svd" and not model.pretrained:
+            plain = trained(replace(model, rank=None), task, settings, progress, noise).network
+        settings = settings.replace(kl_warm_up=settings.kl_warm_up or _KL_WARM_UP)
+    network = bayesian_network(model, plain, noise, settings.seed)
+    name, label = re.sub(r"[^\w-]", "_", model.name)[-60:], "Training" if model.rank is None else "Training the factors"
+    return _train_once(network, task, settings, name, identity, progress, label)
+
+
+def bayesian_network(model: Model, start: nn.Module, noise: Device | None = None, seed: int = 0) -> nn.Module:
+    if model.rank is None and find(start, Layer):
+        return start
+    choices: dict[str, Any] = {"layers": model.layers, "rank": model.rank, "start": model.start}
+    return to_bayesian(start, model.initial_std, prior_std=model.prior_std, noise=noise, seed=seed, **choices)
 
 
 def trained_for_device(
@@ -97,7 +119,8 @@ def _train_once(
     progress: Progress,
     label: str,
 ) -> Trained:
-    text = json.dumps(identity | {"training": settings.model_dump()}, sort_keys=True)
+    training = settings.model_dump(exclude=None if settings.kl_warm_up else {"kl_warm_up"})
+    text = json.dumps(identity | {"training": training}, sort_keys=True)
     path = cache_folder() / "networks" / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     # A second job with the same settings waits, then finds the first one's result.

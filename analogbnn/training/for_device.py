@@ -7,9 +7,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import nn
 
+from analogbnn.layers.cascade import Cascade
+from analogbnn.layers.layer import Layer
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.network import evaluating, find
-from analogbnn.layers.posterior import Posterior
 from analogbnn.training.reachable import Reachable, straight_through
 from crossbar.converters import largest_code
 from crossbar.programming.spec import Spec
@@ -23,20 +24,25 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
 
     def dac(weight_map: nn.Module, arguments: tuple) -> tuple:
         cutter, x = arguments
-        return cutter, _converted(x, hardware.dac_bits)
+        return cutter, _converted(x, hardware.dac_bits) if x.is_floating_point() else x
 
     def adc(weight_map: MeanFieldMap, arguments: tuple, y: torch.Tensor) -> torch.Tensor:
         # One coarser conversion of the sum stands for the independent errors of each tile's.
-        tiles = len(split_evenly(weight_map.posterior.mean[0].numel(), hardware.rows))
+        cutter, x = arguments
+        rows = cutter.matrices(weight_map.posterior.mean)[0].shape[1] if x.is_floating_point() else 1
+        tiles = len(split_evenly(rows, hardware.rows))
         return _converted(y, hardware.adc_bits, math.sqrt(tiles))
 
-    posteriors = find(network, Posterior)
+    for cascade in find(network, Cascade):
+        cascade.balance()
+    maps = {layer.map: layer.cutter.transposed for layer in find(network, Layer) if isinstance(layer.map, MeanFieldMap)}
+    posteriors = {weight_map.posterior: transposed for weight_map, transposed in maps.items()}
     with ExitStack() as undo:
-        for weight_map in find(network, MeanFieldMap):
+        for weight_map in maps:
             undo.enter_context(weight_map.register_forward_pre_hook(dac))
             undo.enter_context(weight_map.register_forward_hook(adc))
-        for posterior in posteriors:
-            posterior.constraint = Reachable(posterior.mean, posterior.std, spec)
+        for posterior, transposed in posteriors.items():
+            posterior.constraint = Reachable(posterior.mean, posterior.std, spec, transposed)
             undo.callback(setattr, posterior, "constraint", None)
         yield
         with evaluating(network):
@@ -44,6 +50,8 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
                 mean, std = posterior.moments()
                 posterior.mean.copy_(mean)
                 posterior.log_std.copy_(std.log())
+        for cascade in find(network, Cascade):
+            cascade.on_levels = True
 
 
 def _converted(values: torch.Tensor, bits: int | None, coarser: float = 1.0) -> torch.Tensor:

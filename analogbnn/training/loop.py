@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import Field
 from torch import nn
 
 from analogbnn.comparison.scoring import measure
+from analogbnn.data.splits import Splits
 from analogbnn.layers.network import kl
 from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
@@ -26,14 +28,15 @@ _LARGEST_GRADIENT = 10.0
 class Training(Settings):
     """The loss is mean NLL + kl_weight KL / (size of the training set), so a kl_weight of 1 is the true ELBO.
 
-    Adam's rate rises to `learning_rate`, then falls as a cosine. The network is validated and saved every
-    `epochs_a_check` epochs.
+    Adam's rate rises to `learning_rate`, then falls as a cosine. The KL's weight rises from 0 over the share
+    `kl_warm_up` of the steps. The network is validated and saved every `epochs_a_check` epochs.
     """
 
-    epochs: int = Field(ge=1, le=1_000_000)
+    epochs: int = Field(ge=0, le=1_000_000)
     batch_size: int = Field(default=128, ge=1)
     learning_rate: float = Field(default=3e-3, gt=0)
     kl_weight: float = Field(default=1.0, ge=0)
+    kl_warm_up: float = Field(default=0.0, ge=0, le=1)
     epochs_a_check: int = Field(default=1, ge=1)
     seed: int = 0
 
@@ -53,27 +56,39 @@ def train(
     With a `checkpoint`, a run that was interrupted goes on from it and ends with the very same weights; a finished one
     is only loaded.
     """
-    optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate)
+    optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
     history = _resume(checkpoint, network, optimiser) if checkpoint and checkpoint.exists() else []
     for epoch in range(history[-1].epoch if history else 0, settings.epochs):
         with forked_torch_generator(derive(settings.seed, "torch", epoch)):
             loss = _run_epoch(network, task, settings, optimiser, epoch, progress)
         if (epoch + 1) % settings.epochs_a_check and epoch + 1 < settings.epochs:
             continue
-        scores = task.scores(measure(network, task, task.splits.validation, derive(settings.seed, "validation")))
-        history.append(Check(epoch + 1, loss, {name: float(value) for name, value in scores.items()}))
+        history.append(Check(epoch + 1, loss, _validate(network, task, settings)))
         if checkpoint:
             _save(checkpoint, network, optimiser if epoch + 1 < settings.epochs else None, history)
     network.eval()
-    return history
+    return history or [Check(0, math.nan, _validate(network, task, settings))]
+
+
+def _validate(network: nn.Module, task: Task, settings: Training) -> dict[str, float]:
+    task = task.fitted(network)
+    scores = task.scores(measure(network, task, task.splits.validation, derive(settings.seed, "validation")))
+    return {name: float(value) for name, value in scores.items()}
+
+
+def _batches(data: Splits, size: int, generator: torch.Generator) -> Sequence[torch.Tensor]:
+    order, count = torch.randperm(len(data.train), generator=generator), math.ceil(len(data.train) / size)
+    if data.lengths is None:
+        return order.tensor_split(count)
+    batches = order[data.lengths[order].argsort(stable=True)].tensor_split(count)
+    return [batches[k] for k in torch.randperm(count, generator=generator)]
 
 
 def _run_epoch(
     network: nn.Module, task: Task, settings: Training, optimiser: torch.optim.Optimizer, epoch: int, progress: Progress
 ) -> float:
     data, generator = task.splits, torch.Generator().manual_seed(derive(settings.seed, "order", epoch))
-    size = len(data.train)
-    batches = torch.randperm(size, generator=generator).tensor_split(math.ceil(size / settings.batch_size))
+    size, batches = len(data.train), _batches(data, settings.batch_size, generator)
     steps, total = len(batches) * settings.epochs, 0.0
     network.train()
     for step, chosen in enumerate(batches, start=epoch * len(batches)):
@@ -82,7 +97,8 @@ def _run_epoch(
             batch = type(batch)(data.augment(batch.inputs, generator), batch.targets)
         loss = task.loss(network, batch).mean()
         if settings.kl_weight:
-            loss = loss + settings.kl_weight * kl(network) / size
+            warmth = min(1.0, (step + 1) / (settings.kl_warm_up * steps)) if settings.kl_warm_up else 1.0
+            loss = loss + warmth * settings.kl_weight * kl(network) / size
         if not loss.isfinite():
             raise ValueError(f"training diverged in epoch {epoch + 1}: the loss is {loss.item()}")
         optimiser.zero_grad()

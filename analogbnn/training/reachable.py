@@ -25,9 +25,9 @@ class Reachable(nn.Module):
 
     table: torch.Tensor
 
-    def __init__(self, mean: torch.Tensor, std: torch.Tensor, spec: Spec) -> None:
+    def __init__(self, mean: torch.Tensor, std: torch.Tensor, spec: Spec, transposed: bool = False) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.transposed = spec, transposed
         largest, ceiling = self._largest(mean.abs()), self._largest(std)
         self.log_largest = nn.Parameter((0.9 * largest).clamp_min(1e-12).log().detach() / _PACE)
         self.log_ceiling = nn.Parameter((0.9 * ceiling).clamp_min(1e-12).log().detach() / _PACE)
@@ -55,6 +55,8 @@ class Reachable(nn.Module):
         return mean, std
 
     def _largest(self, values: torch.Tensor) -> torch.Tensor:
+        if self.spec.hardware.column_scaling and self.transposed:
+            return values.amax(0, keepdim=True)
         return values.amax(tuple(range(int(self.spec.hardware.column_scaling), values.ndim)), keepdim=True)
 
 

@@ -26,11 +26,12 @@ def choose_largest(mean: Floats, std: Floats, spec: Spec) -> Floats:
     # The golden ratio spreads the sample over rows and columns alike.
     size = max(64, _SAMPLE // mean.shape[1])
     rows = np.arange(len(mean)) if len(mean) <= size else (np.arange(size) * 0.6180339887 % 1 * len(mean)).astype(int)
+    mean, std = mean[rows].astype(float), std[rows].astype(float)
     low, high = np.maximum(least, most * 1e-4), most
     for _ in range(3):
         trials = low * (high / np.where(low > 0, low, 1)) ** np.linspace(0, 1, 13)[:, None]
-        misses = np.array([_miss(mean[rows], std[rows], largest, spec) for largest in trials])
-        best = (misses <= misses.min(0) * 1.0001 + 1e-12 * (std[rows] ** 4).mean(0)).argmax(0)
+        misses = np.array([_miss(mean, std, largest, spec) for largest in trials])
+        best = (misses <= misses.min(0) * 1.0001 + 1e-12 * (std**4).mean(0)).argmax(0)
         low, chosen, high = (np.take_along_axis(trials, (best + k).clip(0, 12)[None], 0)[0] for k in (-1, 0, 1))
     return chosen
 

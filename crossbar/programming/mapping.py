@@ -8,7 +8,7 @@ from devices.shapes.law import Floats
 
 def largest_of(values: Floats, spec: Spec) -> Floats:
     """For each column: its own largest magnitude with column scaling, else the array's."""
-    each = np.abs(values).max(0)
+    each = np.abs([values.max(0), values.min(0)]).max(0).astype(float)
     return each if spec.hardware.column_scaling else np.full_like(each, each.max())
 
 

@@ -1,10 +1,12 @@
 """An array's devices, on their way through programming and through life."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from devices.shapes.law import Floats
+
+BY_ROW = ("conductance", "device_std", "cell_std")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Devices:
     device_std: Floats | None = None
     cell_std: Floats | None = None
     noise_gain: Floats | None = None
+
+    def part(self, rows: slice, tiles: slice) -> "Devices":
+        cut = {name: values[..., rows, :] for name in BY_ROW if (values := getattr(self, name)) is not None}
+        return replace(self, trim=self.trim[:, tiles], **cut)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From the wanted means and stds to a chip's devices: a placement, then an ordered list of pure steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,23 +23,51 @@ STEPS: dict[str, Callable[[Work, Spec, int], Work]] = {
 }
 
 
-def program(mean: Floats, std: Floats, spec: Spec, seed: int) -> Work:
-    """`mean` and `std` are (rows, columns)."""
-    work = _place(mean, std, spec)
-    for name, step in STEPS.items():
-        work = step(work, spec, derive(seed, name))
-    return work
+_CELLS_A_BLOCK = 1 << 15
 
 
-def _place(mean: Floats, std: Floats, spec: Spec) -> Work:
+class Block(NamedTuple):
+    """Rows that are programmed together, and the rows of tiles that they lie in."""
+
+    rows: slice
+    tiles: slice
+
+
+def blocks(rows: int, columns: int, spec: Spec) -> list[Block]:
+    """A large array is programmed in parts, to bound the working memory. Wires and drift need whole tiles."""
+    tiles = split_evenly(rows, spec.hardware.rows)
+    if rows * columns <= 4 * _CELLS_A_BLOCK:
+        return [Block(slice(0, rows), slice(0, len(tiles)))]
+    most = None if spec.hardware.has_wires or spec.drift else max(1, _CELLS_A_BLOCK // columns)
+    return [
+        Block(slice(tile.start + part.start, tile.start + part.stop), slice(k, k + 1))
+        for k, tile in enumerate(tiles)
+        for part in split_evenly(tile.stop - tile.start, most)
+    ]
+
+
+def program(mean: Floats, std: Floats, spec: Spec, seed: int) -> Iterator[Work]:
+    """Each of the `blocks`. `mean` and `std` are (rows, columns); the gains are those of the whole array."""
     largest = intrinsic.choose_largest(mean, std, spec) if spec.device_std else mapping.largest_of(mean, spec)
-    largest = np.broadcast_to(largest, mean.shape[1]).copy()
+    largest, ceiling = np.broadcast_to(largest, mean.shape[1]).astype(float), tunable.choose_ceiling(std, spec)
+    if spec.hardware.column_scaling and not spec.device_std:
+        # Scaling up a column of vanishing means would scale up its noise, and with it the whole tile's ADC range.
+        largest = np.where(largest < ceiling / 100, ceiling, largest)
+    for number, (rows, _) in enumerate(blocks(len(mean), mean.shape[1], spec)):
+        means, stds = (np.ascontiguousarray(each[rows], float) for each in (mean, std))
+        work = _place(means, stds, largest, ceiling, spec)
+        for name, step in STEPS.items():
+            work = step(work, spec, derive(seed, name, *[number] * bool(number)))
+        yield work
+
+
+def _place(mean: Floats, std: Floats, largest: Floats, ceiling: Floats, spec: Spec) -> Work:
     target, (gain, offset) = mapping.conductances(mean, largest, spec), mapping.gains(largest, spec)
     cell_std = noise_gain = None
     if spec.device_std:
         target, below, above = intrinsic.lift_pairs(target, gain, std, spec)
     else:
-        cell_std, noise_gain, below, above = tunable.tune(std, spec)
+        cell_std, noise_gain, below, above = tunable.tune(std, ceiling, spec)
     trim = np.ones((spec.slices, len(split_evenly(len(mean), spec.hardware.rows)), mean.shape[1]))
     devices = Devices(target, gain, offset, trim, None, cell_std, noise_gain)
     return Work(devices, target, target, np.zeros((), bool), below, above)

@@ -10,15 +10,21 @@ from devices.shapes.law import Floats
 _ROUNDING = 1e-5
 
 
-def tune(std: Floats, spec: Spec) -> tuple[Floats, Floats, int, int]:
+def choose_ceiling(std: Floats, spec: Spec) -> Floats:
+    """For each column, the std that the loudest level stands for: the largest, or the `std_quantile`."""
+    largest = largest_of(std, spec)
+    if not (spec.noise_range and spec.hardware.std_quantile):
+        return largest
+    chosen = np.quantile(std, spec.hardware.std_quantile, axis=0 if spec.hardware.column_scaling else None)
+    return np.where(chosen > 0, chosen, largest)
+
+
+def tune(std: Floats, ceiling: Floats, spec: Spec) -> tuple[Floats, Floats, int, int]:
     """The cells' stds in siemens, their gain, and how many were below the floor and above the ceiling.
 
-    The gain puts the largest std, or the `std_quantile`, at the ceiling. A std of exactly 0 switches a cell off.
+    A std of exactly 0 switches a cell off.
     """
-    ceiling, limits = largest_of(std, spec), spec.noise_range
-    if limits and spec.hardware.std_quantile:
-        chosen = np.quantile(std, spec.hardware.std_quantile, axis=0 if spec.hardware.column_scaling else None)
-        ceiling = np.where(chosen > 0, chosen, ceiling)
+    limits = spec.noise_range
     wanted = std / np.where(ceiling > 0, ceiling, 1)
     if limits is None:
         return wanted * spec.span, ceiling / spec.span, 0, 0

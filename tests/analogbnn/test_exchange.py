@@ -56,6 +56,13 @@ def test_chip_version_1_opens(samples):
     assert (y.mean().item(), y.std().item()) == pytest.approx((0.8, 0.1 * 1.25**0.5), rel=0.02)
 
 
+def test_chip_version_2_opens(samples):
+    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 1, bias=False))
+    chip = analogbnn.load_chip(samples / "chip-v2.h5", model)
+    assert analogbnn.placement(chip) == {"0.B": "analog", "0.A": "analog", "1": "digital, Bayesian"}
+    assert chip(torch.ones(1, 2)).item() == pytest.approx(1.5)
+
+
 def test_a_damaged_file_or_another_model_is_refused(tmp_path):
     path = tmp_path / "chip.h5"
     analogbnn.save_chip(deployed("tunable")[0], path)

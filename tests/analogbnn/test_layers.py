@@ -21,6 +21,9 @@ LAYERS = {
     "conv3d": (lambda: nn.Conv3d(1, 2, (1, 2, 3), dilation=(1, 2, 1)), (2, 1, 2, 4, 4)),
     "conv, groups": (lambda: nn.Conv2d(4, 6, 2, padding="same", groups=2), (2, 4, 4, 4)),
     "conv, reflected": (lambda: nn.Conv2d(1, 2, 3, padding=1, padding_mode="reflect"), (2, 1, 4, 4)),
+    "transposed1d": (lambda: nn.ConvTranspose1d(2, 3, 3, stride=2, padding=1, output_padding=1), (2, 2, 4)),
+    "transposed2d": (lambda: nn.ConvTranspose2d(4, 6, (2, 3), (2, 1), (0, 1), groups=2, dilation=(1, 2)), (2, 4, 2, 3)),
+    "transposed3d": (lambda: nn.ConvTranspose3d(2, 2, (1, 2, 2), stride=(1, 3, 1), bias=False), (2, 2, 1, 2, 2)),
     "conv, circular": (lambda: nn.Conv2d(1, 2, 2, padding="same", dilation=3, padding_mode="circular"), (2, 1, 4, 5)),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -42,7 +45,7 @@ def test_without_noise_every_form_equals_the_original(case):
     bnn, noisy = analogbnn.to_bayesian(layer, std=0), analogbnn.to_bayesian(layer)
     for inputs in (x, x[0], x[:0]):
         with analogbnn.mean_weights(noisy):
-            for network in (bnn, noisy, analogbnn.deploy(bnn, MTJ, IDEAL)):
+            for network in (bnn, noisy, analogbnn.deploy(bnn, MTJ, IDEAL), analogbnn.deploy(layer, MTJ, IDEAL)):
                 torch.testing.assert_close(network(inputs), layer(inputs))
     assert not torch.allclose(noisy(x), layer(x))
 

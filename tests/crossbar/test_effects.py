@@ -1,3 +1,4 @@
+import copy
 import io
 
 import numpy as np
@@ -274,3 +275,21 @@ def test_any_mix_of_effects_reads_what_the_array_says_it_holds(device, chosen):
     y, std = array(x.expand(4000, 7)), (x**2 @ array.std.T**2).sqrt()[0]
     assert ((y.mean(0) - array.mean @ x[0]).abs() < 0.08 * std + 0.05).all()
     torch.testing.assert_close(y.std(0), std, rtol=0.08, atol=0.05)
+
+
+@pytest.mark.parametrize("hardware", [Hardware.ideal(programming_error=0.01), Hardware(rows=400, age=1e4)])
+def test_a_large_array_is_programmed_in_blocks_with_one_gain_and_errors_of_their_own(hardware):
+    mean = randn(1, 300).T.expand(300, 800) * torch.tensor([1.0] * 799 + [3.0])
+    array = Array(mean, 0.1, PCM if hardware.age else MTJ, hardware)
+    errors, devices = array.mean - mean, copy.deepcopy(array).devices
+    assert len(errors.unique(dim=1).T) == 800 and errors.std() < 0.5
+    assert devices.trim.shape[1] == (2 if hardware.age else 1)
+    trim = devices.trim[0].repeat_interleave(800 // len(devices.trim[0]), dim=0)
+    held = (devices.conductance[0, 0] - devices.conductance[0, 1]) * devices.gain * trim
+    torch.testing.assert_close(held.T.float(), array.mean.float(), atol=1e-5, rtol=1e-5)
+
+
+def test_a_column_of_vanishing_means_does_not_spoil_its_tiles_adc():
+    mean, x = randn(2, 50) * torch.tensor([[1.0], [1e-12]]), randn(200, 50)
+    array = Array(mean, 0.01, MTJ, Hardware(column_scaling=True, device_limits=False), calibration=x)
+    assert (array(x) - x @ mean.T).std() < 0.3

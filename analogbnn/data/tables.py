@@ -1,0 +1,48 @@
+"""Columns of a table, which is read as measurement files are."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from devices.reading.formats import read_tables
+from devices.reading.table import Layout, Table
+
+
+def read_table(path: Path, layout: Layout | None = None) -> Table:
+    """Less its empty rows."""
+    layout = layout or Layout()
+    try:
+        tables = read_tables(path, layout)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    chosen = [table for table in tables if (layout.sheet or table.part).casefold() == table.part.casefold()]
+    if len(chosen) != 1:
+        parts = f"choose one of {[table.part for table in tables]} with --sheet"
+        raise ValueError(f"{path}: {parts if tables else 'it holds no table with numbers'}")
+    table = chosen[0]
+    kept = (~np.isnan(table.values) | table.words).any(1)
+    codes, lines = (None if each is None else each[kept] for each in (table.codes, table.lines))
+    return replace(table, values=table.values[kept], codes=codes, lines=lines)
+
+
+def column_of(table: Table, name: str, path: Path) -> int:
+    try:
+        return table.find(name)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def numbers_in(table: Table, column: int, path: Path) -> np.ndarray:
+    """NaN stands for a gap."""
+    if (wrong := np.flatnonzero(table.words[:, column] | np.isinf(table.values[:, column]))).size:
+        raise ValueError(
+            f"{path}: {table.place(wrong[0])}: {table.text(wrong[0], column)[:60]!r} in column {table.label(column)} "
+            "is not a finite number; correct it, or leave the cell empty"
+        )
+    return table.values[:, column]
+
+
+def words_in(table: Table, column: int) -> np.ndarray:
+    """Each cell as text in lower case, with single spaces. A gap is empty."""
+    return np.array([" ".join(table.text(row, column).casefold().split()) for row in range(len(table.values))], object)

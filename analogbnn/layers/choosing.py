@@ -1,0 +1,80 @@
+"""Which of a network's layers the user means, and where each one runs."""
+
+import fnmatch
+from collections.abc import Sequence
+
+from torch import nn
+
+from analogbnn.layers.layer import Layer, StandIn
+from analogbnn.layers.mean_field import MeanFieldMap
+from analogbnn.layers.network import find
+from devices.settings import unknown
+
+Choice = str | type[nn.Module]
+Choices = Choice | Sequence[Choice] | None
+_MOST_LISTED = 30
+
+
+def chosen_modules(network: nn.Module, layers: Choices) -> set[nn.Module]:
+    """Those that a name, a pattern such as `conv*` or a class picks, with all inside them. None picks everything."""
+    if layers is None:
+        return set(network.modules())
+    return {
+        inner for choice in _listed(layers) for _, module in _matches(network, choice) for inner in module.modules()
+    }
+
+
+def chosen_layers(network: nn.Module, layers: Choices) -> list[Layer]:
+    """Of a converted network. A choice that holds no layer is refused."""
+    for choice in () if layers is None else _listed(layers):
+        if not (matches := _matches(network, choice)):
+            labels = [layer.label for layer in find(network, Layer)] or [n for n, _ in network.named_modules() if n]
+            raise ValueError(unknown("layer", getattr(choice, "__name__", choice), labels[:_MOST_LISTED]))
+        if not any(find(module, Layer) for _, module in matches):
+            name, module = matches[0]
+            raise ValueError(f"layer {name!r} ({type(module).__name__}) is not supported by itself; leave it out")
+    chosen = chosen_modules(network, layers)
+    return [layer for layer in find(network, Layer) if layer in chosen]
+
+
+def unconverted(network: nn.Module) -> dict[str, str]:
+    """The kind of each module that holds weight matrices of its own, by name."""
+    ours = {part for module in find(network, StandIn) for part in module.modules()}
+    return {
+        name or "the model": type(module).__name__
+        for name, module in network.named_modules()
+        if module not in ours and any(parameter.ndim > 1 for parameter in module.parameters(recurse=False))
+    }
+
+
+def placement(network: nn.Module) -> dict[str, str]:
+    """Where each weight matrix runs: `analog`, `digital, Bayesian` or `digital, deterministic`."""
+    places = {
+        layer.label: "digital, Bayesian" if isinstance(layer.map, MeanFieldMap) else "analog"
+        for layer in find(network, Layer)
+    }
+    return places | dict.fromkeys(unconverted(network), "digital, deterministic")
+
+
+def _listed(layers: Choices) -> Sequence[Choice]:
+    choices = [layers] if isinstance(layers, str | type) else layers
+    if (
+        not isinstance(choices, list | tuple | set)
+        or not choices
+        or not all(isinstance(c, str | type) for c in choices)
+    ):
+        raise ValueError(f"layers must be one or more names, patterns or module classes, not {layers!r}")
+    return list(choices)
+
+
+def _matches(network: nn.Module, choice: Choice) -> list[tuple[str, nn.Module]]:
+    def fits(name: str, module: nn.Module) -> bool:
+        if isinstance(choice, str):
+            return any(
+                each == choice or fnmatch.fnmatchcase(each, choice)
+                for each in (name, getattr(module, "label", name))
+                if isinstance(each, str)
+            )
+        return isinstance(module, choice) or issubclass(vars(module).get("origin", type(module)), choice)
+
+    return [(name, module) for name, module in network.named_modules(remove_duplicate=False) if fits(name, module)]

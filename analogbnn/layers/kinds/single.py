@@ -1,0 +1,63 @@
+"""Modules with one weight: linear layers, convolutions and embeddings."""
+
+from typing import Any
+
+import torch
+
+from analogbnn.layers.convolutions import Patches, Spread
+from analogbnn.layers.cutters import Cutter, Dense, Lookup
+from analogbnn.layers.layer import Layer, MakeLayer, Weighted
+
+
+def linear(module: Any, make: MakeLayer) -> Layer:
+    return make(Dense(module.in_features), module.weight, module.bias, "")
+
+
+def convolution(module: Any, make: MakeLayer) -> Layer:
+    return make(convolution_cutter(module, module.weight.shape, module.transposed), module.weight, module.bias, "")
+
+
+def convolution_cutter(module: Any, size: torch.Size, transposed: bool) -> Cutter:
+    """From the attributes that torch's convolutions have. A single number stands for every axis."""
+
+    def by_axis(name: str) -> tuple[int, ...]:
+        value = getattr(module, name)
+        return (value,) * len(size[2:]) if isinstance(value, int) else tuple(value)
+
+    kernel, dilation = tuple(size[2:]), by_axis("dilation")
+    common = {"channels": module.in_channels, "kernel": kernel, "stride": by_axis("stride"), "dilation": dilation}
+    if transposed:
+        return Spread(
+            **common, groups=module.groups, padding=by_axis("padding"), output_padding=by_axis("output_padding")
+        )
+    if isinstance(module.padding, str):
+        totals = [(module.padding == "same") * d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
+        padding = tuple((total // 2, total - total // 2) for total in totals)
+    else:
+        padding = tuple((amount, amount) for amount in by_axis("padding"))
+    return Patches(
+        **common, groups=module.groups, padding=padding, padding_mode=getattr(module, "padding_mode", "zeros")
+    )
+
+
+def embedding(module: Any, make: MakeLayer) -> Weighted:
+    table = make(Lookup(module.num_embeddings), module.weight, None, "")
+    return table if module.padding_idx is None else PaddedEmbedding(table, module)
+
+
+class PaddedEmbedding(Weighted):
+    """The padding's vector stays fixed, exact and digital."""
+
+    padding: torch.Tensor
+
+    def __init__(self, table: Weighted, module: Any) -> None:
+        super().__init__()
+        self.table, self.label, self.index = table, table.label, module.padding_idx
+        self.register_buffer("padding", module.weight[module.padding_idx].detach().clone())
+
+    def forward(self, indices: torch.Tensor) -> torch.Tensor:
+        vectors = self.table(indices)
+        return torch.where(indices.eq(self.index)[..., None], self.padding, vectors)
+
+    def mean_weight(self) -> torch.Tensor:
+        return self.table.mean_weight()

@@ -1,0 +1,45 @@
+"""A stream of random numbers that a module owns and stores."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from crossbar.engines.draws import draws
+from devices import Shape
+
+
+class Sampler(nn.Module):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def key(self) -> int:
+        return int(torch.randint(2**62, (), generator=self.generator))
+
+    def like(self, values: torch.Tensor, shape: Shape | None = None) -> torch.Tensor:
+        """Independent draws of a shape, or of a Gaussian, for a dense tensor."""
+        if shape is None:
+            noise = torch.randn(values.numel(), generator=self.generator, dtype=values.dtype)
+        else:
+            noise = draws(shape, -(-values.numel() // 256), 256, self.key()).flatten().to(values.dtype)
+        # Drawing is far faster into contiguous memory; any order of independent draws will do.
+        return noise.as_strided(values.shape, values.stride())
+
+    def get_extra_state(self) -> torch.Tensor:
+        return self.generator.get_state()
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        self.generator.set_state(state.clone())
+
+
+@contextmanager
+def replayed(network: nn.Module) -> Iterator[None]:
+    """Afterwards the network's samplers are where they were before."""
+    states = {module: module.get_extra_state() for module in network.modules() if isinstance(module, Sampler)}
+    try:
+        yield
+    finally:
+        for sampler, state in states.items():
+            sampler.set_extra_state(state)

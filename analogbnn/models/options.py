@@ -1,0 +1,46 @@
+"""What the user may say about a model, beside its name."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from analogbnn.data.uci import SPLITS
+from devices.settings import Settings
+
+Names = Annotated[
+    tuple[str, ...] | None, BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or None)
+]
+
+
+class Options(Settings):
+    """`rank` is as typed: `16`, `0.9`, or `hidden1=16,hidden2=0.9`. `bayesian` holds names or patterns of layers."""
+
+    data: Path | None = None
+    target: str | None = None
+    task: Literal["classification", "regression"] | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    split: int | None = Field(default=None, ge=0, lt=SPLITS)
+    rank: str | None = None
+    start: Literal["svd", "fresh"] | None = None
+    bayesian: Names = None
+
+    @field_validator("rank", "target", mode="before")
+    @classmethod
+    def _as_text(cls, given: Any) -> Any:
+        return str(given) if isinstance(given, int | float) else given
+
+    def ranks(self) -> int | float | dict[str, int | float] | None:
+        if self.rank is None or self.rank.strip().lower() in ("off", "full"):
+            return None
+        try:
+            if "=" not in self.rank:
+                return _number(self.rank)
+            return {name.strip(): _number(value) for name, value in (each.split("=") for each in self.rank.split(","))}
+        except ValueError:
+            raise ValueError(f"--rank takes 16, 0.9 or hidden1=16,hidden2=8; not {self.rank!r}") from None
+
+
+def _number(text: str) -> int | float:
+    return float(text) if "." in text else int(text)

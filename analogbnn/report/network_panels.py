@@ -1,0 +1,122 @@
+"""The panels on the network itself: its size and rank, held weights, and shifted inputs."""
+
+from analogbnn.deployment.cost import Cost
+from analogbnn.experiments.deployment import Deployment
+from analogbnn.experiments.holding import Holding
+from analogbnn.experiments.size import RISK_EXAMPLES, Size
+from analogbnn.report.content import Panel, Table, show_distance, show_si
+from analogbnn.report.hardware_panels import with_interval
+from analogbnn.report.spectra import kept_shares, spectrum_chart
+
+_COUNTS = {
+    "cells": "cells",
+    "tiles": "tiles",
+    "dac_conversions": "DAC conversions",
+    "adc_conversions": "ADC conversions",
+}
+
+
+def rank_finding(size: Size, cost: Cost) -> str:
+    assert size.full_cost and size.full_parameters
+    parts = {
+        "parameters": size.parameters / size.full_parameters,
+        "cells": cost.cells / size.full_cost.cells,
+        "ADC conversions": cost.adc_conversions / size.full_cost.adc_conversions,
+        "energy": cost.energy / size.full_cost.energy if cost.energy and size.full_cost.energy else None,
+    }
+    shares = ", ".join(f"{share:.0%} of the {name}" for name, share in parts.items() if share)
+    return f"Against the same layers at full rank, the factors take {shares}."
+
+
+def holding_finding(holding: Holding) -> str:
+    distance = holding.comparisons["software"].outputs
+    return (
+        "Arrays draw afresh for every patch, token and step, and so does the software network above. Against a network "
+        f"that holds one weight draw for each input, that alone is {distance.verdict}, at {with_interval(distance)}."
+    )
+
+
+def holding_panel(result: Deployment, holding: Holding) -> Panel:
+    distances = [
+        (
+            name,
+            each.outputs.verdict,
+            with_interval(each.outputs),
+            each.predictive.verdict,
+            with_interval(each.predictive),
+        )
+        for name, each in holding.comparisons.items()
+        if each.predictive
+    ]
+    scores = [(name, result.software.scores[name], value) for name, value in holding.scores.items()]
+    text = (
+        "Most Bayesian software draws the weights once for a whole image or sequence. Errors then add up across its "
+        "patches or steps, where fresh draws average out. These are the distances from the same network run that way."
+    )
+    tables = [
+        Table(("noise at every read", "outputs", "distance (95% interval)", "predictive", "distance"), distances),
+        Table(("score in software", "a draw for each read", "a draw for each input"), scores),
+    ]
+    return Panel("One draw for each input", text, tables=tables)
+
+
+def shift_panel(result: Deployment) -> Panel:
+    assert result.task.splits.shift
+    text = (
+        f"The shifted set is {result.task.splits.shift.description}. The AUROC is the chance that "
+        f"{result.task.uncertainty_measure} is higher for a shifted input than for a test input; 0.5 is guessing."
+    )
+    return Panel("Out of distribution", text, tables=[Table(("network", "AUROC"), [*result.auroc.items()])])
+
+
+def size_panel(result: Deployment) -> Panel:
+    size, cost, text = result.size, result.analog.cost, f"The network has {result.size.parameters:,} parameters."
+    if bound := size.bound:
+        text += (
+            f" The PAC-Bayes bound on {result.task.bounded_measure} of one weight draw is {bound.bound:.3g}"
+            f"{', which is vacuous' if bound.vacuous else ''}: {bound.empirical_risk:.3g} on up to {RISK_EXAMPLES:,} "
+            f"training examples, and a KL of {bound.kl:,.0f} nats for {bound.examples:,}. It takes the examples to be "
+            "independent, and leaves out the biases."
+        )
+    if not (full := size.full_cost) or not size.full_parameters:
+        return Panel("Size", text)
+    figures = {"parameters": (size.parameters, size.full_parameters)}
+    figures |= {label: (getattr(cost, name), getattr(full, name)) for name, label in _COUNTS.items()}
+    saved: list[tuple] = [(label, ours, theirs, _saved(ours, theirs)) for label, (ours, theirs) in figures.items()]
+    for label, unit in (("energy", "J"), ("latency", "s")):
+        ours, theirs = getattr(cost, label), getattr(full, label)
+        saved.append((label, show_si(ours, unit), show_si(theirs, unit), _saved(ours, theirs)))
+    layers = [
+        (
+            name,
+            each.rank,
+            each.parameters,
+            each.full_parameters,
+            f"{kept_shares(each.energies)[each.rank - 1]:.0%}" if each.energies else "fresh start",
+            *((d.effective_fan_in, show_distance(d.distance), d.at_risk or "no") if d else [None] * 3),
+        )
+        for name, each in size.factors.items()
+        for d in [result.diagnosis.get(f"{name}.A") or result.diagnosis.get(f"{name}.A[0]")]
+    ]
+    header = (
+        "layer",
+        "rank",
+        "parameters",
+        "at full rank",
+        "energy kept",
+        "effective fan-in of A",
+        "distance",
+        "at risk",
+    )
+    text += (
+        " Each factorised layer is two arrays, B and then A, with an ADC and a DAC between them. A sums only as many "
+        "terms as the rank, so the device's shape shows there first. A negative saving is a cost."
+    )
+    spectra = {name: each.energies for name, each in size.factors.items() if each.energies}
+    charts = [spectrum_chart(spectra, {name: each.rank for name, each in size.factors.items()})] if spectra else []
+    tables = [Table(("for one prediction", "low rank", "full rank", "saved"), saved), Table(header, layers)]
+    return Panel("Size and rank", text, charts, tables)
+
+
+def _saved(ours: float | None, theirs: float | None) -> str | None:
+    return f"{1 - ours / theirs:.0%}" if ours is not None and theirs else None

@@ -1,0 +1,83 @@
+"""An array's devices, kept for export. No read needs them, so they are compressed, and if large kept on disk."""
+
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from crossbar.programming.state import BY_ROW, Devices
+
+_BYTES_IN_MEMORY = 1 << 20
+
+
+class _Blocks:
+    """A list of byte strings, which moves to a temporary file as it grows."""
+
+    def __init__(self, blocks: Iterable[bytes] = ()) -> None:
+        self._file, self._sizes = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY), list[int]()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for block in blocks:
+            self.append(block)
+
+    def append(self, block: bytes) -> None:
+        self._sizes.append(self._file.write(block))
+
+    def all(self) -> list[bytes]:
+        self._file.seek(0)
+        return [self._file.read(size) for size in self._sizes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Blocks, (self.all(),)
+
+
+class Store(nn.Module):
+    """Filled one block of rows after another. `totals` holds the number of devices, how many noise cells are on, and
+    the sum of the conductances."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype, self.blocks, self.totals = dtype, _Blocks(), np.zeros(3)
+
+    def add(self, devices: Devices, starts_a_tile: bool) -> Devices:
+        """Returns the block as it was stored, so that the stored figures give the very same cells again."""
+        rounded = {
+            field.name: torch.from_numpy(values).to(self.dtype, copy=True).contiguous()
+            for field in fields(devices)
+            if (values := getattr(devices, field.name)) is not None
+        }
+        trim = rounded["trim"] if starts_a_tile else rounded["trim"][:, :0]
+        self.blocks.append(zlib.compress(safetensors.torch.save(rounded | {"trim": trim}), 1))
+        stored = Devices(**{name: values.double().numpy() for name, values in rounded.items()})
+        noise = np.empty(0) if stored.cell_std is None else stored.cell_std
+        self.totals += np.array(
+            [stored.conductance.size + noise.size, np.count_nonzero(noise), stored.conductance.sum()]
+        )
+        return stored
+
+    def unpacked(self) -> dict[str, torch.Tensor]:
+        """The fields of `Devices`, for the whole array."""
+        blocks = [safetensors.torch.load(zlib.decompress(block)) for block in self.blocks.all()]
+        return {
+            name: torch.cat([block[name] for block in blocks], dim=-2) if name in (*BY_ROW, "trim") else values
+            for name, values in blocks[0].items()
+        }
+
+    def get_extra_state(self) -> torch.Tensor:
+        parts = {str(k): _as_tensor(block) for k, block in enumerate(self.blocks.all())}
+        return _as_tensor(safetensors.torch.save(parts | {"totals": torch.from_numpy(self.totals)}))
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        parts = safetensors.torch.load(state.cpu().numpy().tobytes())
+        self.totals = parts.pop("totals").numpy()
+        self.blocks = _Blocks(parts[str(k)].numpy().tobytes() for k in range(len(parts)))
+
+
+def _as_tensor(content: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)

@@ -1,0 +1,87 @@
+"""Low rank against full rank, in software and on the realistic mtj chip: python scripts/low_rank.py MODEL RANK
+
+Prints rows of the table in docs/low-rank.md. With several seeds, each figure is a mean and its 95% interval's reach.
+"""
+
+import argparse
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+import devices
+from analogbnn.comparison.drawing import draw
+from analogbnn.comparison.scoring import SCORE_SAMPLES, auroc, shifted_examples
+from analogbnn.data.splits import Examples
+from analogbnn.experiments.bench import Bench, Sampling
+from analogbnn.experiments.lot import spread
+from analogbnn.experiments.size import parameter_count
+from analogbnn.layers.randomness import forked_torch_generator
+from analogbnn.models import find_model
+from analogbnn.models.model import Model
+from analogbnn.models.options import Options
+from analogbnn.tasks.task import Statistics, Task
+from analogbnn.training.cached import trained
+from analogbnn.training.loop import train
+from crossbar import Hardware
+
+_SHOWN = ("accuracy", "mae", "nll", "calibration_error", "accuracy_at_80", "mae_at_80")
+
+
+def figures(members: Sequence[nn.Module], task: Task, seed: int) -> list[float]:
+    """The members share out the samples."""
+
+    def statistics(examples: Examples) -> Statistics:
+        each = [draw(member, examples.inputs, SCORE_SAMPLES // len(members), task, seed) for member in members]
+        draws = {name: np.concatenate([one[name] for one in each], axis=1) for name in each[0]}
+        return task.statistics(draws, examples.targets.numpy())
+
+    usual = statistics(task.splits.test)
+    scores = task.scores(usual)
+    return [
+        *(scores[name] for name in _SHOWN if name in scores),
+        auroc(task, usual, statistics(shifted_examples(task, 0))),
+    ]
+
+
+def deterministic(model: Model, task: Task, seed: int) -> nn.Module:
+    with forked_torch_generator(seed):
+        network = model.build()
+    train(network, task, model.training.replace(seed=seed, kl_weight=0))
+    return network
+
+
+def print_rows(label: str, runs: list[list[nn.Module]], task: Task) -> None:
+    """`runs` holds the members of one predictor for each seed."""
+    for place in ("software", "`mtj`"):
+        found = []
+        for seed, members in enumerate(runs):
+            benches = [Bench(member, task, Sampling(seed=seed)) for member in members]
+            chips = (bench.program(devices.load("mtj"), Hardware(), k) for k, bench in enumerate(benches))
+            found.append(figures(members if place == "software" else [*chips], task, seed))
+        cells = [
+            f"{each.mean:.3f} ± {each.high - each.mean:.3f}" if len(runs) > 1 else f"{values[0]:.3f}"
+            for values in zip(*found, strict=True)
+            for each in [spread(values)]
+        ]
+        print(f"| {label} | {place} | {sum(map(parameter_count, runs[0])):,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("rank")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--ensemble", action="store_true", help="also five deterministic networks")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    full, low = (find_model(arguments.model, Options(rank=rank)) for rank in (None, arguments.rank))
+    task = full.load(None)
+    for name, model in (("full rank", full), (f"rank {arguments.rank}", low)):
+        networks = [
+            [trained(model, task, model.training.replace(seed=seed)).network] for seed in range(arguments.seeds)
+        ]
+        print_rows(f"`{model.name}`, {name}", networks, task)
+    if arguments.ensemble:
+        print_rows(f"`{full.name}`, ensemble of 5", [[deterministic(full, task, seed) for seed in range(5)]], task)

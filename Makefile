@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Installed first, so that nothing else chooses a build. For another: make TORCH="torch --index-url ..." demo
 TORCH ?= torch==2.13.0
+EXTRAS ?= dev,aihwkit,dask
 BIN := $(VENV)/bin
 
 .PHONY: install demo test test-data
@@ -11,7 +12,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml Makefile
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH)
-	$(BIN)/python -m pip install --quiet --editable ".[dev,aihwkit,dask]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: "aihwkit>=1.1,<1.3" \
 		|| echo "aihwkit has no wheel for this Python and processor, so the tests against it will be skipped."
 	$(BIN)/python -m pip install --quiet --no-deps bayesian-torch==0.5.0

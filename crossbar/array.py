@@ -1,5 +1,6 @@
 """One weight matrix on a chip."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
@@ -128,8 +129,10 @@ class Array(nn.Module):
             raise ValueError(f"the input must be a real tensor of shape (reads, {inputs}), not {got}")
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"an array computes in float32 or float64, not {dtype}")
+        if x.device != self.readout.offset.device:
+            raise ValueError(f"the input is on {x.device}, and the array on {self.readout.offset.device}")
         x = x.detach().to(dtype)
-        if len(x) and not torch.stack(torch.aminmax(x)).isfinite().all():
+        if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is quicker, but may overflow
             raise ValueError("the input holds NaN or infinite values")
         return x
 

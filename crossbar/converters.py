@@ -1,6 +1,10 @@
 """The transfer functions of the converters."""
 
+import numba
+import numpy as np
 import torch
+
+from crossbar.engines.compiling import compiled, launch, threads_for
 
 
 def largest_code(bits: int) -> int:
@@ -14,15 +18,45 @@ def to_codes(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torc
     """
     top = largest_code(bits)
     codes = (values / (bound / top).clamp_min(torch.finfo(bound.dtype).tiny)).round_()
-    lowest, highest = torch.aminmax(codes)
+    return codes.clamp(-top, top), int(torch.count_nonzero(codes.abs() > top))
+
+
+def convert(
+    values: torch.Tensor, bound: torch.Tensor, bits: int, onto: torch.Tensor | None = None
+) -> tuple[torch.Tensor, int]:
+    """What the codes of (reads, columns) stand for, added `onto` a contiguous tensor if one is given, and the number
+    that clipped. On the processor, with one bound or one for each column, that is one pass."""
+    if values.is_cuda or bound.ndim > 1:
+        codes, clipped = to_codes(values, bound, bits)
+        codes.mul_(bound / largest_code(bits))
+        return codes if onto is None else onto.add_(codes), clipped
+    out, given = values.new_empty(values.shape) if onto is None else onto, values.contiguous().numpy()
+    top = given.dtype.type(largest_code(bits))
+    steps, arrays = bound.numpy() / top, (out.numpy(), given)
+    if not bound.ndim:  # as long rows, whatever the width
+        width = int(np.gcd(given.size, 1024)) if given.size % 64 == 0 else given.shape[1]
+        steps, arrays = np.full(width, steps), (arrays[0].reshape(-1, width), given.reshape(-1, width))
+    divisors = np.maximum(steps, np.finfo(given.dtype).tiny)
+    return out, launch(_convert, threads_for(given.size), *arrays, divisors, steps, top, onto is not None)
+
+
+@compiled(parallel=True)
+def _convert(
+    out: np.ndarray, values: np.ndarray, divisors: np.ndarray, steps: np.ndarray, top: float, add: bool
+) -> int:
     clipped = 0
-    if lowest < -top or highest > top:
-        clipped = int(torch.count_nonzero(codes.abs() > top))
-        codes.clamp_(-top, top)
-    return codes, clipped
+    for read in numba.prange(len(values)):
+        count = np.int32(0)
+        for k in range(len(steps)):
+            code = np.rint(values[read, k] / divisors[k])
+            count = np.int32(count + np.int32(abs(code) > top))
+            level = min(max(code, -top), top) * steps[k]
+            out[read, k] = out[read, k] + level if add else level
+        clipped += int(count)
+    return clipped
 
 
 def bit_planes(codes: torch.Tensor, bits: int) -> torch.Tensor:
     """(reads, rows) as (reads * (bits - 1), rows) of -1, 0 and 1: the magnitude's bits, lowest first, with the sign."""
-    magnitude = (codes.abs().int()[:, None] >> torch.arange(bits - 1, dtype=torch.int32)[:, None]) & 1
-    return (magnitude * codes.sign()[:, None]).flatten(0, 1)
+    places = torch.arange(bits - 1, dtype=torch.int32, device=codes.device)
+    return (((codes.abs().int()[:, None] >> places[:, None]) & 1) * codes.sign()[:, None]).flatten(0, 1)

@@ -9,17 +9,18 @@ import torch
 from torch import nn
 
 from crossbar.cells import Cells
-from crossbar.converters import bit_planes, largest_code, to_codes
+from crossbar.converters import bit_planes, convert, largest_code, to_codes
 from crossbar.engines import ENGINES
 from crossbar.engines.correlated import CorrelatedEngine
 from crossbar.engines.draws import GAUSSIAN, draws
+from crossbar.engines.one_row import read_one_row
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
 from crossbar.tiling import split_evenly
 
 HEADROOM = 4.0  # standard deviations of read noise that an ADC's range allows for
 _MUCH_CLIPPING = 0.05
-_VALUES_A_CHUNK = 1 << 19
+_VALUES_A_CHUNK, _VALUES_ON_A_GPU = 1 << 20, 1 << 24
 
 
 class Readout(nn.Module):
@@ -81,24 +82,12 @@ class Readout(nn.Module):
                 ranges.clamp_(min=self._largest_in_tile(torch.stack([part.amax(0) for part in reach])))
 
     def forward(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
-        y, size, bits = x.new_zeros(len(x), len(self.offset)), self._chunk_size(x), self.hardware.dac_bits
-        for chunk, total in zip(x.split(size), y.split(size), strict=True):
-            if bits:
-                step, codes = self.input_range / largest_code(bits), self._codes("dac", chunk, self.input_range, bits)
-                planes = bit_planes(codes, bits) if self.hardware.bit_serial else None
-                chunk = codes.mul_(step)
-            for index, cells in enumerate(banks):
-                if cells.serial and bits and planes is not None:
-                    each = self._read(planes, cells, index, bits - 1, planes.new_zeros(len(planes), y.shape[1]))
-                    total += (each.view(len(chunk), bits - 1, -1) * (step * 2 ** torch.arange(bits - 1))[:, None]).sum(
-                        1
-                    )
-                else:
-                    self._read(chunk, cells, index, 1, total)
-            if self.hardware.mapping == "offset":
-                total -= chunk.sum(1, keepdim=True) * self.offset
-            self.reads += len(chunk)
         self.counts["reads"] += len(x)
+        if len(x) <= (size := self._chunk_size(x)):
+            return self._read_chunk(banks, x)
+        y = x.new_empty(len(x), len(self.offset))
+        for chunk, part in zip(x.split(size), y.split(size), strict=True):
+            part.copy_(self._read_chunk(banks, chunk))
         return y
 
     def observe_rows(self, banks: Sequence[Cells]) -> None:
@@ -113,7 +102,8 @@ class Readout(nn.Module):
         tiles = torch.bucketize(rows, rows.new_tensor([tile.stop for tile in self.row_tiles]), right=True)
         y = -self.offset.expand(len(rows), -1)
         for bank, (cells, ranges) in enumerate(zip(banks, self.output_ranges, strict=True)):
-            y += self._converted(self._one_row(cells, bank, rows), cells, bank, ranges[tiles], int(self.reads), 0)
+            part = self._with_output_noise(self._one_row(cells, bank, rows), cells, bank, int(self.reads), 0)
+            self._sensed(part, ranges[tiles], y)
         self.reads += len(rows)
         self.counts.update(reads=len(rows), selected=len(rows))
         return y
@@ -132,68 +122,79 @@ class Readout(nn.Module):
             self.reads.fill_(reads)
             self.memories.load_state_dict(memories)
 
-    def _read(self, drive: torch.Tensor, cells: Cells, bank: int, pulses: int, total: torch.Tensor) -> torch.Tensor:
-        """Add one bank's converted outputs to `total`. An input vector takes `pulses` reads."""
-        key, first = self._key(bank), int(self.reads) * pulses
-        engine = self.memories[bank] if self.memories else ENGINES[self.engine]
+    def _read_chunk(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
+        bits, first, total = self.hardware.dac_bits, int(self.reads), None
+        drive = self._converted("dac", x, self.input_range, bits, None) if bits else x
+        for bank, cells in enumerate(banks):
+            if cells.serial and bits:
+                planes = bit_planes(to_codes(x, self.input_range, bits)[0], bits)
+                each = self._read(planes, cells, bank, first * (bits - 1), None).reshape(len(x), bits - 1, -1)
+                places = self.input_range / largest_code(bits) * 2 ** torch.arange(bits - 1, device=x.device)
+                total = (each * places[:, None]).sum(1).add_(0 if total is None else total)
+            else:
+                total = self._read(drive, cells, bank, first, total)
+        assert total is not None
+        self.reads.add_(len(x))
+        return total - drive.sum(1, keepdim=True) * self.offset if self.hardware.mapping == "offset" else total
+
+    def _read(
+        self, drive: torch.Tensor, cells: Cells, bank: int, first: int, total: torch.Tensor | None
+    ) -> torch.Tensor:
+        """The sum of one bank's converted outputs, added onto `total` if there is one."""
+        engine, key = self.memories[bank] if self.memories else ENGINES[self.engine], self._key(bank)
         for rows, ranges in zip(self.row_tiles, self.output_ranges[bank], strict=True):
-            total += self._converted(
-                engine(drive[:, rows], cells, rows, key, first), cells, bank, ranges, first, rows.start
-            )
+            part = engine(drive[:, rows], cells, rows, key, first)
+            total = self._sensed(self._with_output_noise(part, cells, bank, first, rows.start), ranges, total)
+        assert total is not None
         return total
 
     def _one_row(self, cells: Cells, bank: int, rows: torch.Tensor) -> torch.Tensor:
-        key, first, size = self._key(bank), int(self.reads), (len(rows), len(self.offset))
-        if self.memories:  # every cell's noise moves on, whether it is read or not
-            parts = (
-                self.memories[bank](
-                    (rows[:, None] == torch.arange(tile.start, tile.stop)).to(cells.mean), cells, tile, key, first
-                )
-                for tile in self.row_tiles
-            )
-            return sum(parts, start=cells.mean.new_zeros(size))
-        planes = zip(cells.scales[:, rows], cells.shapes, strict=True)
-        y = cells.mean[rows]
-        for index, (scale, shape) in enumerate(
-            planes if self.engine == "exact" else [(cells.variance(rows).sqrt(), GAUSSIAN)]
-        ):
-            y.addcmul_(scale, draws(shape, *size, derive(key, "plane", index), first))
+        key, first = self._key(bank), int(self.reads)
+        if not self.memories:
+            return read_one_row(rows, cells, self.engine == "exact", key, first)
+        y = cells.mean.new_zeros(len(rows), len(self.offset))
+        for tile in self.row_tiles:  # every cell's noise moves on, whether it is read or not
+            driven = rows[:, None] == torch.arange(tile.start, tile.stop, device=rows.device)
+            y += self.memories[bank](driven.to(y.dtype), cells, tile, key, first)
         return y
 
-    def _converted(
-        self, part: torch.Tensor, cells: Cells, bank: int, ranges: torch.Tensor, first: int, row: int
-    ) -> torch.Tensor:
-        """A tile's outputs, after its output noise and its ADC."""
-        if self.hardware.output_noise:
-            std = self.hardware.output_noise * self.units[bank] * (1 if cells.serial else self.input_range)
-            part.addcmul_(
-                std, draws(GAUSSIAN, len(part), len(std), derive(self._key(bank), "output noise"), first, row)
-            )
-        bits = self.hardware.adc_bits
-        return self._codes("adc", part, ranges, bits).mul_(ranges / largest_code(bits)) if bits else part
+    def _with_output_noise(self, part: torch.Tensor, cells: Cells, bank: int, first: int, row: int) -> torch.Tensor:
+        if not self.hardware.output_noise:
+            return part
+        std = self.hardware.output_noise * self.units[bank] * (1 if cells.serial else self.input_range)
+        key = derive(self._key(bank), "output noise")
+        return part.addcmul_(std, draws(GAUSSIAN, len(part), len(std), key, first, row, part.device))
+
+    def _sensed(self, part: torch.Tensor, ranges: torch.Tensor, total: torch.Tensor | None) -> torch.Tensor:
+        if bits := self.hardware.adc_bits:
+            return self._converted("adc", part, ranges, bits, total)
+        return part.contiguous() if total is None else total.add_(part)
 
     def _key(self, bank: int) -> int:
         return derive(int(self.key), "bank", bank)
 
     def _chunk_size(self, x: torch.Tensor) -> int:
-        return max(256, _VALUES_A_CHUNK // max(x.shape[1], len(self.offset)))
+        return max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(x.shape[1], len(self.offset)))
 
-    def _codes(self, converter: str, values: torch.Tensor, bound: torch.Tensor, bits: int) -> torch.Tensor:
-        codes, clipped = to_codes(values, bound, bits)
-        self.counts.update({converter: values.numel(), f"{converter}_clipped": clipped})
+    def _converted(
+        self, converter: str, values: torch.Tensor, bound: torch.Tensor, bits: int, onto: torch.Tensor | None
+    ) -> torch.Tensor:
+        levels, clipped = convert(values, bound, bits, onto)
+        self.counts[converter] += values.numel()
+        self.counts[f"{converter}_clipped"] += clipped
         if clipped and not self.calibrated:
             warnings.warn(
                 "the converters of an uncalibrated array clipped: they are set for inputs in [-1, 1]; "
                 "pass calibration= or call calibrate()",
                 stacklevel=2,
             )
-        elif self.calibrated and self.counts[f"{converter}_clipped"] > max(50, _MUCH_CLIPPING * self.counts[converter]):
+        elif clipped and self.counts[f"{converter}_clipped"] > max(50, _MUCH_CLIPPING * self.counts[converter]):
             warnings.warn(
                 f"over {_MUCH_CLIPPING:.0%} of an array's {converter.upper()} conversions clip: "
                 "the calibration inputs are not typical of these",
                 stacklevel=2,
             )
-        return codes
+        return levels
 
     def _largest_in_tile(self, reach: torch.Tensor) -> torch.Tensor:
         """(..., columns), with each column at its tile's largest value. An ADC sees currents, so a column's digital

@@ -1,46 +1,234 @@
-"""Speed, as ratios within one run. Run it on an otherwise idle machine."""
+"""Speed, as ratios within one run. Run it on an otherwise idle machine. docs/speed.md has the method.
+
+python scripts/benchmark.py [--compute cuda] [PART...]
+"""
 
 import argparse
+import cProfile
+import importlib.util
+import itertools
+import pstats
+import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+import numba
+import numpy as np
 import torch
+from torch import nn
 
+import analogbnn
 import devices
+from analogbnn.layers.layer import Layer
+from analogbnn.layers.network import find
+from analogbnn.models import MODELS
 from crossbar import Array, Hardware
 
+Row = tuple[str, str, str]  # the work, the figure, and what stands behind it
+ROUNDS = 15
 
-def fastest(*jobs: Callable[[], object], rounds: int) -> list[float]:
+
+def fastest(*jobs: Callable[[], object]) -> list[float]:
     """Each job's best time in seconds. The jobs take turns, so that a busy spell slows them all."""
     times = []
-    for _ in range(rounds + 1):
-        for job in jobs:
-            start = time.perf_counter()
-            job()
-            times.append(time.perf_counter() - start)
+    for job in jobs * (ROUNDS + 1):
+        start = time.perf_counter()
+        job()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
     return [min(times[len(jobs) + k :: len(jobs)]) for k in range(len(jobs))]
 
 
 def baseline(mean: torch.Tensor, std: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """Per-read noise in plain torch, which can only be Gaussian."""
-    noise = [torch.bmm(torch.randn(len(reads), *std.shape) * std, reads[:, :, None]) for reads in x.split(8)]
+    """Per-read noise in plain torch, which can only be Gaussian. It draws as much at a time as 8 reads of 512 x 512
+    take, or 1024 on a GPU, so that small layers do not pay for more calls."""
+    chunks = x.split((1024 if x.is_cuda else 8) * max(1, 512**2 // std.numel()))
+    noise = [torch.bmm(torch.randn(len(c), *std.shape, device=x.device) * std, c[:, :, None]) for c in chunks]
     return x @ mean.T + torch.cat(noise)[:, :, 0]
 
 
-def against_baseline(device: str, engine: str, rounds: int) -> None:
-    mean, std, x = torch.randn(512, 512), torch.rand(512, 512), torch.randn(256, 512)
-    array = Array(mean, std, devices.load(device), Hardware.ideal(), engine=engine)
-    ours, theirs = fastest(lambda: array(x), lambda: baseline(mean, std, x), rounds=rounds)
-    billions = len(x) * mean.numel() / 1e9
-    print(f"| {engine} | {device} | {billions / ours:.2f} | {billions / theirs:.2f} | {theirs / ours:.1f}x |")
+def problem(place: str, inputs: int = 512, reads: int = 1) -> tuple[torch.Tensor, ...]:
+    reads *= 256 if place == "cpu" else 4096
+    return tuple(
+        each.to(place) for each in (torch.randn(512, inputs), torch.rand(512, inputs), torch.randn(reads, inputs))
+    )
 
+
+def ideal(mean: torch.Tensor, std: torch.Tensor, device: str = "mtj") -> Array:
+    return Array(mean, std, devices.load(device), Hardware.ideal())
+
+
+def against_baseline(work: str, array: Array, x: torch.Tensor) -> Row:
+    ours, theirs = fastest(partial(array, x), partial(baseline, array.mean.contiguous(), array.std.contiguous(), x))
+    billions = len(x) * array.mean.numel() / 1e9
+    return (
+        work,
+        f"{theirs / ours:.1f}x the baseline",
+        f"{billions / ours:.3g} against {billions / theirs:.3g} G draws/s",
+    )
+
+
+def exact(place: str) -> Iterator[Row]:
+    mean, std, x = problem(place)
+    for name in ("mtj", "student-t:4", "lognormal:1", "two-level:0.1"):
+        yield against_baseline(f"exact, 512 x 512, `{name}`", ideal(mean, std, name), x)
+
+
+def layers(place: str) -> Iterator[Row]:
+    """Each array's reads for 250 images, as dense random inputs, on the default hardware."""
+    reads = {"conv1": 24**2, "conv2": 12**2, "conv3": 6**2, "conv4": 3**2, "hidden": 1, "head": 1}
+    jobs: list[Callable[[], object]] = []
+    for layer in find(analogbnn.to_bayesian(MODELS["utkface"].build()), Layer):
+        mean = layer.mean_weight().detach().flatten(1).to(place)
+        x, std = torch.randn(250 * reads[layer.label], mean.shape[1], device=place), torch.full_like(mean, 0.01)
+        array = Array(mean, std, devices.load("mtj"), Hardware(), calibration=x)
+        jobs += partial(array, x), partial(baseline, mean, std, x)
+    ours, theirs = np.reshape(fastest(*jobs), (-1, 2)).T
+    each = ", ".join(f"{name} {ratio:.1f}x" for name, ratio in zip(reads, theirs / ours, strict=True))
+    yield "exact, `utkface`'s layers with converters", f"{theirs.sum() / ours.sum():.1f}x the baseline", each
+
+
+def zeros(place: str) -> Iterator[Row]:
+    mean, std, x = problem(place)
+    array = ideal(mean, std)
+    dense, half = fastest(partial(array, x), partial(array, x.relu()))
+    yield "inputs that are half zeros", f"{dense / half:.2f}x the dense rate", ""
+
+
+@numba.njit(parallel=True)
+def plain_loop(threads: int) -> float:
+    total = 0.0
+    for part in numba.prange(threads):
+        for k in range(np.intp(part), 2_000_000, threads):
+            total += np.sin(k)
+    return total
+
+
+def threads(place: str) -> Iterator[Row]:
+    mean, std, x = problem("cpu")
+    array, before = ideal(mean, std), torch.get_num_threads()
+
+    def on(count: int) -> None:
+        torch.set_num_threads(count)
+        array(x)
+
+    one, two, plain_one, plain_two = fastest(*(partial(job, count) for job in (on, plain_loop) for count in (1, 2)))
+    torch.set_num_threads(before)
+    yield "2 threads against 1", f"{one / two:.2f}x", f"a plain loop gets {plain_one / plain_two:.2f}x"
+
+
+def gaussian(place: str) -> Iterator[Row]:
+    if not importlib.util.find_spec("aihwkit"):
+        return
+    from aihwkit.nn import AnalogLinear
+
+    from analogbnn.exchange.aihwkit_tiles import plain_config
+
+    (mean, std, x), hardware = problem(place), Hardware(rows=None, columns=None, device_limits=False)
+    array, peers = Array(mean, std, devices.load("gaussian"), hardware, engine="gaussian", calibration=x), []
+    for noise in (0.06, 0.0):
+        config = plain_config(hardware, float(array.readout.input_range), float(array.readout.output_ranges.max()))
+        config.forward.out_noise = noise
+        peers.append(AnalogLinear(512, 512, bias=False, rpu_config=config).to(place).eval())
+    with torch.no_grad():
+        ours, noisy, quiet = fastest(*(partial(module, x) for module in (array, *peers)))
+    behind = f"with its output noise; {quiet / ours:.2f}x with no noise at all"
+    yield "`gaussian` engine, 8-bit converters", f"{noisy / ours:.2f}x aihwkit's torch tile", behind
+
+
+def training(place: str) -> Iterator[Row]:
+    """Forward, loss, KL, backward and Adam, at each model's own batch size."""
+    for name, size in {"utkface": (3, 48, 48), "mnist": (784,), "digits": (64,)}.items():
+        model = MODELS[name]
+        x = torch.rand(model.training.batch_size, *size, device=place)
+        steps = [step(model.build(), None, x), step(analogbnn.to_bayesian(model.build()), analogbnn.kl, x)]
+        if importlib.util.find_spec("bayesian_torch"):
+            from bayesian_torch.models.dnn_to_bnn import dnn_to_bnn, get_kl_loss
+
+            start = {"prior_mu": 0, "prior_sigma": 1, "posterior_mu_init": 0, "posterior_rho_init": -3}
+            dnn_to_bnn(peer := model.build(), start | {"type": "Flipout", "moped_enable": False, "moped_delta": 0})
+            dnn_to_bnn(
+                held := model.build(), start | {"type": "Reparameterization", "moped_enable": False, "moped_delta": 0}
+            )
+            steps += step(peer, get_kl_loss, x), step(held, get_kl_loss, x)
+        plain, ours, *peers = fastest(*steps)
+        behind = (
+            "bayesian-torch: flipout {:.1f}x, one draw a batch {:.1f}x".format(*np.divide(peers, plain))
+            if peers
+            else ""
+        )
+        yield f"a training step of `{name}`", f"{ours / plain:.1f}x the deterministic time", behind
+
+
+def step(network: nn.Module, kl: Callable[[nn.Module], torch.Tensor] | None, x: torch.Tensor) -> Callable[[], None]:
+    optimiser = torch.optim.Adam(network.to(x.device).parameters(), 1e-4, fused=True)
+
+    def run() -> None:
+        for _ in range(3):
+            optimiser.zero_grad()
+            loss = (network(x) - 1).square().mean()
+            (loss + 1e-6 * kl(network) if kl else loss).backward()
+            optimiser.step()
+
+    return run
+
+
+def scaling(place: str) -> Iterator[Row]:
+    cases = [(ideal(mean, std), x) for mean, std, x in (problem(place), problem(place, reads=10), problem(place, 5120))]
+    usual, *larger = fastest(*(partial(array, x) for array, x in cases))
+    for name, (array, x), seconds in zip(("reads", "cells"), cases[1:], larger, strict=True):
+        share = working_memory(partial(array, x)) / (2 * array.mean.nbytes + array(x).nbytes)
+        yield (
+            f"ten times the {name}",
+            f"{seconds / usual:.1f}x the time",
+            f"working memory {share:.2f}x the array and the output",
+        )
+
+
+def working_memory(job: Callable[[], object]) -> int:
+    """The most bytes that torch holds at once during the job, beyond those before it. The kernels allocate none."""
+    with torch.profiler.profile(profile_memory=True, activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        job()
+    record: Any = profile.profiler
+    events = sorted((e.start_ns(), e.nbytes()) for e in record.kineto_results.events() if e.name() == "[memory]")
+    return max(itertools.accumulate(size for _, size in events))
+
+
+def deploy(place: str) -> Iterator[Row]:
+    """The whole command but its imports. It trains the network first if that is not in the cache."""
+    from analogbnn.cli.deploy_command import deploy as command
+    from analogbnn.training.cached import trained
+
+    model, profile = MODELS["utkface"], cProfile.Profile()
+    trained(model, model.load(None), model.training)
+    with tempfile.TemporaryDirectory() as folder:
+        profile.runcall(command, model="utkface", compute=place, out=Path(folder))
+    timings: Any = pstats.Stats(profile)
+    names = ("launch", "<built-in method torch.conv2d>", "<built-in method torch._C._nn.linear>")
+    inside = sum(figures[3] for (_, _, name), figures in timings.stats.items() if name in names)
+    yield (
+        "`deploy` of a cached `utkface`",
+        f"{inside / timings.total_tt:.0%} in kernels and products",
+        f"of {timings.total_tt:.0f} s",
+    )
+
+
+PARTS = {part.__name__: part for part in (exact, layers, zeros, threads, gaussian, training, scaling, deploy)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
-    print(f"512 x 512 cells, 256 reads, {torch.get_num_threads()} threads\n")
-    print("| engine | shape | G draws/s | baseline | ratio |\n|---|---|---|---|---|")
-    for name in ("student-t:4", "mtj", "lognormal:1"):
-        against_baseline(name, "exact", rounds)
-    against_baseline("gaussian", "gaussian", rounds)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all, and on a GPU the first two")
+    parser.add_argument("--compute", default="cpu")
+    arguments = parser.parse_args()
+    if strange := {*arguments.parts} - {*PARTS}:
+        parser.error(f"unknown part {strange.pop()!r}")
+    warnings.simplefilter("ignore")
+    print(f"On {arguments.compute}, with {torch.get_num_threads()} threads\n\n| Work | Figure | |\n|---|---|---|")
+    for chosen in arguments.parts or [*PARTS][: None if arguments.compute == "cpu" else 2]:
+        for row in PARTS[chosen](arguments.compute):
+            print(f"| {' | '.join(row)} |", flush=True)

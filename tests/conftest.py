@@ -1,10 +1,15 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from analogbnn.cli.app import main
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -34,6 +34,7 @@ def deploy(
     recalibrate: options.Recalibrate = False,
     epochs: options.Epochs = None,
     kl_weight: options.KlWeight = None,
+    compute: options.Compute = "cpu",
     seed: options.Seed = 0,
     training_seed: options.TrainingSeed = None,
     out: options.Out = Path("results/deploy"),

@@ -39,6 +39,7 @@ def export(
     recalibrate: options.Recalibrate = False,
     epochs: options.Epochs = None,
     kl_weight: options.KlWeight = None,
+    compute: options.Compute = "cpu",
     seed: options.Seed = 0,
     training_seed: options.TrainingSeed = None,
     out: options.Out = Path("results/export"),
@@ -63,7 +64,7 @@ def export(
     with terminal.progress_bars() as progress:
         loaded, _, trained = prepare(setup, progress)
     bench = Bench(trained.network, loaded, setup.sampling)
-    chip = bench.program(setup.device, setup.hardware or Hardware.ideal())
+    chip = bench.program(setup.device, setup.hardware or Hardware.ideal()).cpu()
     if aihwkit:
         found = analogbnn.compare(
             chip, analogbnn.to_aihwkit(chip), bench.examples.inputs[:30], 30, bench.task, seed

@@ -35,6 +35,7 @@ KlWeight = Annotated[float | None, Option(help="The KL term's weight, in place o
 ForDevice = Annotated[bool, Option("--train-for-device", help="Train on, within what the device can hold.")]
 TrainNoise = Annotated[str, Option(help="The weights' shape in training: gaussian, or device for its own.")]
 Recalibrate = Annotated[bool, Option("--recalibrate", help="Correct each output's gain and shift after programming.")]
+Compute = Annotated[str, Option(help="Where to train and to simulate: cpu, or cuda for a GPU.")]
 Seed = Annotated[int, Option(help="Seeds training, the chip and sampling.")]
 TrainingSeed = Annotated[int | None, Option(help="Seeds training alone, to keep one network.")]
 Out = Annotated[Path, Option(help="The folder for the results.")]
@@ -46,6 +47,7 @@ def setup_from(given: dict[str, Any]) -> "Setup":
     import devices
     from analogbnn.experiments.bench import Sampling
     from analogbnn.experiments.deployment import Extras, Setup
+    from analogbnn.layers.places import compute_place
     from analogbnn.models import find_model
     from analogbnn.models.options import Options
     from analogbnn.training.loop import Training
@@ -53,6 +55,7 @@ def setup_from(given: dict[str, Any]) -> "Setup":
     def among(settings: Any) -> dict[str, Any]:
         return {name: given[name] for name in settings.model_fields if given.get(name) is not None}
 
+    compute = str(compute_place(given["compute"]))
     if given["ideal"] and given["hardware"]:
         raise ValueError("--ideal leaves out all hardware, so it cannot go with --hardware")
     device, model = devices.load(given["device"]), find_model(given["model"], Options(**among(Options)))
@@ -66,4 +69,5 @@ def setup_from(given: dict[str, Any]) -> "Setup":
         hardware=None if given["ideal"] else hardware,
         sampling=Sampling(**among(Sampling)),
         extras=Extras(**among(Extras)),
+        compute=compute,
     )

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from analogbnn.layers.places import beside
 from analogbnn.layers.randomness import sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Task, output_of
@@ -38,10 +39,11 @@ def draw(
     with sampling(network, seed):
         for start in range(0, total, size):
             stop = min(start + size, total)
-            batch = inputs[torch.arange(start, stop) // samples]
+            first, chosen = start // samples, torch.arange(start, stop) // samples
+            batch = beside(network, inputs[first : int(chosen[-1]) + 1])[chosen - first]
             drawn = task.draw(network, batch) if task else {"outputs": output_of(network, batch)}
             for name, values in drawn.items():
-                values = values.to(torch.promote_types(values.dtype, torch.float32))
+                values = values.cpu().to(torch.promote_types(values.dtype, torch.float32))
                 if not values.isfinite().all():
                     raise ValueError(f"the {label} gave NaN or infinite {name}")
                 if name not in draws:

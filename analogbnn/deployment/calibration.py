@@ -10,6 +10,7 @@ from torch import nn
 from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.layers.layer import Layer
 from analogbnn.layers.mean_field import MeanFieldMap
+from analogbnn.layers.places import beside
 from analogbnn.layers.randomness import sampling
 from crossbar import Array
 from crossbar.streams import derive
@@ -48,7 +49,7 @@ def calibrate(
         for layer, array_map in maps.items():
             hooks.enter_context(layer.map.register_forward_pre_hook(partial(show, array_map)))
         for batch in inputs.split(max(1, min(_BATCH, _VALUES_A_BATCH // max(1, inputs[0].numel())))):
-            network(batch.clone())  # a model may work in place
+            network(beside(network, batch).clone())  # a model may work in place
     for array_map, (count, first, second) in sums.items():
         means, variances = first / count, second / count - (first / count) ** 2
         varies = (variances > 1e-10 * second / count).all(0)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.layers import arrays_by_label
+from analogbnn.layers.places import beside
 from analogbnn.layers.randomness import sampling
 from crossbar import Array
 from crossbar.usage import read_cost, usage
@@ -43,7 +44,7 @@ def reads_of(chip: nn.Module, one_input: torch.Tensor) -> dict[Array, int]:
     """How often each array is read for one sample."""
     before = {array: array.readout.counts["reads"] for array in arrays_by_label(chip).values()}
     with sampling(chip, 0):
-        chip(one_input.clone())
+        chip(beside(chip, one_input).clone())
     return {array: array.readout.counts["reads"] - earlier for array, earlier in before.items()}
 
 

@@ -15,6 +15,7 @@ from analogbnn.deployment.deploying import deploy
 from analogbnn.deployment.layers import arrays_by_label
 from analogbnn.layers.cutters import Lookup
 from analogbnn.layers.network import find
+from analogbnn.layers.places import beside
 from analogbnn.layers.randomness import sampling
 from crossbar import Array, Hardware
 from crossbar.streams import derive
@@ -61,7 +62,7 @@ def diagnose(
     with sampling(chip, seed), ExitStack() as hooks:
         for array_map in find(chip, ArrayMap):
             hooks.enter_context(array_map.register_forward_pre_hook(keep_some))
-        chip(inputs[rng.permutation(len(inputs))[:_INPUTS]])
+        chip(beside(chip, inputs[rng.permutation(len(inputs))[:_INPUTS]]))
     return {label: _of_array(array, torch.cat(reads[array]), rng) for label, array in arrays.items() if reads[array]}
 
 

@@ -11,7 +11,7 @@ from aihwkit.simulator.tiles.torch_tile import TorchSimulatorTile
 from torch import nn
 
 from crossbar import Array, Hardware
-from crossbar.engines.kernel import SCORE_ROWS, SCORE_STEPS
+from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
 from crossbar.engines.table import normal_score_table
 
 _DRAWS_A_CHUNK = 1 << 22

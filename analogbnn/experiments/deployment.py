@@ -51,6 +51,7 @@ class Setup:
     hardware: Hardware | None
     sampling: Sampling
     extras: Extras
+    compute: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,8 @@ def prepare(setup: Setup, progress: Progress = silent) -> tuple[Task, Trained, T
         raise ValueError("epochs must be at least 1: this model starts untrained")
     _check_choices(setup)
     check_size(min(setup.sampling.inputs, len(task.splits.test)), setup.sampling.samples)
-    plain = trained(
-        setup.model, task, setup.training, progress, setup.device if setup.extras.train_noise == "device" else None
-    )
+    noise = setup.device if setup.extras.train_noise == "device" else None
+    plain = trained(setup.model, task, setup.training, progress, noise, setup.compute)
     if not setup.extras.train_for_device:
         return task, plain, plain
     return task, plain, trained_for_device(plain, task, setup.training, spec, progress)

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from analogbnn.layers.cutters import Cutter
+from analogbnn.layers.places import full_precision
 
 _VALUES_A_CHUNK = 1 << 20
 
@@ -97,7 +98,8 @@ class Spread(Convolution):
         size = math.prod(self.kernel)
         channels = y.shape[-1] // size
         places = torch.eye(size, dtype=y.dtype, device=y.device).repeat(channels, 1).view(-1, 1, *self.kernel)
-        y = self._spread(y.movedim(-1, 1).contiguous(), places, channels)
+        with full_precision():
+            y = self._spread(y.movedim(-1, 1).contiguous(), places, channels)
         return y if x.ndim == y.ndim else y[0]
 
     def factors(self, rank: int) -> tuple[Cutter, Cutter]:

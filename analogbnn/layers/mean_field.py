@@ -24,7 +24,7 @@ class _AddNoise(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
         std, noise = context.saved_tensors
-        return gradients[0], (noise / std).nan_to_num_(0, 0, 0).mul_(0.5) * gradients[0], None
+        return gradients[0], (noise / std).nan_to_num_(0, 0, 0).mul_(gradients[0]).mul_(0.5), None
 
 
 class MeanFieldMap(Map):

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from analogbnn.layers.mean_field import MeanFieldMap
-from analogbnn.layers.posterior import Posterior
+from analogbnn.layers.places import full_precision
+from analogbnn.layers.posterior import Posterior, total_kl
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -52,7 +53,7 @@ def kl(network: nn.Module) -> torch.Tensor:
     posteriors = find(network, Posterior)
     if not posteriors:
         raise ValueError("the network has no Bayesian layers; make it with to_bayesian()")
-    return torch.stack([posterior.kl() for posterior in posteriors]).sum()
+    return total_kl(posteriors)
 
 
 @contextmanager
@@ -80,7 +81,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in find(network, nn.Module)}
     try:
         network.eval()
-        with torch.no_grad():
+        with torch.no_grad(), full_precision():
             yield
     finally:
         for module, training in modes.items():

@@ -1,6 +1,9 @@
 """The distribution of one weight tensor, and its prior."""
 
+import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -11,6 +14,29 @@ from devices import Shape
 
 NARROW_STD = math.exp(-6)
 _GAUSSIAN_ENTROPY = math.log(2 * math.pi * math.e) / 2
+
+
+class _GaussianKL(torch.autograd.Function):
+    """sum over tensors of (|mean|^2 + |std|^2) precision / 2 - sum(log_std), given all means and then all log stds.
+
+    Op by op it would take as long as the layers' products: in passes for wide layers, and in calls for small ones.
+    """
+
+    @staticmethod
+    def forward(context: Any, precision: float, *tensors: torch.Tensor) -> torch.Tensor:
+        means, log_stds = tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]
+        variances = [(each + each).exp_() for each in log_stds]
+        context.save_for_backward(*means, *variances)
+        context.precision, flat = precision, [mean.reshape(-1) for mean in means]
+        squares = torch.stack([each @ each for each in flat] + [each.sum() for each in variances]).sum()
+        return torch.stack([each.sum() for each in log_stds]).sum().neg_().add_(squares, alpha=precision / 2)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        saved, factor, less = context.saved_tensors, gradients[0] * context.precision, -gradients[0]
+        means, variances = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+        return None, *(each * factor for each in means), *((each * factor).add_(less) for each in variances)
 
 
 class Posterior(nn.Module):
@@ -45,25 +71,34 @@ class Posterior(nn.Module):
 
     def mean_and_variance(self) -> tuple[torch.Tensor, torch.Tensor]:
         if self.constraint is None:
-            return self.mean, (2 * self.log_std).exp_()
+            return self.mean, self.log_std.mul(2).exp_()
         mean, std = self.moments()
         return mean, std.square()
 
-    def kl(self) -> torch.Tensor:
-        """sum over weights of ln(prior_std / std) + (std^2 + mean^2) / (2 prior_std^2) - 1/2
+    def spike(self) -> torch.Tensor:
+        """sum of ln(1/2 + narrow(w) / (2 wide(w))), by which the mixture prior's KL is less than the wide Gaussian's.
 
-        Another shape adds only the entropy that it has less than a Gaussian.
+        It has no closed form, so it takes one draw.
         """
-        deficit = _GAUSSIAN_ENTROPY - self.shape.entropy() if self.shape else 0.0
+        assert self.mixture is not None
         mean, std = self.moments()
-        log_std = self.log_std if self.constraint is None else std.log()
-        second_moment = std.square() + mean.square()
-        each = math.log(self.prior_std) - 0.5 + deficit - log_std + second_moment / (2 * self.prior_std**2)
-        if self.mixture is not None:
-            each = each - self._log_mixture_over_wide(mean + std * self.mixture.like(mean, self.shape))
-        return each.sum()
+        squares = torch.addcmul(mean, std, self.mixture.like(std, self.shape)).square()
+        log_ratio = math.log(self.prior_std / NARROW_STD) - (NARROW_STD**-2 - self.prior_std**-2) / 2 * squares
+        return functional.softplus(log_ratio.clamp_min(-30)).sum() - math.log(2) * mean.numel()
 
-    def _log_mixture_over_wide(self, weight: torch.Tensor) -> torch.Tensor:
-        """ln(1/2 + narrow(w) / (2 wide(w))): the one part of the KL that has no closed form, so it takes a draw."""
-        log_ratio = math.log(self.prior_std / NARROW_STD) - (NARROW_STD**-2 - self.prior_std**-2) / 2 * weight.square()
-        return functional.softplus(log_ratio.clamp_min(-30)) - math.log(2)
+
+def total_kl(posteriors: Sequence[Posterior]) -> torch.Tensor:
+    """sum over weights of ln(prior_std / std) + (std^2 + mean^2) / (2 prior_std^2) - 1/2
+
+    Another shape adds only the entropy that it has less than a Gaussian.
+    """
+    by_prior: dict[float, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+    constant = 0.0
+    for each in posteriors:
+        mean, std = (each.mean, None) if each.constraint is None else each.moments()
+        by_prior.setdefault(each.prior_std, []).append((mean, each.log_std if std is None else std.log()))
+        deficit = _GAUSSIAN_ENTROPY - each.shape.entropy() if each.shape else 0.0
+        constant += mean.numel() * (math.log(each.prior_std) - 0.5 + deficit)
+    parts = [_GaussianKL.apply(std**-2, *itertools.chain(*zip(*pairs, strict=True))) for std, pairs in by_prior.items()]
+    parts += [-each.spike() for each in posteriors if each.mixture is not None]
+    return sum(parts[1:], start=parts[0] + constant)

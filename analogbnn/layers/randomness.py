@@ -15,8 +15,10 @@ from crossbar.streams import derive
 @contextmanager
 def forked_torch_generator(seed: int) -> Iterator[None]:
     """For code that can only use torch's global generator, such as dropout and initialisers."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+            generator.manual_seed(seed)
         yield
 
 

@@ -6,8 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from crossbar.engines.draws import draws
+from crossbar.engines.draws import GAUSSIAN, draws
 from devices import Shape
+
+_COLUMNS = 256
+_FEWEST_FOR_THE_KERNEL = 1 << 15  # it draws far faster than torch does, but takes longer to start
 
 
 class Sampler(nn.Module):
@@ -19,11 +22,14 @@ class Sampler(nn.Module):
         return int(torch.randint(2**62, (), generator=self.generator))
 
     def like(self, values: torch.Tensor, shape: Shape | None = None) -> torch.Tensor:
-        """Independent draws of a shape, or of a Gaussian, for a dense tensor."""
-        if shape is None:
-            noise = torch.randn(values.numel(), generator=self.generator, dtype=values.dtype)
+        """Independent draws of a shape, or of a Gaussian, for a dense tensor. They are the same on a GPU."""
+        if shape is None and values.numel() < _FEWEST_FOR_THE_KERNEL:
+            noise = torch.randn(values.numel(), generator=self.generator, dtype=values.dtype).to(values.device)
         else:
-            noise = draws(shape, -(-values.numel() // 256), 256, self.key()).flatten().to(values.dtype)
+            reads = -(-values.numel() // _COLUMNS)
+            noise = (
+                draws(shape or GAUSSIAN, reads, _COLUMNS, self.key(), place=values.device).flatten().to(values.dtype)
+            )
         # Drawing is far faster into contiguous memory; any order of independent draws will do.
         return noise.as_strided(values.shape, values.stride())
 
@@ -31,7 +37,7 @@ class Sampler(nn.Module):
         return self.generator.get_state()
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        self.generator.set_state(state.clone())
+        self.generator.set_state(state.cpu().clone())
 
 
 @contextmanager

@@ -77,7 +77,7 @@ def _model(name: str, given: Any, source: str) -> Model:
         )
     if strange := [key for key in given if key not in _KEYS]:
         raise ValueError(unknown("key", strange[0], _KEYS))
-    network = given["model"]
+    network = given["model"].cpu()
     task = _task(network, _splits(given, next(network.parameters(), torch.empty(0)).dtype), given.get("task"))
     # A network that is Bayesian already has been trained.
     trained = any(isinstance(module, Layer) or weight_name(module) for module in network.modules())

@@ -20,7 +20,7 @@ def settings_of(result: Deployment) -> dict[str, dict[str, Any]]:
         | {"initial_std": model.initial_std, "prior_std": model.prior_std, "bayesian": model.layers}
         | {"rank": model.rank, "start": model.rank and model.start},
         "examples": {"train": len(data.train), "validation": len(data.validation), "test": len(data.test)},
-        "versions": versions("torch", "numba"),
+        "versions": versions("torch", "numba") | {"compute": result.setup.compute},
     }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import torch
 from torch import nn
 
 from analogbnn.cache import cache_folder
@@ -52,7 +53,12 @@ class Trained:
 
 
 def trained(
-    model: Model, task: Task, settings: Training, progress: Progress = silent, noise: Device | None = None
+    model: Model,
+    task: Task,
+    settings: Training,
+    progress: Progress = silent,
+    noise: Device | None = None,
+    place: torch.device | str = "cpu",
 ) -> Trained:
     """Load the network with these settings and data, or train it, going on from where an earlier run stopped.
 
@@ -72,9 +78,9 @@ def trained(
     if model.rank is not None:
         identity["rank"] = [model.rank, model.start]
         if model.start == "svd" and not model.pretrained:
-            plain = trained(replace(model, rank=None), task, settings, progress, noise).network
+            plain = trained(replace(model, rank=None), task, settings, progress, noise, place).network
         settings = settings.replace(kl_warm_up=settings.kl_warm_up or _KL_WARM_UP)
-    network = bayesian_network(model, plain, noise, settings.seed)
+    network = bayesian_network(model, plain, noise, settings.seed).to(place)
     name, label = re.sub(r"[^\w-]", "_", model.name)[-60:], "Training" if model.rank is None else "Training the factors"
     return _train_once(network, task, settings, name, identity, progress, label)
 

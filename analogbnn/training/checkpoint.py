@@ -16,7 +16,9 @@ _FORMAT, _VERSION = "analogbnn-checkpoint", "1"
 
 def save_checkpoint(path: Path, tensors: dict[str, torch.Tensor], record: dict[str, Any]) -> None:
     # safetensors refuses tensors that share memory, as tied weights do.
-    tensors = {name: value.detach().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+    tensors = {
+        name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
+    }
     text = json.dumps(record)
     metadata = {"format": _FORMAT, "version": _VERSION, "record": text, "sha256": _checksum(tensors, text)}
     with atomic(path) as draft:

@@ -12,8 +12,9 @@ from pydantic import Field
 from torch import nn
 
 from analogbnn.comparison.scoring import measure
-from analogbnn.data.splits import Splits
+from analogbnn.data.splits import Examples, Splits
 from analogbnn.layers.network import kl
+from analogbnn.layers.places import beside
 from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
@@ -93,8 +94,8 @@ def _run_epoch(
     network.train()
     for step, chosen in enumerate(batches, start=epoch * len(batches)):
         batch = data.train[chosen]
-        if data.augment:
-            batch = type(batch)(data.augment(batch.inputs, generator), batch.targets)
+        inputs = data.augment(batch.inputs, generator) if data.augment else batch.inputs
+        batch = Examples(beside(network, inputs), beside(network, batch.targets))
         loss = task.loss(network, batch).mean()
         if settings.kl_weight:
             warmth = min(1.0, (step + 1) / (settings.kl_warm_up * steps)) if settings.kl_warm_up else 1.0

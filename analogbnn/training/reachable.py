@@ -31,7 +31,7 @@ class Reachable(nn.Module):
         largest, ceiling = self._largest(mean.abs()), self._largest(std)
         self.log_largest = nn.Parameter((0.9 * largest).clamp_min(1e-12).log().detach() / _PACE)
         self.log_ceiling = nn.Parameter((0.9 * ceiling).clamp_min(1e-12).log().detach() / _PACE)
-        self.register_buffer("table", torch.tensor(_stds_by_share(spec), dtype=mean.dtype), persistent=False)
+        self.register_buffer("table", mean.new_tensor(_stds_by_share(spec)), persistent=False)
 
     def forward(self, mean: torch.Tensor, std: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         spec, largest = self.spec, (_PACE * self.log_largest).exp()
@@ -50,8 +50,8 @@ class Reachable(nn.Module):
         if spec.noise_range and not spec.device_std:
             ceiling = (_PACE * self.log_ceiling).exp().minimum(self._largest(std))
             wanted = (std / ceiling).clamp(spec.noise_range.minimum / spec.noise_range.maximum, 1)
-            level = torch.from_numpy(tunable.nearest_level(wanted.detach().numpy(), spec.noise_range))
-            std = straight_through(wanted, level.to(wanted.dtype)) * ceiling
+            level = torch.from_numpy(tunable.nearest_level(wanted.detach().cpu().numpy(), spec.noise_range))
+            std = straight_through(wanted, level.to(wanted)) * ceiling
         return mean, std
 
     def _largest(self, values: torch.Tensor) -> torch.Tensor:

@@ -11,8 +11,9 @@ from torch import nn
 
 from crossbar.cells import Cells
 from crossbar.engines.draws import GAUSSIAN
-from crossbar.engines.kernel import LANES, correlated_product
+from crossbar.engines.kernel import correlated_product
 from crossbar.engines.table import inverse_cdf_table, normal_score_table
+from crossbar.engines.vectors import LANES
 from crossbar.streams import derive
 
 

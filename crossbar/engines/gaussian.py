@@ -9,4 +9,6 @@ from crossbar.streams import derive
 
 def read_gaussian(x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
     mean, std = x @ cells.mean[rows], (x.square() @ cells.variance(rows)).sqrt_()
-    return mean.addcmul_(std, draws(GAUSSIAN, len(x), mean.shape[1], derive(key, "output"), first_read, rows.start))
+    return mean.addcmul_(
+        std, draws(GAUSSIAN, len(x), mean.shape[1], derive(key, "output"), first_read, rows.start, x.device)
+    )

@@ -4,6 +4,10 @@ The kernel turns 32 random bits into a signed integer s, and s into a float32 f.
 |s| / 2^32 is the probability within it: s >= 0 stands for ppf((s + 1/2) / 2^32), and s < 0 for isf((-s - 1/2) / 2^32).
 The top 16 bits of f (sign, exponent, 7 bits of mantissa) index a segment, and the draw is `intercept + slope * f`.
 So there are 128 segments for each halving of the tail probability, down to 2^-33.
+
+Fetching from so large a table is slow. So the body, all but the 2^-9 at either end, also has 32 cubics in f, which
+fit in registers: two for each halving, on each side. They are used if they are right to 10^-4 of the draw, or of
+a standard deviation where the draw is smaller.
 """
 
 import warnings
@@ -13,12 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from crossbar.engines.kernel import SCORE_ROWS, SCORE_STEPS
+from crossbar.engines import layout
+from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
 from devices import Shape
 
 _DRAWS = 2.0**32
 _NEGATIVE = 1 << 15
-_TOLERATED_LOSS = 0.01
+_TOLERATED_LOSS, _TOLERATED_ERROR = 0.01, 1e-4
 
 
 @lru_cache(maxsize=32)
@@ -34,6 +39,11 @@ def inverse_cdf_table(shape: Shape) -> NDArray[np.float32]:
         slope = (end - start) / np.maximum(last - first, 1)
         table[rows] = np.stack([start - slope * first, slope], axis=1)
         _warn_of_lost_variance(shape, float(mass @ (start**2 + start * end + end**2) / 3))
+        cubics, error = _cubics(shape)
+        if error < _TOLERATED_ERROR:
+            table.flat[layout.HAS_CUBICS] = 1
+            table.flat[layout.BY_PIECE : layout.BY_PIECE + cubics.size] = cubics.ravel()
+            table.flat[layout.BY_TERM : layout.BY_TERM + cubics.size] = cubics.T.ravel()
     # Integers just below 2^31 round up to the float 2^31, which indexes one row further.
     top = _row(np.array(2.0**31))
     table[top] = table[top - 1]
@@ -64,6 +74,24 @@ def _segments() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     first = np.concatenate([start, -end[1:], [-(2.0**31)]])
     last = np.concatenate([end, -start[1:], [-(2.0**31)]])
     return _row(np.where(first < 0, last, first)), first, last
+
+
+def _cubics(shape: Shape) -> tuple[NDArray[np.float32], float]:
+    """The (32, 4) coefficients, lowest power first, and their largest error in float32.
+
+    A piece's number is the sign, then the exponent's lowest three bits, then the mantissa's first.
+    """
+    octaves = np.outer(2.0 ** (layout.BODY_EXPONENT - 127 + np.arange(layout.BODY_OCTAVES)), [1, -1]).ravel()
+    starts, widths = np.concatenate([octaves, 1.5 * octaves]), np.tile(octaves, 2) / 2
+    f = (starts[:, None] + widths[:, None] * (1 - np.cos(np.linspace(0, np.pi, 65))) / 2).astype(np.float32)
+    wanted, cubics, error = _quantile(shape, f.astype(float)), np.zeros((layout.PIECES, layout.TERMS), np.float32), 0.0
+    for x, y in zip(f, wanted, strict=True):
+        bits = int(x[1].view(np.uint32))
+        fitted = np.polynomial.Polynomial.fit(x.astype(float), y, layout.TERMS - 1).convert().coef
+        cubic = cubics[bits >> 22 & 15 | bits >> 27 & 16]
+        cubic[: len(fitted)] = fitted
+        error = max(error, (np.abs(np.polynomial.polynomial.polyval(x, cubic) - y) / np.abs(y).clip(1)).max())
+    return cubics, error
 
 
 def _quantile(shape: Shape, s: np.ndarray) -> np.ndarray:

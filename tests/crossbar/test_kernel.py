@@ -8,9 +8,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core.codegen import get_host_cpu_features
 from scipy import stats
 
+from crossbar.engines import draws as unit_cells
 from crossbar.engines.kernel import noisy_product
+from crossbar.engines.layout import HAS_CUBICS
 from crossbar.engines.table import inverse_cdf_table
 from devices import Shape
 
@@ -121,3 +124,26 @@ for threads in (1, 2):
     )
     first, one, second, two = printed.stdout.split()
     assert (first, one, two) == (second, "1", "2")
+
+
+@pytest.mark.parametrize("text", ["gaussian", "student-t:3", "lognormal:1", "cusp:0.2,0.9", "bimodal:4"])
+def test_every_draw_is_the_exact_quantile_to_the_stated_resolution(text):
+    shape = Shape.parse(text)
+    np.testing.assert_allclose(draws(text, 2000, 64), plain_draws(shape, 1, 0, 2000, 1, 64)[:, 0], 1e-4, 1e-4)
+    assert inverse_cdf_table(shape).flat[HAS_CUBICS] == (text != "bimodal:4")
+
+
+def test_draws_outside_a_product_are_the_products():
+    assert np.array_equal(unit_cells.draws(Shape("laplace"), 70, 33, key=1), draws("laplace", 70, 33))
+
+
+@pytest.mark.skipif("avx512f" not in get_host_cpu_features().replace("-avx512f", ""), reason="there is one path here")
+def test_the_portable_path_gives_the_same_bits():
+    program = """
+import sys, devices
+from crossbar.engines.draws import draws
+sys.stdout.buffer.write(draws(devices.Shape("student-t", (4.0,)), 500, 64, 1).numpy().tobytes())
+"""
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    printed = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
+    assert printed.stdout == draws("student-t:4", 500, 64).tobytes()

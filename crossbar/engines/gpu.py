@@ -1,0 +1,241 @@
+"""The fused kernel in Triton. It makes kernel.py's draws, from the same counters and tables."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from crossbar.engines import layout
+from crossbar.engines.kernel import column_codes
+
+_GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, (layout.GOLDEN, *layout.MIXERS))
+_SCRAMBLE, _BY_TERM, _PIECES = map(tl.constexpr, (layout.SCRAMBLE, layout.BY_TERM, layout.PIECES))
+_BODY_START, _BODY_WIDTH = tl.constexpr(layout.BODY_EXPONENT << 24), tl.constexpr(layout.BODY_OCTAVES << 24)
+# How a draw finds its coefficients: from the segments alone, by loading the cubics, or from its warp's registers.
+_SEGMENTS, _LOADED, _SHUFFLED = map(tl.constexpr, range(3))
+_WORDS_A_LAUNCH = 1 << 23
+_MOST_TABLES = 32
+_TILE, _WARPS = 1024, 4
+_tables: dict[tuple[int, torch.device], tuple[np.ndarray, torch.Tensor]] = {}
+
+
+@triton.jit
+def _mix(z: tl.tensor) -> tl.tensor:
+    z = (z ^ (z >> 30)) * _FIRST_MIXER
+    z = (z ^ (z >> 27)) * _SECOND_MIXER
+    return z ^ (z >> 31)
+
+
+@triton.jit(do_not_specialize=["key", "first_read", "first_row", "count"])
+def _row_words(
+    words: tl.tensor,
+    key: tl.int64,
+    first_read: tl.int64,
+    first_row: tl.int64,
+    rows: int,
+    count: int,
+    block: tl.constexpr,
+) -> None:
+    """The 64 bits of each row of each read, with the multiplier's lowest bit set."""
+    place = tl.program_id(0) * block + tl.arange(0, block)
+    read, row = (place // rows + first_read).to(tl.uint64), (place % rows + first_row + 1).to(tl.uint64)
+    stream = _mix(_mix(read * _GOLDEN) ^ key.to(tl.uint64))
+    tl.store(words + place, (_mix(stream + row * _GOLDEN) | 1).to(tl.int64), place < count)
+
+
+@triton.jit
+def _own_coefficients(table: tl.tensor, path: tl.constexpr) -> tuple:
+    """Each of a warp's 32 threads holds one piece's."""
+    lane = 0
+    if path == _SHUFFLED:
+        lane = tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r,r", [tl.program_id(0)], tl.int32, True, 1)
+    own = table + _BY_TERM + lane
+    return tl.load(own), tl.load(own + _PIECES), tl.load(own + 2 * _PIECES), tl.load(own + 3 * _PIECES)
+
+
+@triton.jit
+def _coefficient(table: tl.tensor, own: tuple, term: tl.constexpr, piece: tl.tensor, path: tl.constexpr) -> tl.tensor:
+    if path == _SHUFFLED:
+        arguments = [tl.broadcast_to(own[term], piece.shape), piece]
+        found = tl.inline_asm_elementwise(
+            "shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=f,f,r", arguments, tl.float32, True, 1
+        )
+    else:
+        found = tl.load(table + _BY_TERM + term * _PIECES + piece)
+    return found
+
+
+@triton.jit
+def _draw(word: tl.tensor, code: tl.tensor, table: tl.tensor, own: tuple, path: tl.constexpr) -> tl.tensor:
+    """Loads are inline assembly on the fast path, where Triton would move their addresses to another layout."""
+    bits = word.to(tl.uint32) * code.to(tl.uint32) + (word >> 32).to(tl.uint32)
+    bits = (bits ^ (bits >> 16)) * _SCRAMBLE
+    position = (bits ^ (bits >> 16)).to(tl.int32, bitcast=True).to(tl.float32)
+    bits = position.to(tl.uint32, bitcast=True)
+    if path == _SEGMENTS:
+        segment = tl.load(table.to(tl.pointer_type(tl.int64)) + (bits >> 16).to(tl.int32))
+        intercept, slope = segment.to(tl.int32), (segment >> 32).to(tl.int32)
+        draw = tl.fma(slope.to(tl.float32, bitcast=True), position, intercept.to(tl.float32, bitcast=True))
+    else:
+        piece = ((bits >> 22) & 15 | (bits >> 27) & 16).to(tl.int32)
+        draw = _coefficient(table, own, 3, piece, path)
+        for term in tl.static_range(2, -1, -1):
+            draw = tl.fma(draw, position, _coefficient(table, own, term, piece, path))
+        outside = bits + bits - _BODY_START >= _BODY_WIDTH
+        if path == _SHUFFLED:
+            draw = tl.inline_asm_elementwise(
+                """{ .reg .pred p; .reg .f32 a, b; .reg .u32 r; .reg .u64 q;
+                setp.ne.u32 p, $4, 0; mov.b32 r, $2; shr.u32 r, r, 16; mad.wide.u32 q, r, 8, $3;
+                mov.f32 a, $1; mov.f32 b, 0f00000000;
+                @p ld.global.nc.v2.f32 {a, b}, [q]; fma.rn.f32 $0, b, $2, a; }""",
+                "=f,f,f,l,r",
+                [draw, position, tl.broadcast_to(table.to(tl.int64), draw.shape), outside.to(tl.int32)],
+                tl.float32,
+                True,
+                1,
+            )
+        else:
+            segment = table + 2 * (bits >> 16).to(tl.int32)
+            draw = tl.where(
+                outside, tl.fma(tl.load(segment + 1, outside, 0), position, tl.load(segment, outside, 0)), draw
+            )
+    return draw
+
+
+@triton.jit(do_not_specialize=["reads"])
+def _accumulate(
+    out: tl.tensor,
+    x: tl.tensor,
+    mean: tl.tensor,
+    scale: tl.tensor,
+    words: tl.tensor,
+    codes: tl.tensor,
+    table: tl.tensor,
+    reads: int,
+    rows: tl.constexpr,
+    columns: tl.constexpr,
+    tall: tl.constexpr,
+    wide: tl.constexpr,
+    path: tl.constexpr,
+) -> None:
+    """Past the edges it computes the first reads and columns again, and does not store them."""
+    read = tl.program_id(0) * tall + tl.arange(0, tall)[:, None]
+    column = tl.program_id(1) * wide + tl.arange(0, wide)[None, :]
+    first, cell = read % reads * rows, column % columns
+    code, own = tl.load(codes + cell), _own_coefficients(table, path)
+    total = tl.zeros((tall, wide), out.dtype.element_ty)
+    for row in range(rows):
+        draw = _draw(tl.load(words + first + row), code, table, own, path).to(total.dtype)
+        weight = tl.fma(tl.load(scale + row * columns + cell), draw, tl.load(mean + row * columns + cell))
+        total = tl.fma(tl.load(x + first + row), weight, total)
+    tl.store(out + read.to(tl.int64) * columns + column, total, (read < reads) & (column < columns))
+
+
+@triton.jit(do_not_specialize=["reads"])
+def _pull_back(
+    of_x: tl.tensor,
+    of_scale: tl.tensor,
+    upstream: tl.tensor,
+    x: tl.tensor,
+    scale: tl.tensor,
+    words: tl.tensor,
+    codes: tl.tensor,
+    table: tl.tensor,
+    reads: int,
+    rows: tl.constexpr,
+    columns: tl.constexpr,
+    tall: tl.constexpr,
+    wide: tl.constexpr,
+    path: tl.constexpr,
+) -> None:
+    """One row, some columns and a share of the reads. Each writes partial sums of its own, so that no order varies."""
+    row, block, share = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    column = block * wide + tl.arange(0, wide)[None, :]
+    code, own = tl.load(codes + column % columns), _own_coefficients(table, path)
+    scales, total = tl.load(scale + row * columns + column % columns), tl.zeros((tall, wide), x.dtype.element_ty)
+    start = share * tall
+    while start < reads:
+        read = start + tl.arange(0, tall)[:, None]
+        place, inside = read % reads * rows + row, (read < reads) & (column < columns)
+        pushed = tl.load(upstream + read.to(tl.int64) * columns + column, inside, 0)
+        pushed *= _draw(tl.load(words + place), code, table, own, path).to(total.dtype)
+        total += tl.load(x + place) * pushed
+        tl.store(
+            of_x + block.to(tl.int64) * reads * rows + place, tl.sum(scales * pushed, 1, keep_dims=True), read < reads
+        )
+        start += tall * tl.num_programs(2)
+    tl.store(of_scale + (share * rows + row) * columns + column, tl.sum(total, 0, keep_dims=True), column < columns)
+
+
+def noisy_product(
+    x: torch.Tensor,
+    mean: torch.Tensor,
+    scale: torch.Tensor,
+    table: np.ndarray,
+    key: int,
+    first_read: int,
+    first_row: int,
+) -> torch.Tensor:
+    (rows, columns), out = mean.shape, x.new_empty(len(x), mean.shape[1])
+    (tall, wide), cells, size = _tile(columns), (mean.contiguous(), scale.contiguous()), max(1, _WORDS_A_LAUNCH // rows)
+    with torch.cuda.device_of(x):
+        for start in range(0, len(x), size):
+            part = x[start : start + size].contiguous()
+            noise = _noise(part, columns, table, key, first_read + start, first_row)
+            grid, sizes = (
+                (triton.cdiv(len(part), tall), triton.cdiv(columns, wide)),
+                (len(part), rows, columns, tall, wide),
+            )
+            _accumulate[grid](out[start:], part, *cells, *noise, *sizes, _path(table, x), num_warps=_WARPS)
+    return out
+
+
+def noise_gradients(
+    upstream: torch.Tensor, x: torch.Tensor, scale: torch.Tensor, table: np.ndarray, key: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    (rows, columns), of_x, of_scale = scale.shape, torch.empty_like(x), torch.zeros_like(scale)
+    (tall, wide), size = _tile(columns), max(1, _WORDS_A_LAUNCH // rows)
+    blocks = triton.cdiv(columns, wide)
+    shares = max(1, min(2048 // (rows * blocks), triton.cdiv(len(x), tall)))
+    with torch.cuda.device_of(x):
+        for start in range(0, len(x), size):
+            pushed, part = (each[start : start + size].contiguous() for each in (upstream, x))
+            by_block, by_share = x.new_empty(blocks, *part.shape), x.new_empty(shares, rows, columns)
+            arrays = by_block, by_share, pushed, part, scale.contiguous(), *_noise(part, columns, table, key, start, 0)
+            _pull_back[rows, blocks, shares](*arrays, len(part), rows, columns, tall, wide, _path(table, x))
+            of_x[start : start + size] = by_block.sum(0)
+            of_scale += by_share.sum(0)
+    return of_x, of_scale
+
+
+def _noise(
+    x: torch.Tensor, columns: int, table: np.ndarray, key: int, first_read: int, first_row: int
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The rows' words, the columns' codes and the table, where x is."""
+    words, signed_key = torch.empty_like(x, dtype=torch.int64), (key + 2**63) % 2**64 - 2**63
+    _row_words[triton.cdiv(x.numel(), 1024),](words, signed_key, first_read, first_row, x.shape[1], x.numel(), 1024)
+    if (id(table), x.device) not in _tables:
+        if len(_tables) >= _MOST_TABLES:
+            _tables.clear()
+        _tables[id(table), x.device] = (
+            table,
+            torch.tensor(table, device=x.device),
+        )  # the array is kept, so its id is too
+    return words, _codes(columns, x.device), _tables[id(table), x.device][1]
+
+
+@lru_cache(maxsize=64)
+def _codes(columns: int, place: torch.device) -> torch.Tensor:
+    return torch.tensor(column_codes(columns).view(np.int32), device=place)
+
+
+def _tile(columns: int) -> tuple[int, int]:
+    wide = min(64, max(16, triton.next_power_of_2(columns)))
+    return _TILE // wide, wide
+
+
+def _path(table: np.ndarray, x: torch.Tensor) -> int:
+    on_nvidia = x.is_cuda and torch.version.hip is None
+    return (_SEGMENTS if not table.flat[layout.HAS_CUBICS] else _SHUFFLED if on_nvidia else _LOADED).value

@@ -1,5 +1,6 @@
 """The user's own table as examples."""
 
+import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from analogbnn.data.splits import SHUFFLED_COLUMNS, Examples, Splits, standardised
-from analogbnn.data.tables import column_of, numbers_in, read_table, words_in
+from analogbnn.data.tables import column_of, numbers_in, only_rows, read_table, words_in
 from devices.reading.table import Layout, Table, check_cells
 
 MOST_CATEGORIES, _MOST_NUMBERED_CLASSES, _FEWEST_ROWS = 100, 10, 30
@@ -29,12 +30,14 @@ def load_table(path: Path, target: str, task: str | None, layout: Layout) -> Own
     """A fixed shuffle gives a fifth of the rows to testing and a tenth to validation."""
     table = read_table(path, layout)
     _refuse_ragged(table, path)
+    table = _without_total(table, path)
     column = column_of(table, target, path)
     targets, classes = _targets(table, column, task, path)
     if (gaps := np.isnan(targets)).any():
         first = table.place(gaps.argmax())
         warnings.warn(f"{path}: left out {gaps.sum()} rows with no target, from {first}", stacklevel=2)
-    rows = np.random.RandomState(0).permutation(np.flatnonzero(~gaps))
+        table, targets = only_rows(table, ~gaps), targets[~gaps]
+    rows = np.random.RandomState(0).permutation(len(targets))
     if len(rows) < _FEWEST_ROWS or len(np.unique(targets[rows])) < 2:
         raise ValueError(f"{path}: it needs {_FEWEST_ROWS} rows whose target varies, and has {len(rows)}")
     tested, held_out = len(rows) // 5, len(rows) // 5 + len(rows) // 10
@@ -60,6 +63,15 @@ def _refuse_ragged(table: Table, path: Path) -> None:
         )
 
 
+def _without_total(table: Table, path: Path) -> Table:
+    last = len(table.values) - 1
+    labels = [table.text(last, int(k)) for k in np.flatnonzero(table.words[last])]
+    if not any(re.fullmatch(r"((grand|sub) ?)?(totals?|sum|average|mean):?", label, re.IGNORECASE) for label in labels):
+        return table
+    warnings.warn(f"{path}: left out {table.place(last)}, which sums up the others", stacklevel=3)
+    return only_rows(table, np.arange(last + 1) < last)
+
+
 def _targets(table: Table, column: int, task: str | None, path: Path) -> tuple[np.ndarray, list[str]]:
     """Words are classes, and so are a few whole numbers."""
     if task == "regression" or (task is None and table.numeric[column]):
@@ -68,10 +80,10 @@ def _targets(table: Table, column: int, task: str | None, path: Path) -> tuple[n
         if task or len(distinct) > _MOST_NUMBERED_CLASSES or (distinct % 1).any():
             return values, []
     words = words_in(table, column)
-    if len(classes := sorted({*words} - {""})) > MOST_CATEGORIES:
+    if len(classes := sorted({*words} - {""})) > min(MOST_CATEGORIES, max(2, len(words) // 3)):
         raise ValueError(
             f"{path}: column {table.label(column)} holds {len(classes):,} texts, such as {classes[0][:40]!r}: "
-            f"neither plain numbers nor at most {MOST_CATEGORIES} classes"
+            f"neither plain numbers nor a few classes, which are at most {MOST_CATEGORIES}"
         )
     numbers = {name: k for k, name in enumerate(classes)}
     return np.array([numbers.get(word, np.nan) for word in words], float), classes

@@ -20,8 +20,10 @@ def read_table(path: Path, layout: Layout | None = None) -> Table:
     if len(chosen) != 1:
         parts = f"choose one of {[table.part for table in tables]} with --sheet"
         raise ValueError(f"{path}: {parts if tables else 'it holds no table with numbers'}")
-    table = chosen[0]
-    kept = (~np.isnan(table.values) | table.words).any(1)
+    return only_rows(chosen[0], (~np.isnan(chosen[0].values) | chosen[0].words).any(1))
+
+
+def only_rows(table: Table, kept: np.ndarray) -> Table:
     codes, lines = (None if each is None else each[kept] for each in (table.codes, table.lines))
     return replace(table, values=table.values[kept], codes=codes, lines=lines)
 

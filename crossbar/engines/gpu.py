@@ -17,7 +17,7 @@ _BODY_START, _BODY_WIDTH = tl.constexpr(layout.BODY_EXPONENT << 24), tl.constexp
 _SEGMENTS, _LOADED, _SHUFFLED = map(tl.constexpr, range(3))
 _WORDS_A_LAUNCH = 1 << 23
 _MOST_TABLES = 32
-_TILE, _WARPS = 1024, 4
+_TILE, _WIDEST, _WARPS = 1024, 128, 1
 _tables: dict[tuple[int, torch.device], tuple[np.ndarray, torch.Tensor]] = {}
 
 
@@ -34,8 +34,8 @@ def _row_words(
     key: tl.int64,
     first_read: tl.int64,
     first_row: tl.int64,
-    rows: int,
-    count: int,
+    rows: tl.int32,
+    count: tl.int32,
     block: tl.constexpr,
 ) -> None:
     """The 64 bits of each row of each read, with the multiplier's lowest bit set."""
@@ -46,7 +46,7 @@ def _row_words(
 
 
 @triton.jit
-def _own_coefficients(table: tl.tensor, path: tl.constexpr) -> tuple:
+def _own_coefficients(table: tl.tensor, path: tl.constexpr) -> tl.tuple:
     """Each of a warp's 32 threads holds one piece's."""
     lane = 0
     if path == _SHUFFLED:
@@ -56,7 +56,9 @@ def _own_coefficients(table: tl.tensor, path: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _coefficient(table: tl.tensor, own: tuple, term: tl.constexpr, piece: tl.tensor, path: tl.constexpr) -> tl.tensor:
+def _coefficient(
+    table: tl.tensor, own: tl.tuple, term: tl.constexpr, piece: tl.tensor, path: tl.constexpr
+) -> tl.tensor:
     if path == _SHUFFLED:
         arguments = [tl.broadcast_to(own[term], piece.shape), piece]
         found = tl.inline_asm_elementwise(
@@ -68,7 +70,7 @@ def _coefficient(table: tl.tensor, own: tuple, term: tl.constexpr, piece: tl.ten
 
 
 @triton.jit
-def _draw(word: tl.tensor, code: tl.tensor, table: tl.tensor, own: tuple, path: tl.constexpr) -> tl.tensor:
+def _draw(word: tl.tensor, code: tl.tensor, table: tl.tensor, own: tl.tuple, path: tl.constexpr) -> tl.tensor:
     """Loads are inline assembly on the fast path, where Triton would move their addresses to another layout."""
     bits = word.to(tl.uint32) * code.to(tl.uint32) + (word >> 32).to(tl.uint32)
     bits = (bits ^ (bits >> 16)) * _SCRAMBLE
@@ -88,8 +90,7 @@ def _draw(word: tl.tensor, code: tl.tensor, table: tl.tensor, own: tuple, path: 
             draw = tl.inline_asm_elementwise(
                 """{ .reg .pred p; .reg .f32 a, b; .reg .u32 r; .reg .u64 q;
                 setp.ne.u32 p, $4, 0; mov.b32 r, $2; shr.u32 r, r, 16; mad.wide.u32 q, r, 8, $3;
-                mov.f32 a, $1; mov.f32 b, 0f00000000;
-                @p ld.global.nc.v2.f32 {a, b}, [q]; fma.rn.f32 $0, b, $2, a; }""",
+                @p ld.global.nc.v2.f32 {a, b}, [q]; fma.rn.f32 a, b, $2, a; selp.f32 $0, a, $1, p; }""",
                 "=f,f,f,l,r",
                 [draw, position, tl.broadcast_to(table.to(tl.int64), draw.shape), outside.to(tl.int32)],
                 tl.float32,
@@ -113,7 +114,7 @@ def _accumulate(
     words: tl.tensor,
     codes: tl.tensor,
     table: tl.tensor,
-    reads: int,
+    reads: tl.int32,
     rows: tl.constexpr,
     columns: tl.constexpr,
     tall: tl.constexpr,
@@ -143,7 +144,7 @@ def _pull_back(
     words: tl.tensor,
     codes: tl.tensor,
     table: tl.tensor,
-    reads: int,
+    reads: tl.int32,
     rows: tl.constexpr,
     columns: tl.constexpr,
     tall: tl.constexpr,
@@ -232,7 +233,7 @@ def _codes(columns: int, place: torch.device) -> torch.Tensor:
 
 
 def _tile(columns: int) -> tuple[int, int]:
-    wide = min(64, max(16, triton.next_power_of_2(columns)))
+    wide = min(_WIDEST, max(16, triton.next_power_of_2(columns)))
     return _TILE // wide, wide
 
 

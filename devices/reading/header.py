@@ -109,7 +109,7 @@ def _texts(row: Sequence[Cell]) -> dict[int, str]:
 
 def _are_units(row: dict[int, str], below: dict[int, str] | None = None) -> bool:
     """A row of names such as `V, R` is not one of units, even under a title."""
-    known = [k for k, text in row.items() if parse_unit(text) or text[0] + text[-1] in ("()", "[]")]
+    known = [k for k, text in row.items() if parse_unit(text) or text in "-$€£%" or text[0] + text[-1] in ("()", "[]")]
     named = [k for k, text in row.items() if k not in known and len(text) > 1 and read_heading(text).role]
     lone_symbols = any(text in ("R", "G", "I") for text in row.values())
     return bool(known) and not (named or lone_symbols) and (below is None or set(known) <= set(below))

@@ -65,8 +65,9 @@ def decimal_mark(cells: Iterable[Cell], comma_separated: bool) -> str:
 
 
 def _unusual(cell: str, decimal: str) -> tuple[float, str] | None:
-    """Thousands marks, typographic and trailing minus signs, brackets for negatives, and units."""
-    text = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
+    """Thousands marks, typographic and trailing minus signs, brackets for negatives, currency and percent signs, units."""
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    text = re.sub("[$€£¥%]", "", text, count=1).strip()
     if text[:1] + text[-1:] == "()":
         text = f"-{text[1:-1]}"
     if len(text) > _MOST_CHARACTERS or not (match := _NUMBER.fullmatch(text)):

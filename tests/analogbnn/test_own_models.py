@@ -117,7 +117,7 @@ def table_task(path, lines, target="<b>price", **written):
     return find_model("csv", Options(data=path, target=target)).load(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*only counts the rows")
+@pytest.mark.filterwarnings("ignore:.*(only counts the rows|sums up)")
 class TestTables:
     def test_a_table_trains_and_its_text_stays_text(self, run, tmp_path):
         table_task(tmp_path / "t.csv", rows())
@@ -128,11 +128,13 @@ class TestTables:
     def test_a_table_as_people_save_it_is_the_same(self, tmp_path):
         header, *body = rows()
         body = [
-            [k, str(size).replace(".", ","), kind.upper() if k % 2 else f" {kind}", str(price).replace(".", ",")]
+            [k, str(size).replace(".", ","), kind.upper() if k % 2 else f" {kind}\n", f"{price} €".replace(".", ",")]
             for k, size, kind, price in body
         ]
         typed = table_task(
-            tmp_path / "typed.csv", [["Prices"], [], header, *body[:9], [""] * 4, *body[9:]], delimiter=";"
+            tmp_path / "typed.csv",
+            [["Prices"], [], header, ["", "-", "", "$"], *body[:9], [""] * 4, *body[9:], ["Total", 900, "", 1300]],
+            delimiter=";",
         )
         clean = table_task(tmp_path / "clean.csv", rows())
         assert typed.splits.fingerprint() == clean.splits.fingerprint() and clean.splits.train.inputs.shape == (140, 3)

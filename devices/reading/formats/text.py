@@ -17,7 +17,7 @@ from devices.reading.table import Layout, Table, check_bytes
 
 MAX_LINE = 1 << 27
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_SAMPLED_CHARACTERS = 1000
+_SAMPLED_CHARACTERS, _MOST_BREAKS = 1000, 100
 _SPLIT_DECIMAL = re.compile(r"\s*[+-]?\d+,\d+([eE][+-]?\d+)?\s*")
 
 
@@ -55,8 +55,8 @@ def lines_of(file: IO[str]) -> Iterator[str]:
 
 
 def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """A space stands for any run of white space. A quote never reaches past its line."""
-    for number, line in enumerate(lines, start=1):
+    """A space stands for any run of white space. A quoted text may span lines, if it ends soon."""
+    for number, line in _with_quoted_breaks(lines, separator):
         line = line.rstrip("\n")
         if '"' in line:
             yield number, next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
@@ -66,6 +66,22 @@ def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
             yield number, re.findall(r"(?:#\s*)?\S+(?:\s+[(\[][^\s\d]*[)\]])?", line)
         else:
             yield number, line.split()
+
+
+def _with_quoted_breaks(lines: Iterable[str], separator: str) -> Iterator[tuple[int, str]]:
+    opening, waiting = re.compile(rf'(^|{re.escape(separator)})"[^"]*(""[^"]*)*$'), list[tuple[int, str]]()
+    for number, line in enumerate(lines, start=1):
+        odd = '"' in line and line.count('"') % 2
+        if not waiting and not (odd and opening.search(line[-_SAMPLED_CHARACTERS * 10 :])):
+            yield number, line
+            continue
+        waiting.append((number, line))
+        # Only a quote at the end of a cell closes it.
+        closes = len(waiting) > 1 and odd and re.match(rf'[^"]*(""[^"]*)*"({re.escape(separator)}|\s*$)', line)
+        if closes or len(waiting) > _MOST_BREAKS:
+            yield from [(waiting[0][0], " ".join(text.rstrip("\n") for _, text in waiting))] if closes else waiting
+            waiting = []
+    yield from waiting
 
 
 def _separator(head: list[str], decimal: str | None) -> str:

@@ -65,7 +65,7 @@ def decimal_mark(cells: Iterable[Cell], comma_separated: bool) -> str:
 
 
 def _unusual(cell: str, decimal: str) -> tuple[float, str] | None:
-    """Thousands marks, typographic and trailing minus signs, brackets for negatives, currency and percent signs, units."""
+    """Thousands marks, typographic and trailing minus signs, brackets for negatives, currencies, percent, units."""
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     text = re.sub("[$€£¥%]", "", text, count=1).strip()
     if text[:1] + text[-1:] == "()":

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from analogbnn.data.archives import Member, members
+from analogbnn.data.decoded import decoded
 from analogbnn.data.sources import Download, Source, locate
 from analogbnn.data.splits import Examples, Shift, Splits, split_by_tenths
 
@@ -33,12 +34,15 @@ SOURCE = Source(
 
 
 def load_utkface(given: Path | None) -> Splits:
-    """Images as bytes of (3, 48, 48), and ages in years.
+    """Images as bytes of (3, 48, 48), and ages in years."""
+    found = decoded(locate(SOURCE, given), f"utkface-{SIZE}", _decode)
+    data = split_by_tenths(Examples(found["images"], found["ages"]), found["tenths"])
+    return replace(data, augment=_flip_and_shift, shift=_UPSIDE_DOWN)
 
-    Some copies hold a name several times, so the first of each is kept. Some images have several names, so the split
-    follows a hash of the file's content.
-    """
-    root = locate(SOURCE, given)
+
+def _decode(root: Path) -> dict[str, torch.Tensor]:
+    """Some copies hold a name several times, so the first of each is kept. Some images have several names, so the
+    split follows a hash of the file's content."""
     faces: dict[str, tuple[np.ndarray, float, int]] = {}
     unnamed: list[str] = []
     for member in members(root, lambda name: name.lower().endswith((".jpg", ".jpeg", ".png")) and name not in faces):
@@ -54,8 +58,11 @@ def load_utkface(given: Path | None) -> Splits:
     if unnamed:
         logging.getLogger("analogbnn").warning("Skipped %d images with no age, such as %s", len(unnamed), unnamed[0])
     images, ages, tenths = zip(*(faces[name] for name in sorted(faces)), strict=True)
-    examples = Examples(torch.from_numpy(np.stack(images)), torch.tensor(ages)[:, None])
-    return replace(split_by_tenths(examples, torch.tensor(tenths)), augment=_flip_and_shift, shift=_UPSIDE_DOWN)
+    return {
+        "images": torch.from_numpy(np.stack(images)),
+        "ages": torch.tensor(ages)[:, None],
+        "tenths": torch.tensor(tenths),
+    }
 
 
 def _pixels(member: Member) -> np.ndarray:

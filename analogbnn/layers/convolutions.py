@@ -8,9 +8,10 @@ import torch
 from torch.nn import functional
 
 from analogbnn.layers.cutters import Cutter
+from analogbnn.layers.patching import patches
 from analogbnn.layers.places import full_precision
 
-_VALUES_A_CHUNK = 1 << 20
+_VALUES_A_CHUNK, _VALUES_ON_A_GPU = 1 << 20, 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,16 +58,15 @@ class Patches(Convolution):
         return convolve(self._padded(x), weight, None, self.stride, 0, self.dilation, self.groups)
 
     def vectors(self, x: torch.Tensor) -> Iterator[torch.Tensor]:
-        axes, batch = len(self.kernel), self._batch(x)
+        batch = self._batch(x)
         values_each = math.prod(batch.shape[1:]) * math.prod(self.kernel) // math.prod(self.stride)
-        for chunk in batch.split(max(1, _VALUES_A_CHUNK // max(values_each, 1))):
-            windows = self._padded(chunk)
-            for axis, (span, stride, dilation) in enumerate(zip(self.spans, self.stride, self.dilation, strict=True)):
-                windows = windows.unfold(2 + axis, span, stride)[..., ::dilation]
-            yield windows.movedim(1, 1 + axes).flatten(1 + axes)
+        for chunk in batch.split(max(1, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(values_each, 1))):
+            yield patches(self._padded(chunk), self.spans, self.stride, self.dilation)
 
     def assemble(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        y = y.movedim(-1, 1).contiguous()  # models call .view() on a convolution's result
+        y = y.movedim(-1, 1)
+        # The result has the input's memory order, as torch's has; models call .view() on it.
+        y = y if x.ndim == y.ndim > 3 and x.movedim(1, -1).is_contiguous() and not x.is_contiguous() else y.contiguous()
         return y if x.ndim == y.ndim else y[0]
 
     def factors(self, rank: int) -> tuple[Cutter, Cutter]:

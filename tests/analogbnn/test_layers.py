@@ -63,6 +63,14 @@ def test_every_output_has_its_own_noise_of_the_right_variance(case, on_chip):
     assert (scores.T @ scores / reads - torch.eye(scores.shape[1])).abs().max() < 5.5 * np.sqrt(2 / reads)
 
 
+def test_a_chip_takes_any_memory_order_and_keeps_it():
+    layer, x = nn.Conv2d(3, 4, 2), torch.randn(4, 5, 6, 3).permute(0, 3, 1, 2)
+    chip = analogbnn.deploy(layer, MTJ, IDEAL)
+    for inputs in (x, x.contiguous(), x[1::2, :, 1:], x[:1].expand(2, -1, -1, -1)):
+        torch.testing.assert_close(chip(inputs), layer(inputs))
+    assert chip(x).stride() == layer(x).stride() != chip(x.contiguous()).stride()
+
+
 def test_gradients_match_finite_differences(case):
     layer, x = case
     bnn = analogbnn.to_bayesian(layer.double(), std=0.3)

@@ -1,6 +1,7 @@
 import functools
 import http.server
 import io
+import itertools
 import shutil
 import tarfile
 import threading
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 
 from analogbnn.data import utkface
+from analogbnn.data.decoded import decoded
 from analogbnn.data.sources import Download
 from devices.files import sha256
 
@@ -125,3 +127,17 @@ def test_a_short_real_run_learns_and_a_gaussian_chip_is_equivalent(run):
     summary = run("deploy", "--model", "utkface", "--device", "gaussian", "--ideal", "--epochs", 3, "--samples", 60)
     assert summary["software"]["mae"] < 11  # always guessing the median gives 15
     assert summary["outputs"]["verdict"] == "equivalent"
+
+
+def test_decoded_data_is_kept_until_a_file_changes_or_the_copy_is_damaged(tmp_path, empty_cache):
+    (source := tmp_path / "source").write_bytes(b"a")
+    counter = itertools.count()
+
+    def number():
+        return int(decoded(source, "sample", lambda _: {"n": torch.tensor(next(counter))})["n"])
+
+    assert [number(), number()] == [0, 0]
+    source.write_bytes(b"ab")
+    assert [number(), number()] == [1, 1]
+    (empty_cache / "decoded" / "sample.safetensors").write_bytes(b"cut")
+    assert number() == 2

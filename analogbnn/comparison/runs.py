@@ -13,6 +13,7 @@ from torch import nn
 
 from analogbnn.comparison.drawing import check_size, draw
 from analogbnn.layers.holding import Held
+from analogbnn.layers.kinds.bayesian_torch import weight_name
 from analogbnn.layers.network import find
 from analogbnn.progress import Progress
 from analogbnn.tasks.task import Draws, Task
@@ -29,8 +30,8 @@ def remembers(network: nn.Module) -> bool:
 
 
 def shares_weights(network: nn.Module) -> bool:
-    """Whether the inputs of a batch share their weight draws, which calls for runs just as well."""
-    return any(held.together > 1 for held in find(network, Held))
+    """Whether the inputs of a batch share their weight draws, as in bayesian-torch, which calls for runs too."""
+    return any(held.together > 1 for held in find(network, Held)) or any(map(weight_name, network.modules()))
 
 
 def draw_by_runs(

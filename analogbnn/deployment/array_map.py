@@ -13,13 +13,13 @@ from analogbnn.layers.layer import Map
 class ArrayMap(Map):
     """One array for each of a cutter's groups, then a digital gain and shift for each output."""
 
-    gain: torch.Tensor
     shift: torch.Tensor
 
     def __init__(self, arrays: Sequence[nn.Module], outputs: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.arrays = nn.ModuleList(arrays)
-        self.register_buffer("gain", torch.ones(outputs, dtype=dtype))
+        # A parameter, because models ask their first parameter for the type and the place to compute in.
+        self.gain = nn.Parameter(torch.ones(outputs, dtype=dtype), requires_grad=False)
         self.register_buffer("shift", torch.zeros(outputs, dtype=dtype))
 
     def forward(self, cutter: Cutter, x: torch.Tensor) -> torch.Tensor:

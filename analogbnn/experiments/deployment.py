@@ -173,7 +173,7 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
         lot=lot,
         diagnosis=diagnose(chip, bench.examples.inputs, seed=sampling.seed),
         placement=placement(chip),
-        size=measure_size(bench, device, hardware or Hardware.ideal()),
+        size=measure_size(bench, device, hardware or Hardware.ideal(), placement(chip)),
         holding=holding,
         auroc={name: bench.auroc(*each, name) for name, each in sides.items() if task.splits.shift},
         seconds=time.monotonic() - start,

@@ -1,7 +1,7 @@
 """What a network's size costs: parameters, the PAC-Bayes bound, and for factors the chip of full rank."""
 
-import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import nn
@@ -36,7 +36,7 @@ class Factors:
 @dataclass(frozen=True)
 class Size:
     """Parameters count means, stds and all that is digital. The `full_` figures are for the same layers at full rank,
-    with the factors' means and variances, on the same hardware."""
+    with the factors' means and variances, on the same hardware. There is no cost if a layer is only half on arrays."""
 
     parameters: int
     bound: Bound | None
@@ -49,8 +49,8 @@ def parameter_count(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def measure_size(bench: Bench, device: Device, hardware: Hardware) -> Size:
-    network, inputs, analog = bench.network, bench.examples.inputs[:1], bench.sampling.analog
+def measure_size(bench: Bench, device: Device, hardware: Hardware, placement: Mapping[str, str]) -> Size:
+    network, inputs = bench.network, bench.examples.inputs[:1]
     factors = {
         each.label: Factors(each.rank, parameter_count(each), parameter_count(each.merged()), each.energies)
         for each in find(network, Cascade)
@@ -60,11 +60,12 @@ def measure_size(bench: Bench, device: Device, hardware: Hardware) -> Size:
     full = swapped(
         copied(network, share_weights=True), lambda each, _: each.merged() if isinstance(each, Cascade) else None
     )
-    with warnings.catch_warnings(action="ignore"):  # this chip is only counted
-        chip = deploy(
-            full, device, hardware, inputs, layers=analog and [re.sub(r"\.[AB]$", "", name) for name in analog]
-        )
-        cost = prediction_cost(chip, inputs, bench.sampling.samples)
+    cost, wholes = None, {f"{label}.{part}": label for label in factors for part in "AB"}
+    if all(placement[f"{label}.A"] == placement[f"{label}.B"] for label in factors):
+        analog = [wholes.get(label, label) for label, place in placement.items() if place == "analog"]
+        with warnings.catch_warnings(action="ignore"):  # this chip is only counted
+            chip = deploy(full, device, hardware, inputs, layers=analog if bench.sampling.analog else None)
+            cost = prediction_cost(chip, inputs, bench.sampling.samples)
     return Size(parameter_count(network), _bound(bench), factors, parameter_count(full), cost)
 
 

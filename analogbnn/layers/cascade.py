@@ -22,10 +22,10 @@ class Cascade(Weighted):
         super().__init__()
         self.B, self.A, self.rank, self.energies = first, second, rank, energies
         self.cutter, self.size, self.label = whole.cutter, whole.size, whole.label
-        self.stand_for(whole.origin, whole.constants)
+        self.stand_for(whole.origin, {k: getattr(whole, k) for k in whole.constants if not hasattr(self, k)})
 
-    def forward(self, x: torch.Tensor, output_size: Sequence[int] | None = None) -> torch.Tensor:
-        return self.A(self.B(x), output_size)
+    def forward(self, input: torch.Tensor, output_size: Sequence[int] | None = None) -> torch.Tensor:
+        return self.A(self.B(input), output_size)
 
     @property
     def bias(self) -> nn.Parameter | None:

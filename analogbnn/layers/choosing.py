@@ -28,11 +28,13 @@ def chosen_layers(network: nn.Module, layers: Choices) -> list[Layer]:
     """Of a converted network. A choice that holds no layer is refused."""
     for choice in () if layers is None else _listed(layers):
         if not (matches := _matches(network, choice)):
-            labels = [layer.label for layer in find(network, Layer)] or [n for n, _ in network.named_modules() if n]
+            labels = [*placement(network)]
             raise ValueError(unknown("layer", getattr(choice, "__name__", choice), labels[:_MOST_LISTED]))
         if not any(find(module, Layer) for _, module in matches):
             name, module = matches[0]
-            raise ValueError(f"layer {name!r} ({type(module).__name__}) is not supported by itself; leave it out")
+            raise ValueError(
+                f"layer {name!r} ({type(module).__name__}) is not supported by itself, or `layers` leaves it out"
+            )
     chosen = chosen_modules(network, layers)
     return [layer for layer in find(network, Layer) if layer in chosen]
 

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import numbers
+import re
 import warnings
 from collections.abc import Callable, Container
 from functools import partial
@@ -98,7 +99,7 @@ def convert(
 ) -> nn.Module:
     """The network, changed in place, with layers for the chosen modules that are supported."""
     posteriors: dict[nn.Parameter, Posterior] = {}
-    numbered = itertools.count(1)
+    numbered, origins = itertools.count(1), set[str]()
 
     def make(name: str, label: str, number: int, cutter: Cutter, weight: nn.Parameter, bias: Any, part: str) -> Layer:
         if weight not in posteriors:
@@ -120,16 +121,35 @@ def convert(
             new = converter(module, partial(make, name, label, number))
         else:
             new = bayesian_torch.Adopted(module, label, derive(seed, "layer", number))
-        constants = [key for key in getattr(module, "__constants__", ()) if hasattr(module, key) and key != "bias"]
-        new.stand_for(type(module), {key: getattr(module, key) for key in constants})
+        new.stand_for(type(module), _extras(module, new))
+        origins.add(type(module).__name__)
         return new
 
     network = swapped(network, stand_in)
-    for module in network.modules():
-        if find(module, Layer):
+    for name, module in network.named_modules():
+        if find(module, Layer) and not isinstance(module, StandIn):
             keep_off_fused_path(module)
+            _warn_of_class_checks(module, name, origins)
     posteriors.clear()
     return network
+
+
+def _extras(module: nn.Module, new: StandIn) -> dict[str, Any]:
+    """What the user's code may ask the module for, beside its weights: its settings, and anything added to it."""
+    own = vars(module) | module._parameters | module._buffers | module._modules
+    weights = re.compile(r"_|training$|(\w+_)?(weight|bias|kernel)(_\w+)?$|(prior|eps|out)_(weight|bias|proj)")
+    return {key: value for key, value in own.items() if not weights.match(key) and not hasattr(new, key)}
+
+
+def _warn_of_class_checks(module: nn.Module, name: str, origins: set[str]) -> None:
+    code = getattr(type(module).forward, "__code__", None)
+    if code and not type(module).__module__.startswith("torch.") and {"isinstance", "type"} & {*code.co_names}:
+        for origin in sorted(origins.intersection(code.co_names)):
+            warnings.warn(
+                f"the forward of {name or type(module).__name__!r} seems to check for the class {origin}, which a "
+                "converted layer no longer has; it may take another branch than before",
+                stacklevel=4,
+            )
 
 
 def _listing(kinds: dict[str, str], lead: str) -> str:

@@ -49,7 +49,7 @@ def factorise(
             factor_std = _factor_std(left, right, std)
             left = left.reshape(layer.size[0], size, *[1] * len(layer.size[2:]))
             one, other = (
-                make_posterior(nn.Parameter(each.to(whole.mean).contiguous()), factor_std)
+                make_posterior(nn.Parameter(each.to(whole.mean).contiguous(), whole.mean.requires_grad), factor_std)
                 for each in (left, right.reshape(-1, *layer.size[1:]))
             )
             factors[whole] = one, other, kept
@@ -91,7 +91,8 @@ def _most(layer: Layer) -> int:
 def _ranks(network: nn.Module, layers: list[Layer], rank: Rank, start: str) -> dict[Posterior, int]:
     """One number for the whole network passes over the layers that are too small for it, unless all are."""
     if isinstance(rank, Mapping):
-        wanted = {layer: value for name, value in rank.items() for layer in chosen_layers(network, name)}
+        by_reach = sorted(rank.items(), key=lambda item: -len(chosen_layers(network, item[0])))  # the narrowest counts
+        wanted = {layer: value for name, value in by_reach for layer in chosen_layers(network, name)}
         if not wanted:
             raise ValueError("rank names no layer")
     else:

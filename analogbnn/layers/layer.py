@@ -18,7 +18,12 @@ class StandIn(nn.Module):
     constants: dict[str, Any] = {}  # noqa: RUF012
 
     def stand_for(self, origin: type[nn.Module], constants: dict[str, Any]) -> None:
-        vars(self).update(constants, origin=origin, constants=constants)
+        self.origin, self.constants = origin, constants
+        for name, value in constants.items():
+            if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
 
 
 class Weighted(StandIn, ABC):
@@ -54,7 +59,8 @@ class Layer(Weighted):
         self.cutter, self.map, self.label, self.size = cutter, weight_map, label, size
         self.bias = bias
 
-    def forward(self, x: torch.Tensor, output_size: Sequence[int] | None = None) -> torch.Tensor:
+    def forward(self, input: torch.Tensor, output_size: Sequence[int] | None = None) -> torch.Tensor:
+        x = input  # torch's name for it, which callers may use
         try:
             if not isinstance(x, torch.Tensor):
                 raise ValueError(f"expects a tensor, not a {type(x).__name__}")

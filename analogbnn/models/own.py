@@ -82,8 +82,11 @@ def _model(name: str, given: Any, source: str) -> Model:
     # A network that is Bayesian already has been trained.
     trained = any(isinstance(module, Layer) or weight_name(module) for module in network.modules())
     settings = _TRAINING | ({"epochs": 0} if trained else {}) | {key: given[key] for key in _TRAINING if key in given}
+    # A forward that has changed shows in the outputs, whichever file it is in.
     digest = hashlib.sha256(f"{source}{network}".encode())
-    for value in (*network.parameters(), *network.buffers()):
+    with sampling(network, 0):
+        outputs = output_of(network, task.splits.train.inputs[:8].clone()).bfloat16()
+    for value in (outputs, *network.parameters(), *network.buffers()):
         digest.update(value.detach().cpu().double().numpy().tobytes())
     return Model(
         name=name,

@@ -60,7 +60,7 @@ def lead(result: Deployment) -> list[str]:
     )
     found = [distance, *_cause(result), seen]
     found += [holding_finding(result.holding)] if result.holding else []
-    found += [rank_finding(result.size, result.analog.cost)] if result.size.factors else []
+    found += [rank_finding(result.size, result.analog.cost)] if result.size.full_cost else []
     found += [budget_finding(result.budget)] if result.budget else []
     found += [remedy_finding(result.remedy)] if result.remedy else []
     return found + ([lot_finding(result.lot)] if result.lot else [])

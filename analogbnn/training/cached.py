@@ -62,7 +62,7 @@ def trained(
 ) -> Trained:
     """Load the network with these settings and data, or train it, going on from where an earlier run stopped.
 
-    Factors that start from the SVD start from that of the full-rank network, which is trained first if need be.
+    Factors that start from the SVD start from that of the full-rank network, which is trained first.
     """
     with forked_torch_generator(derive(settings.seed, "initial weights")):
         plain = model.build()
@@ -77,7 +77,7 @@ def trained(
         identity["model"] = [model.identity, repr(model.layers)]
     if model.rank is not None:
         identity["rank"] = [model.rank, model.start]
-        if model.start == "svd" and not model.pretrained:
+        if model.start == "svd":
             plain = trained(replace(model, rank=None), task, settings, progress, noise, place).network
         settings = settings.replace(kl_warm_up=settings.kl_warm_up or _KL_WARM_UP)
     network = bayesian_network(model, plain, noise, settings.seed).to(place)

@@ -221,3 +221,40 @@ def test_a_network_that_bayesian_torch_converted_deploys():
     chip = analogbnn.deploy(model, MTJ, IDEAL)
     assert len(find(chip, Array)) == 3
     torch.testing.assert_close(chip(x), model(x))
+
+
+class Curious(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.head = nn.GRU(3, 3), nn.Linear(3, 2, bias=False)
+        self.head.temperature, self.head.boost = 2.0, nn.Parameter(torch.tensor(3.0))
+
+    def forward(self, x):
+        x = x.to(next(self.head.parameters())) + self.gru.bias_hh_l0[: self.gru.input_size]
+        return self.head(input=self.gru(input=x, hx=None)[0]) * self.head.boost / self.head.temperature
+
+
+def test_a_forward_may_ask_its_layers_what_it_asked_before():
+    model, x = Curious(), torch.randn(4, 2, 3)
+    model.gru.requires_grad_(False)
+    bnn = analogbnn.to_bayesian(model, std=0, rank={"head": 2, "*": 3})
+    for network in (bnn, analogbnn.deploy(bnn, MTJ, IDEAL)):
+        torch.testing.assert_close(network(x), model(x))
+    assert not any(value.requires_grad for name, value in bnn.gru.named_parameters() if name.endswith("mean"))
+
+
+def test_a_forward_that_checks_classes_is_warned_of():
+    class Choosy(nn.Sequential):
+        def forward(self, x):
+            return self[0](x).relu() if isinstance(self[0], nn.Linear) else x
+
+    with pytest.warns(UserWarning, match="seems to check for the class Linear"):
+        analogbnn.to_bayesian(Choosy(nn.Linear(2, 2)))
+
+
+def test_a_reference_that_draws_once_a_batch_is_sampled_by_runs():
+    with warnings.catch_warnings(action="ignore"):
+        layers = pytest.importorskip("bayesian_torch.layers", reason="bayesian-torch is not installed")
+    theirs = layers.LinearReparameterization(20, 4)
+    found = analogbnn.compare(theirs, analogbnn.deploy(theirs, MTJ, IDEAL), torch.randn(30, 20), samples=60).outputs
+    assert found.low < 0 < found.high < 0.02

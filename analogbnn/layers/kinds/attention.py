@@ -13,8 +13,8 @@ from analogbnn.layers.layer import MakeLayer, StandIn
 class Attention(StandIn):
     """Called as `nn.MultiheadAttention` is."""
 
-    # Torch's Transformer layers ask for these two, and keep off their fused path, which would skip the layers.
-    _qkv_same_embed_dim, in_proj_bias = False, None
+    # Torch's Transformer layers ask for this, and keep off their fused path, which would skip the layers.
+    _qkv_same_embed_dim = False
 
     def __init__(self, module: Any, make: MakeLayer) -> None:
         super().__init__()
@@ -30,6 +30,15 @@ class Attention(StandIn):
             for name, weight, bias in zip("qkv", weights, biases, strict=True)
         )
         self.out_proj = make(Dense(self.embed_dim), module.out_proj.weight, module.out_proj.bias, "out_proj")
+
+    @property
+    def in_proj_weight(self) -> torch.Tensor:
+        return torch.cat([layer.weight for layer in (self.q_proj, self.k_proj, self.v_proj)])
+
+    @property
+    def in_proj_bias(self) -> torch.Tensor | None:
+        biases = [layer.bias for layer in (self.q_proj, self.k_proj, self.v_proj) if layer.bias is not None]
+        return torch.cat([*biases]) if biases else None
 
     def forward(
         self,

@@ -1,5 +1,6 @@
 """Layers of Intel's bayesian-torch, known by their attributes, so that the package is never imported."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -35,6 +36,8 @@ class Adopted(StandIn):
             # Its prior_variance is used as a standard deviation.
             return MeanFieldMap(Posterior(mean, std, float(module.prior_variance)), derive(seed, name))
 
+        if getattr(module, "prior_mean", 0):
+            warnings.warn(f"layer {label!r} has a prior_mean, which analogbnn.kl takes to be 0", stacklevel=2)
         name = weight_name(module) or ""
         mean = getattr(module, f"mu_{name}")
         transposed = hasattr(module, "output_padding")
@@ -43,9 +46,9 @@ class Adopted(StandIn):
         self.bias = None if module.mu_bias is None else map_of("bias", nn.Parameter(module.mu_bias.detach()[:, None]))
         self.channel_axis, self.dnn_to_bnn_flag = 1 - mean.ndim, getattr(module, "dnn_to_bnn_flag", False)
 
-    def forward(self, x: torch.Tensor, return_kl: bool = True) -> Any:
+    def forward(self, input: torch.Tensor, return_kl: bool = True) -> Any:
         """The KL that it hands on is 0; `analogbnn.kl` has the real one."""
-        y = self.layer(x)
+        y = self.layer(input)
         if self.bias is not None:
             ones = y.new_ones(*y.movedim(self.channel_axis, -1).shape[:-1], 1)
             y = y + self.bias(Dense(1), ones).movedim(-1, self.channel_axis)

@@ -28,46 +28,54 @@ def _step(mode: str, driven: torch.Tensor, fed_back: torch.Tensor, state: State)
     return [(torch.relu if mode == "RNN_RELU" else torch.tanh)(driven + fed_back)]
 
 
-def _add_layers(stand_in: nn.Module, module: nn.Module, make: MakeLayer) -> None:
-    """`weight_ih_l0` becomes the layer `ih_l0`, and so on."""
-    for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
-        if (part := name.removeprefix("weight_")) != name:
-            stand_in.add_module(part, make(Dense(weight.shape[1]), weight, getattr(module, f"bias_{part}", None), part))
+class _Gated(StandIn):
+    """`weight_ih_l0` and `bias_ih_l0` become the layer `ih_l0`, and so on. They can still be read by those names."""
+
+    def __init__(self, module: nn.Module, make: MakeLayer) -> None:
+        super().__init__()
+        for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
+            if (part := name.removeprefix("weight_")) != name:
+                self.add_module(part, make(Dense(weight.shape[1]), weight, getattr(module, f"bias_{part}", None), part))
+
+    def __getattr__(self, name: str) -> Any:
+        kind, _, part = name.partition("_")
+        if kind in ("weight", "bias") and part in self._modules:
+            return getattr(self._modules[part], kind)
+        return super().__getattr__(name)
 
 
-class Cell(StandIn):
+class Cell(_Gated):
     """Called as `nn.LSTMCell`, `nn.GRUCell` or `nn.RNNCell` is."""
 
     ih: nn.Module
     hh: nn.Module
 
     def __init__(self, module: Any, make: MakeLayer) -> None:
-        super().__init__()
+        super().__init__(module, make)
         gated = {3: "GRU", 4: "LSTM"}.get(len(module.weight_hh) // module.hidden_size)
         self.mode, self.hidden_size = gated or f"RNN_{module.nonlinearity.upper()}", module.hidden_size
-        _add_layers(self, module, make)
 
-    def forward(self, x: torch.Tensor, hx: Any = None) -> Any:
-        zeros = [x.new_zeros(*x.shape[:-1], self.hidden_size)] * 2
+    def forward(self, input: torch.Tensor, hx: Any = None) -> Any:
+        zeros = [input.new_zeros(*input.shape[:-1], self.hidden_size)] * 2
         state = zeros if hx is None else list(hx) if self.mode == "LSTM" else [hx]
-        state = _step(self.mode, self.ih(x), self.hh(state[0]), state)
+        state = _step(self.mode, self.ih(input), self.hh(state[0]), state)
         return tuple(state) if self.mode == "LSTM" else state[0]
 
 
-class Recurrent(StandIn):
+class Recurrent(_Gated):
     """Called as `nn.LSTM`, `nn.GRU` or `nn.RNN` is."""
 
     def __init__(self, module: Any, make: MakeLayer) -> None:
-        super().__init__()
+        super().__init__(module, make)
         self.mode, self.batch_first, self.dropout = module.mode, module.batch_first, module.dropout
         self.num_layers, self.directions = module.num_layers, ("", "_reverse")[: 1 + module.bidirectional]
         self.widths = [module.proj_size or module.hidden_size, module.hidden_size][: 1 + (self.mode == "LSTM")]
-        _add_layers(self, module, make)
 
     def flatten_parameters(self) -> None:
         """Models call it for cuDNN's sake, which is not used here."""
 
-    def forward(self, x: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+    def forward(self, input: torch.Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        x = input  # torch's name for it, which callers may use
         state = None if hx is None else list(hx) if self.mode == "LSTM" else [hx]
         y: Any
         if isinstance(x, PackedSequence):

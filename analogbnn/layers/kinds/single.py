@@ -55,9 +55,9 @@ class PaddedEmbedding(Weighted):
         self.table, self.label, self.index = table, table.label, module.padding_idx
         self.register_buffer("padding", module.weight[module.padding_idx].detach().clone())
 
-    def forward(self, indices: torch.Tensor) -> torch.Tensor:
-        vectors = self.table(indices)
-        return torch.where(indices.eq(self.index)[..., None], self.padding, vectors)
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        vectors = self.table(input)
+        return torch.where(input.eq(self.index)[..., None], self.padding, vectors)
 
     def mean_weight(self) -> torch.Tensor:
         return self.table.mean_weight()

@@ -80,17 +80,19 @@ def exact(place: str) -> Iterator[Row]:
 
 
 def layers(place: str) -> Iterator[Row]:
-    """Each array's reads for 250 images, as dense random inputs, on the default hardware."""
+    """Each array's reads for a batch of images, as dense random inputs, on the default hardware."""
     reads = {"conv1": 24**2, "conv2": 12**2, "conv3": 6**2, "conv4": 3**2, "hidden": 1, "head": 1}
     jobs: list[Callable[[], object]] = []
+    images = 250 if place == "cpu" else 4096
     for layer in find(analogbnn.to_bayesian(MODELS["utkface"].build()), Layer):
         mean = layer.mean_weight().detach().flatten(1).to(place)
-        x, std = torch.randn(250 * reads[layer.label], mean.shape[1], device=place), torch.full_like(mean, 0.01)
+        x, std = torch.randn(images * reads[layer.label], mean.shape[1], device=place), torch.full_like(mean, 0.01)
         array = Array(mean, std, devices.load("mtj"), Hardware(), calibration=x)
         jobs += partial(array, x), partial(baseline, mean, std, x)
     ours, theirs = np.reshape(fastest(*jobs), (-1, 2)).T
     each = ", ".join(f"{name} {ratio:.1f}x" for name, ratio in zip(reads, theirs / ours, strict=True))
     yield "exact, `utkface`'s layers with converters", f"{theirs.sum() / ours.sum():.1f}x the baseline", each
+    yield against_baseline("the head alone, for 100 such batches", array, x.repeat(100, 1))
 
 
 def zeros(place: str) -> Iterator[Row]:
@@ -209,13 +211,12 @@ def deploy(place: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         profile.runcall(command, model="utkface", compute=place, out=Path(folder))
     timings: Any = pstats.Stats(profile)
-    names = ("launch", "<built-in method torch.conv2d>", "<built-in method torch._C._nn.linear>")
-    inside = sum(figures[3] for (_, _, name), figures in timings.stats.items() if name in names)
-    yield (
-        "`deploy` of a cached `utkface`",
-        f"{inside / timings.total_tt:.0%} in kernels and products",
-        f"of {timings.total_tt:.0f} s",
-    )
+    seconds = [(name, figures[3]) for (_, _, name), figures in timings.stats.items()]
+    products = ("launch", "<built-in method torch.conv2d>", "<built-in method torch._C._nn.linear>")
+    inside = sum(each for name, each in seconds if name in products) / timings.total_tt
+    others = sum(each for name, each in seconds if name.startswith("<") and "torch." in name and name not in products)
+    behind = f"of {timings.total_tt:.0f} s; torch's other operations take {others / timings.total_tt:.0%}"
+    yield "`deploy` of a cached `utkface`", f"{inside:.0%} in kernels and products", behind
 
 
 PARTS = {part.__name__: part for part in (exact, layers, zeros, threads, gaussian, training, scaling, deploy)}

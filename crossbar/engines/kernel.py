@@ -17,9 +17,11 @@ import torch
 
 from crossbar.engines import layout
 from crossbar.engines.compiling import compiled, launch, threads_for
-from crossbar.engines.vectors import LANES, add_remembering, add_row, fill_row, row_gradients
+from crossbar.engines.rows import add_remembering, add_row, add_row_of_reads, fill_row, row_gradients
+from crossbar.engines.vectors import LANES
 
 _READS_A_BLOCK = 16  # reads that use a row of cells while it is in the first-level cache
+_NARROW = 8  # columns, up to which a vector is better filled with reads
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(np.uint64, (layout.GOLDEN, *layout.MIXERS))
 
 
@@ -76,6 +78,37 @@ def _accumulate(
             step = (first_row + np.uint64(row + 1)) * _GOLDEN
             for read in driven[:active]:
                 add_row(arrays, np.intp(read) * columns, row * columns, inputs[read, row], _mix(streams[read] + step))
+
+
+@compiled(parallel=True)
+def _accumulate_narrow(
+    out: np.ndarray,
+    x: np.ndarray,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    table: np.ndarray,
+    key: np.uint64,
+    first_read: np.uint64,
+    first_row: np.uint64,
+    threads: int,
+) -> None:
+    (reads, rows), codes = x.shape, column_codes(out.shape[1])
+    for thread in numba.prange(threads):
+        streams, sums = np.empty(LANES, np.uint64), np.empty((len(codes), LANES), x.dtype)
+        inputs, blocks = np.zeros((rows, LANES), x.dtype), -(-reads // LANES)
+        for block in range(np.intp(thread) * blocks // threads, (np.intp(thread) + 1) * blocks // threads):
+            given, wanted = x[block * LANES : (block + 1) * LANES], out[block * LANES : (block + 1) * LANES]
+            for k in range(len(given)):
+                streams[k] = _stream(key, first_read + np.uint64(block * LANES + k))
+                for row in range(rows):
+                    inputs[row, k] = given[k, row]
+            sums[:] = 0
+            for row in range(rows):
+                step = (first_row + np.uint64(row + 1)) * _GOLDEN
+                add_row_of_reads((sums, inputs, streams, mean, scale, codes, table), row, step)
+            for k in range(len(given)):
+                for column in range(len(codes)):
+                    wanted[k, column] = sums[column, k]
 
 
 @compiled(parallel=True)
@@ -153,9 +186,20 @@ def noisy_product(
     """
     if x.is_cuda:
         return _gpu().noisy_product(x, mean, scale, table, key, first_read, first_row)
-    cells, threads = _in_whole_vectors(mean, scale), threads_for(len(x) * mean.numel())
+    threads, stream = threads_for(len(x) * mean.numel()), map(np.uint64, (key, first_read, first_row))
+    if mean.shape[1] <= _NARROW:
+        out = x.new_empty(len(x), mean.shape[1])
+        launch(
+            _accumulate_narrow,
+            threads,
+            *(each.contiguous().numpy() for each in (out, x, mean, scale)),
+            table,
+            *stream,
+            threads,
+        )
+        return out
+    cells = _in_whole_vectors(mean, scale)
     out, block = x.new_empty(len(x), cells[0].shape[1]), max(1, min(_READS_A_BLOCK, len(x) // threads))
-    stream = map(np.uint64, (key, first_read, first_row))
     launch(_accumulate, threads, out.numpy(), x.contiguous().numpy(), *cells, table, *stream, block)
     return out[:, : mean.shape[1]]
 

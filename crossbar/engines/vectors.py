@@ -1,4 +1,4 @@
-"""The kernel's inner loops, as LLVM vector code.
+"""The generator and the inverse CDF, as LLVM vector code.
 
 Numba alone widens 32-bit integers to 64 bits, and neither permutes nor gathers. One step has a path of its own on
 AVX-512, which fetches the very same coefficients.
@@ -8,17 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.core import cgutils
 
 from crossbar.engines import layout
 
 LANES = 16
-_FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
+_FLOAT, _WORD, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
 
 
-class _Vectors:
+class Vectors:
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
         self.context, self.builder = context, builder
         self.permutes = "+avx512f" in context.codegen().magic_tuple()[2].split(",")
@@ -58,23 +57,43 @@ class _Vectors:
     def widened(self, floats: ir.Value, element: ir.Type) -> ir.Value:
         return floats if element == _FLOAT else self.builder.fpext(floats, ir.VectorType(element, LANES))
 
-    def along_row(self, codes: Any, table: ir.Value, row_bits: ir.Value, use: Callable[..., None]) -> None:
-        """Emit `use(column, draws)` for each vector of a row's columns."""
-        b, columns = self.builder, codes.nitems
+    def with_sampler(self, table: ir.Value, emit: Callable[[Callable[[ir.Value], ir.Value]], None]) -> None:
+        """Emit a loop twice, for tables with cubics and without, so that it does not ask in every round."""
+        b = self.builder
         has_cubics = b.fcmp_ordered("!=", b.load(b.gep(table, [_WORD(layout.HAS_CUBICS)])), _FLOAT(0))
         with b.if_else(has_cubics) as branches:
             for branch, inverse_cdf in zip(branches, (self.by_cubics, self.by_segments), strict=True):
                 with branch:
-                    sample = inverse_cdf(table)
-                    with cgutils.for_range_slice(b, columns.type(0), columns, columns.type(LANES)) as (column, _):
-                        use(column, sample(self.position(self.load(codes.data, column), row_bits)))
+                    emit(inverse_cdf(table))
 
-    def position(self, codes: ir.Value, row_bits: ir.Value) -> ir.Value:
-        """32 random bits for each column, as a signed integer, as a float."""
+    def along_row(self, codes: Any, table: ir.Value, row_bits: ir.Value, use: Callable[..., None]) -> None:
+        """Emit `use(column, draws)` for each vector of a row's columns."""
+        columns, halves = codes.nitems, self.halves(row_bits)
+
+        def loop(sample: Callable[[ir.Value], ir.Value]) -> None:
+            with cgutils.for_range_slice(self.builder, columns.type(0), columns, columns.type(LANES)) as (column, _):
+                use(column, sample(self.position(self.load(codes.data, column), *halves)))
+
+        self.with_sampler(table, loop)
+
+    def halves(self, row_bits: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """The multipliers and the increments, from 64 bits or from a vector of them."""
+        b, whole = self.builder, isinstance(row_bits.type, ir.VectorType)
+        shift = self.splat(_LONG(32)) if whole else _LONG(32)
+        low, high = (b.trunc(each, _WORDS if whole else _WORD) for each in (row_bits, b.lshr(row_bits, shift)))
+        return (b.or_(low, self.words(1)), high) if whole else (self.splat(b.or_(low, _WORD(1))), self.splat(high))
+
+    def mixed(self, z: ir.Value) -> ir.Value:
+        """SplitMix64's output function."""
+        b = self.builder
+        for shift, mixer in zip((30, 27), layout.MIXERS, strict=True):
+            z = b.mul(b.xor(z, b.lshr(z, self.splat(_LONG(shift)))), self.splat(_LONG(mixer)))
+        return b.xor(z, b.lshr(z, self.splat(_LONG(31))))
+
+    def position(self, codes: ir.Value, multipliers: ir.Value, increments: ir.Value) -> ir.Value:
+        """32 random bits for each lane, as a signed integer, as a float."""
         b, half = self.builder, self.words(16)
-        multiplier = b.or_(b.trunc(row_bits, _WORD), _WORD(1))
-        increment = b.trunc(b.lshr(row_bits, row_bits.type(32)), _WORD)
-        bits = b.add(b.mul(codes, self.splat(multiplier)), self.splat(increment))
+        bits = b.add(b.mul(codes, multipliers), increments)
         bits = b.mul(b.xor(bits, b.lshr(bits, half)), self.words(layout.SCRAMBLE))
         return b.sitofp(b.xor(bits, b.lshr(bits, half)), _FLOATS)
 
@@ -164,78 +183,3 @@ class _Vectors:
         mean, scale = (self.load(array.data, cell) for array in cells)
         weights = self.multiply_add(scale, self.widened(draws, x.type), mean)
         self.store(self.multiply_add(self.splat(x), weights, self.load(out.data, output)), out.data, output)
-
-
-@intrinsic
-def add_row(typing_context: Any, arrays: Any, output: Any, cell: Any, x: Any, bits: Any) -> Any:
-    """out[output:] += x * (mean[cell:] + scale[cell:] * draws), for a whole row"""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (_, output, cell, x, bits) = _Vectors(context, builder), arguments
-        out, mean, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
-
-        def add(column: ir.Value, draws: ir.Value) -> None:
-            vectors.add_cells(out, builder.add(output, column), x, (mean, scale), builder.add(cell, column), draws)
-
-        vectors.along_row(codes, table.data, bits, add)
-
-    return types.void(arrays, types.intp, types.intp, x, types.uint64), generate
-
-
-@intrinsic
-def fill_row(typing_context: Any, arrays: Any, output: Any, bits: Any) -> Any:
-    """out[output:] = draws, for a whole row"""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (_, output, bits) = _Vectors(context, builder), arguments
-        out, codes, table = vectors.arrays(signature.args[0], arguments[0])
-        vectors.along_row(
-            codes, table.data, bits, lambda k, draws: vectors.store(draws, out.data, builder.add(output, k))
-        )
-
-    return types.void(arrays, types.intp, types.uint64), generate
-
-
-@intrinsic
-def add_remembering(typing_context: Any, arrays: Any, offsets: Any, x: Any, memory: Any, bits: Any) -> Any:
-    """For one vector: score += kick * gaussian - decay * score, then out += x * (mean + scale * its quantile)."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (output, cell, column) = _Vectors(context, builder), cgutils.unpack_tuple(builder, arguments[1])
-        out, mean, scale, scores, codes, gaussian, quantiles = vectors.arrays(signature.args[0], arguments[0])
-        decay, kick = map(vectors.splat, cgutils.unpack_tuple(builder, arguments[3]))
-        fresh = vectors.by_cubics(gaussian.data)(vectors.position(vectors.load(codes.data, column), arguments[4]))
-        old = vectors.load(scores.data, cell)
-        # As a change, because 1 - decay would round to 1 when the noise is nearly frozen.
-        new = builder.fadd(old, builder.fsub(builder.fmul(kick, fresh), builder.fmul(decay, old)))
-        vectors.store(new, scores.data, cell)
-        vectors.add_cells(out, output, arguments[2], (mean, scale), cell, vectors.quantile(new, quantiles.data))
-
-    return types.void(arrays, offsets, x, memory, types.uint64), generate
-
-
-@intrinsic
-def row_gradients(typing_context: Any, arrays: Any, output: Any, cell: Any, x: Any, bits: Any) -> Any:
-    """of_scale[cell:] += x * upstream[output:] * draws. Returns sum(upstream[output:] * scale[cell:] * draws)."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        vectors, (_, output, first, x, bits) = _Vectors(context, builder), arguments
-        of_scale, upstream, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
-        sums = cgutils.alloca_once_value(builder, ir.Constant(ir.VectorType(x.type, LANES), None))
-
-        def add(column: ir.Value, draws: ir.Value) -> None:
-            cell = builder.add(first, column)
-            pushed = builder.fmul(
-                vectors.load(upstream.data, builder.add(output, column)), vectors.widened(draws, x.type)
-            )
-            total = vectors.multiply_add(vectors.splat(x), pushed, vectors.load(of_scale.data, cell))
-            vectors.store(total, of_scale.data, cell)
-            builder.store(vectors.multiply_add(vectors.load(scale.data, cell), pushed, builder.load(sums)), sums)
-
-        vectors.along_row(codes, table.data, bits, add)
-        lanes = [builder.extract_element(builder.load(sums), _WORD(lane)) for lane in range(LANES)]
-        while len(lanes) > 1:
-            lanes = [builder.fadd(a, b) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
-        return lanes[0]
-
-    return x(arrays, types.intp, types.intp, x, types.uint64), generate

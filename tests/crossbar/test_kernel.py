@@ -147,3 +147,11 @@ sys.stdout.buffer.write(draws(devices.Shape("student-t", (4.0,)), 500, 64, 1).nu
     environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     printed = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
     assert printed.stdout == draws("student-t:4", 500, 64).tobytes()
+
+
+@pytest.mark.parametrize("text", ["student-t:4", "bimodal:4"])
+def test_a_narrow_array_gives_the_bits_of_a_wide_ones_first_columns(text):
+    x, cells = torch.randn(2, 203, 40, generator=torch.Generator().manual_seed(0))
+    x, cells, table = x.relu(), cells[:40], inverse_cdf_table(Shape.parse(text))
+    wide, narrow = (noisy_product(x, cells[:, :n], cells[:, :n].abs(), table, 5, 7, 9) for n in (40, 3))
+    assert torch.equal(wide[:, :3], narrow)

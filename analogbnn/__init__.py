@@ -11,17 +11,23 @@ if TYPE_CHECKING:
     from analogbnn.exchange.aihwkit_model import to_aihwkit
     from analogbnn.exchange.aihwkit_noise import card_from_aihwkit
     from analogbnn.exchange.chip_file import load_chip, save_chip
+    from analogbnn.families.bidirectional import BidirectionalVAE
     from analogbnn.layers.cascade import weight_covariance
     from analogbnn.layers.choosing import placement
     from analogbnn.layers.conversion import to_bayesian
     from analogbnn.layers.holding import held
+    from analogbnn.layers.latent import Latent
     from analogbnn.layers.network import kl, mean_weights
     from analogbnn.report.spectra import spectrum
+    from analogbnn.tasks.autoencoding import Autoencoding
     from analogbnn.tasks.classification import Classification
     from analogbnn.tasks.regression import Regression
 
 __all__ = [
+    "Autoencoding",
+    "BidirectionalVAE",
     "Classification",
+    "Latent",
     "Regression",
     "card_from_aihwkit",
     "compare",
@@ -42,6 +48,9 @@ __all__ = [
 
 # Imported on first use: the commands that need no torch start seconds sooner.
 _HOMES = {
+    "Autoencoding": "tasks.autoencoding",
+    "BidirectionalVAE": "families.bidirectional",
+    "Latent": "layers.latent",
     "Classification": "tasks.classification",
     "Regression": "tasks.regression",
     "card_from_aihwkit": "exchange.aihwkit_noise",

@@ -2,5 +2,6 @@
 
 from crossbar.array import Array
 from crossbar.hardware import Hardware
+from crossbar.transposed import Transposed
 
-__all__ = ["Array", "Hardware"]
+__all__ = ["Array", "Hardware", "Transposed"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from crossbar.array import Array
+from crossbar.transposed import Transposed
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,7 @@ class Usage:
     """Counts of parts and of weights, and the shares of the conversions so far that clipped.
 
     `tiles` counts the blocks that the matrix is split into; `cells` counts every device, noise cells included.
+    A transposed read has none of its own.
     """
 
     inputs: int
@@ -37,11 +39,11 @@ class ReadCost:
 
 
 def usage(array: Array) -> Usage:
-    readout, cells = array.readout, int(array.store.totals[0])
+    readout, cells = array.readout, 0 if isinstance(array, Transposed) else int(array.store.totals[0])
     counts, (inputs, outputs) = readout.counts, array._banks[0].mean.shape
     dac, adc = (counts[f"{name}_clipped"] / counts[name] if counts[name] else None for name in ("dac", "adc"))
     below, above, at_zero = array.unreached.tolist()
-    tiles = len(readout.row_tiles) * len(readout.column_tiles)
+    tiles = len(readout.row_tiles) * len(readout.column_tiles) if cells else 0
     return Usage(inputs, outputs, tiles, cells, below, above, at_zero, dac, adc)
 
 
@@ -63,7 +65,7 @@ def read_cost(array: Array, one_row: bool = False) -> ReadCost:
     noise_pulses = planes if hardware.bit_serial and hardware.noise_pulse == "bit-serial" else 1
     return ReadCost(
         pulses=max(pulses),
-        tile_reads=sum(pulses) * size.tiles,
+        tile_reads=sum(pulses) * len(array.readout.row_tiles) * len(array.readout.column_tiles),
         dac_conversions=sum(pulses) * driven,
         adc_conversions=converted,
         cell_energy=float(power * constants.read_time * pulses[0] + noise * noise_pulses * constants.noise_cell_energy),

@@ -18,6 +18,7 @@ def deploy(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     split: options.Split = None,
+    set: options.Set = None,
     rank: options.Rank = None,
     start: options.Start = None,
     bayesian: options.Bayesian = None,

@@ -27,6 +27,7 @@ def export(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     split: options.Split = None,
+    set: options.Set = None,
     rank: options.Rank = None,
     start: options.Start = None,
     bayesian: options.Bayesian = None,
@@ -59,8 +60,10 @@ def export(
     check_writable(out)
     if aihwkit:
         require_aihwkit()
-        if setup.model.name not in MODELS:
-            raise ValueError("--aihwkit needs a built-in model; for your own, call analogbnn.to_aihwkit(chip)")
+        if setup.model.name not in MODELS or set:
+            raise ValueError(
+                "--aihwkit needs a built-in model with no --set; for your own, call analogbnn.to_aihwkit(chip)"
+            )
     with terminal.progress_bars() as progress:
         loaded, _, trained = prepare(setup, progress)
     bench = Bench(trained.network, loaded, setup.sampling)
@@ -70,7 +73,9 @@ def export(
             chip, analogbnn.to_aihwkit(chip), bench.examples.inputs[:30], 30, bench.task, seed
         ).outputs
         terminal.out.print(f"The aihwkit model against the chip, on 30 inputs: {found.verdict}, {with_interval(found)}")
-    analogbnn.save_chip(chip, out / "chip.h5", model_name=setup.model.name if setup.model.name in MODELS else None)
+    analogbnn.save_chip(
+        chip, out / "chip.h5", model_name=setup.model.name if setup.model.name in MODELS and not set else None
+    )
     terminal.out.print(f"Conductance maps: {out / 'chip.h5'}", soft_wrap=True)
     if aihwkit:
         with atomic(out / "aihwkit_model.py") as draft:

@@ -15,7 +15,7 @@ from analogbnn.layers.cutters import Lookup
 from analogbnn.layers.layer import Layer
 from analogbnn.layers.network import find
 from analogbnn.layers.posterior import Posterior
-from crossbar import Array, Hardware
+from crossbar import Array, Hardware, Transposed
 from crossbar.array import check_setup
 from crossbar.streams import derive
 from devices import Device
@@ -82,22 +82,30 @@ def as_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
 def array_maps(layers: list[Layer], make: MakeArray) -> dict[Layer, ArrayMap]:
     """Each layer's map, with arrays from `make(mean, std, the map's number, group)`.
 
-    Tied layers share one, unless they read the weight in different ways, as an embedding and a head do.
+    Tied layers share one. A layer that is tied to another's transpose reads the same arrays from their other side,
+    unless one of the two is an embedding.
     """
-    sharing: dict[tuple, list[Layer]] = {}
+    sharing: dict[tuple[Posterior, int, bool, bool], list[Layer]] = {}
     for layer in layers:
         cutter = layer.cutter
-        sharing.setdefault(
-            (posterior_of(layer), cutter.groups, cutter.transposed, isinstance(cutter, Lookup)), []
-        ).append(layer)
+        way = posterior_of(layer), cutter.groups, isinstance(cutter, Lookup), cutter.transposed
+        sharing.setdefault(way, []).append(layer)
     maps: dict[Layer, ArrayMap] = {}
     # The largest first, so that the others fit into the working memory that it leaves.
-    for number, tied in sorted(enumerate(sharing.values()), key=lambda item: -item[1][0].size.numel()):
-        maps |= dict.fromkeys(tied, _array_map(tied[0], make, number))
+    for number, (way, tied) in sorted(enumerate(sharing.items()), key=lambda item: -item[1][1][0].size.numel()):
+        turned = sharing.get((*way[:3], not way[3]))
+        if turned and turned[0] in maps:
+            arrays: list[Array] = [Transposed(array) for array in find(maps[turned[0]], Array)]
+        else:
+            arrays = _programmed(tied[0], make, number)
+        mean = way[0].mean
+        maps |= dict.fromkeys(
+            tied, ArrayMap(arrays, len(arrays) * len(arrays[0].readout.offset), mean.dtype).to(mean.device)
+        )
     return maps
 
 
-def _array_map(layer: Layer, make: MakeArray, number: int) -> ArrayMap:
+def _programmed(layer: Layer, make: MakeArray, number: int) -> list[Array]:
     posterior = posterior_of(layer)
     matrices = zip(*map(layer.cutter.matrices, posterior.moments()), strict=True)
     try:
@@ -106,4 +114,4 @@ def _array_map(layer: Layer, make: MakeArray, number: int) -> ArrayMap:
         raise ValueError(f"layer {layer.label!r}: {error}") from None
     if isinstance(layer.cutter, Lookup):
         arrays[0].readout.observe_rows(arrays[0]._banks)
-    return ArrayMap(arrays, len(arrays) * len(arrays[0].readout.offset), posterior.mean.dtype).to(posterior.mean.device)
+    return arrays

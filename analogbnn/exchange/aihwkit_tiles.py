@@ -56,15 +56,17 @@ class AihwkitArray(nn.Module):
 
     offset: torch.Tensor
     scale: torch.Tensor
+    input_gain: torch.Tensor
 
     def __init__(self, array: Array) -> None:
         super().__init__()
-        readout, hardware = array.readout, array.spec.hardware
+        readout, hardware = array.readout, array.readout.hardware
         if hardware.bit_serial or readout.memories:
             raise ValueError("aihwkit's torch tile has no bit-serial inputs and no correlated reads; switch them off")
         scaled = readout.units[0] * hardware.column_scaling
         self.register_buffer("offset", readout.offset.float())
         self.register_buffer("scale", torch.where(scaled > 0, scaled, 1).float())
+        self.register_buffer("input_gain", getattr(array, "input_gain", torch.ones(())).float())
         self.tiles, self.places = nn.ModuleList(), []
         for (bank, cells), (k, rows), columns in itertools.product(
             enumerate(array._banks), enumerate(readout.row_tiles), readout.column_tiles
@@ -88,7 +90,7 @@ class AihwkitArray(nn.Module):
         return self(nn.functional.one_hot(rows, self.places[-1][0].stop).float())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = x.new_zeros(len(x), len(self.scale))
+        x, y = x * self.input_gain, x.new_zeros(len(x), len(self.scale))
         for layer, (rows, columns) in zip(self.tiles, self.places, strict=True):
             y[:, columns] += layer(x[:, rows].float())
         if self.offset.any():

@@ -18,7 +18,7 @@ from analogbnn.layers.layer import Layer
 from analogbnn.layers.network import find
 from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.models import find_model
-from crossbar import Array, Hardware
+from crossbar import Array, Hardware, Transposed
 from crossbar.array import check_setup
 from crossbar.programming.spec import Spec
 from crossbar.programming.state import BY_ROW, Devices
@@ -40,7 +40,9 @@ def save_chip(chip: nn.Module, path: str | PathLike[str], *, model_name: str | N
         file["structure"], file["plan"] = _structure(chip), Plan.of(chip).model_dump_json()
         for number, (label, array_map) in enumerate(maps.items()):
             for group, array in enumerate(find(array_map, Array)):
-                _write_array(file.create_group(f"layers/{number}/{group}"), array)
+                place = file.create_group(f"layers/{number}/{group}")
+                if not isinstance(array, Transposed):
+                    _write_array(place, array)
             file[f"layers/{number}"].attrs["label"] = label
         for name, value in _digital_state(chip).items():
             _write(file, f"state/{name}", value.cpu().numpy())

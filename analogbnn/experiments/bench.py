@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -11,6 +12,8 @@ from analogbnn.comparison.scoring import Change, auroc, changes, measure, shifte
 from analogbnn.deployment.cost import Cost, prediction_cost
 from analogbnn.deployment.deploying import deploy
 from analogbnn.deployment.layers import arrays_by_label
+from analogbnn.layers.places import beside
+from analogbnn.layers.randomness import sampling
 from analogbnn.models.options import Names
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Statistics, Task
@@ -105,6 +108,10 @@ class Bench:
         seed = derive(self.sampling.seed, "shifted")
         examples, label = shifted_examples(self.task, seed), f"{label} on shifted inputs"
         return auroc(self.task, side.statistics, measure(network, self.task, examples, seed, label, self.progress))
+
+    def pictures(self, network: nn.Module) -> dict[str, np.ndarray]:
+        with sampling(network, derive(self.sampling.seed, "pictures")):
+            return self.task.pictures(network, beside(network, self.examples.inputs))
 
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
         return changes(self.task, before.statistics, after.statistics, derive(self.sampling.seed, "paired bootstrap"))

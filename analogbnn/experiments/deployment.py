@@ -86,6 +86,7 @@ class Deployment:
     size: Size
     holding: Holding | None
     auroc: dict[str, float]
+    pictures: dict[str, dict[str, np.ndarray]]
     seconds: float
 
     @property
@@ -158,7 +159,7 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
                 bench.examine(bench.program(device, hardware, k), f"chip {k + 1}") for k in range(1, extras.chips)
             ]
             lot = summarise([realistic, *others])
-    if max(reads_of(chip, bench.examples.inputs[:1]).values()) > 1:
+    if task.bounded_measure and max(reads_of(chip, bench.examples.inputs[:1]).values()) > 1:
         holding = against_held(bench, {name: side.draws for name, (each, side) in sides.items() if not remembers(each)})
     return Deployment(
         setup=setup,
@@ -176,5 +177,6 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
         size=measure_size(bench, device, hardware or Hardware.ideal(), placement(chip)),
         holding=holding,
         auroc={name: bench.auroc(*each, name) for name, each in sides.items() if task.splits.shift},
+        pictures={name: bench.pictures(each) for name, (each, _) in sides.items()},
         seconds=time.monotonic() - start,
     )

@@ -14,6 +14,7 @@ from analogbnn.experiments.bench import Bench
 from analogbnn.layers.cascade import Cascade
 from analogbnn.layers.conversion import copied
 from analogbnn.layers.holding import Held
+from analogbnn.layers.latent import Latent
 from analogbnn.layers.network import find, swapped
 from analogbnn.progress import silent
 from crossbar import Hardware
@@ -46,7 +47,8 @@ class Size:
 
 
 def parameter_count(network: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())
+    noise = {parameter for latent in find(network, Latent) for parameter in latent.parameters()}
+    return sum(parameter.numel() for parameter in network.parameters() if parameter not in noise)
 
 
 def measure_size(bench: Bench, device: Device, hardware: Hardware, placement: Mapping[str, str]) -> Size:
@@ -72,7 +74,7 @@ def measure_size(bench: Bench, device: Device, hardware: Hardware, placement: Ma
 def _bound(bench: Bench) -> Bound | None:
     """The empirical risk is that of a sample of the training set."""
     task, seed = bench.task, derive(bench.sampling.seed, "risk")
-    if len(task.splits.train) < 8:
+    if task.bounded_measure is None or len(task.splits.train) < 8:
         return None
     examples = task.splits.train.sample(RISK_EXAMPLES, seed)
     draws = draw_by_runs(Held(bench.network, _TOGETHER), examples.inputs, 1, task, seed, "network", silent)

@@ -17,9 +17,10 @@ from analogbnn.layers.cutters import Cutter
 from analogbnn.layers.factorising import Rank, factorise
 from analogbnn.layers.kinds import bayesian_torch, converter_of
 from analogbnn.layers.kinds.attention import keep_off_fused_path
+from analogbnn.layers.latent import Latent
 from analogbnn.layers.layer import Layer, StandIn
 from analogbnn.layers.mean_field import MeanFieldMap
-from analogbnn.layers.network import find, swapped
+from analogbnn.layers.network import find, learned_layers, swapped
 from analogbnn.layers.posterior import Posterior
 from analogbnn.layers.sampler import Sampler
 from crossbar.streams import derive
@@ -61,7 +62,7 @@ def to_bayesian(
         raise ValueError(f"noise must come from devices.load(), not be a {type(noise).__name__}")
     if prior not in (None, *_PRIORS):
         raise ValueError(unknown("prior", prior, _PRIORS))
-    if find(model, Layer) and rank is None:
+    if learned_layers(model) and rank is None:
         raise ValueError("the model is Bayesian already")
     numbered = itertools.count()
 
@@ -73,7 +74,8 @@ def to_bayesian(
     network = convert(
         network, chosen_modules(network, layers), partial(posterior_of, std=std, usual_prior="gaussian"), seed
     )
-    if not (chosen := chosen_layers(network, layers)):
+    learned = {*learned_layers(network)}
+    if not (chosen := [each for each in chosen_layers(network, layers) if each in learned]):
         raise ValueError(f"the model has no layer that can be made Bayesian{_listing(unconverted(network), '; not ')}")
     if rank is not None:
         network = factorise(network, chosen, rank, start, std, partial(posterior_of, usual_prior="mixture"), seed)
@@ -110,6 +112,8 @@ def convert(
     def stand_in(module: nn.Module, name: str) -> nn.Module | None:
         number, label = next(numbered), name or type(module).__name__
         converter, foreign = converter_of(module), bayesian_torch.weight_name(module)
+        if isinstance(module, Latent):
+            module.noise.label = label
         if isinstance(module, StandIn):
             return module
         if not (foreign or (converter and module in chosen)):

@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from analogbnn.layers.layer import Layer
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.places import full_precision
 from analogbnn.layers.posterior import Posterior, total_kl
@@ -45,12 +46,17 @@ def swapped(network: nn.Module, swap: Callable[[nn.Module, str], nn.Module | Non
         done.clear()  # the closure refers to itself, and would keep the old modules' memory
 
 
+def learned_layers(network: nn.Module) -> list[Layer]:
+    """All but the sources of latent noise."""
+    return [layer for layer in find(network, Layer) if not any(each.fixed for each in find(layer, Posterior))]
+
+
 def kl(network: nn.Module) -> torch.Tensor:
     """KL(posterior || prior) in nats, summed over all weights. Tied weights count once.
 
     Under the mixture prior it is an unbiased estimate, from one draw of the weights.
     """
-    posteriors = find(network, Posterior)
+    posteriors = [each for each in find(network, Posterior) if not each.fixed]
     if not posteriors:
         raise ValueError("the network has no Bayesian layers; make it with to_bayesian()")
     return total_kl(posteriors)

@@ -44,8 +44,11 @@ class Posterior(nn.Module):
 
     Tied layers share one. With a `mixture`, which draws for the KL, the prior is an equal mixture of that Gaussian and
     a narrow one. A `constraint` maps (mean, std) to the ones that are used, such as the nearest that a device can
-    hold. While `held` is set, it is the weight, and nothing is drawn.
+    hold. While `held` is set, it is the weight, and nothing is drawn. A `fixed` one is a source of noise and no belief,
+    so it has no KL.
     """
+
+    fixed = False
 
     def __init__(
         self,

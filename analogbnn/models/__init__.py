@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from analogbnn.models import beijing, digits, mnist, regression, sst2, utkface
+from analogbnn.models.bvae import Variant, bvae_model
 from analogbnn.models.model import Model
 from analogbnn.models.options import Options
 from analogbnn.models.own import own_model
@@ -14,6 +15,7 @@ MODELS = {
     model.name: model
     for model in (
         *(each.MODEL for each in (digits, regression, utkface, mnist, beijing, sst2)),
+        bvae_model(Variant()),
         *map(uci_model, ("concrete", "energy")),
     )
 }
@@ -32,12 +34,18 @@ def _named(name: str, options: Options) -> Model:
     key = name.lower()
     if ":" not in name and key not in (*MODELS, "csv"):
         raise ValueError(unknown("model", name, [*MODELS, "csv", "package.module:function"]))
-    takes = ("target", "task", "decimal", "sheet") if key == "csv" else ("split",) if key.startswith("uci-") else ()
-    for option in ("target", "task", "decimal", "sheet", "split"):
+    takes: tuple[str, ...] = (
+        ("target", "task", "decimal", "sheet") if key == "csv" else ("split",) if key.startswith("uci-") else ()
+    )
+    if key == "bvae":
+        takes = ("set",)
+    for option in ("target", "task", "decimal", "sheet", "split", "set"):
         if getattr(options, option) is not None and option not in takes:
             raise ValueError(f"the model {name!r} takes no --{option}")
     if ":" in name:
         return own_model(name, options.data)
+    if key == "bvae":
+        return bvae_model(Variant.model_validate(options.settings()))
     if key == "csv":
         return table_model(options)
     return uci_model(key.removeprefix("uci-"), options.split) if options.split else MODELS[key]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from analogbnn.data.uci import SPLITS
-from devices.settings import Settings
+from devices.settings import Settings, with_plain_keys
 
 Names = Annotated[
     tuple[str, ...] | None, BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or None)
@@ -14,7 +14,10 @@ Names = Annotated[
 
 
 class Options(Settings):
-    """`rank` is as typed: `16`, `0.9`, or `hidden1=16,hidden2=0.9`. `bayesian` holds names or patterns of layers."""
+    """`rank` is as typed: `16`, `0.9`, or `hidden1=16,hidden2=0.9`. `bayesian` holds names or patterns of layers.
+
+    `set` holds a family's own settings, each as `key=value`.
+    """
 
     data: Path | None = None
     target: str | None = None
@@ -25,11 +28,18 @@ class Options(Settings):
     rank: str | None = None
     start: Literal["svd", "fresh"] | None = None
     bayesian: Names = None
+    set: Names = None
 
     @field_validator("rank", "target", mode="before")
     @classmethod
     def _as_text(cls, given: Any) -> Any:
         return str(given) if isinstance(given, int | float) else given
+
+    def settings(self) -> dict[str, str]:
+        pairs = [each.split("=") for text in self.set or () for each in text.split(",")]
+        if any(len(pair) != 2 for pair in pairs):
+            raise ValueError(f"--set takes KEY=VALUE, not {', '.join(self.set or ())!r}")
+        return with_plain_keys({key: value.strip() for key, value in pairs})
 
     def ranks(self) -> int | float | dict[str, int | float] | None:
         if self.rank is None or self.rank.strip().lower() in ("off", "full"):

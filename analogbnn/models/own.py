@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from torch import nn
 
 from analogbnn.data.splits import Examples, Shift, Splits
 from analogbnn.layers.kinds.bayesian_torch import weight_name
-from analogbnn.layers.layer import Layer
+from analogbnn.layers.network import learned_layers
 from analogbnn.layers.randomness import forked_torch_generator, sampling
 from analogbnn.models.model import Model
+from analogbnn.tasks.autoencoding import Autoencoding
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.regression import Regression, SharedNoise
 from analogbnn.tasks.task import Task, output_of
@@ -80,7 +82,7 @@ def _model(name: str, given: Any, source: str) -> Model:
     network = given["model"].cpu()
     task = _task(network, _splits(given, next(network.parameters(), torch.empty(0)).dtype), given.get("task"))
     # A network that is Bayesian already has been trained.
-    trained = any(isinstance(module, Layer) or weight_name(module) for module in network.modules())
+    trained = learned_layers(network) or any(map(weight_name, network.modules()))
     settings = _TRAINING | ({"epochs": 0} if trained else {}) | {key: given[key] for key in _TRAINING if key in given}
     # A forward that has changed shows in the outputs, whichever file it is in.
     digest = hashlib.sha256(f"{source}{network}".encode())
@@ -138,11 +140,13 @@ def _tensor(given: Any, part: str, dtype: torch.dtype) -> torch.Tensor:
     return values.to(dtype) if values.is_floating_point() else values
 
 
-def _task(network: nn.Module, data: Splits, kind: str | None) -> Task:
+def _task(network: nn.Module, data: Splits, kind: Any) -> Task:
     """Targets of an integer type are classes, unless the function says otherwise."""
     with _users_code("running the model"), sampling(network, 0):
         for part in (data.train, data.validation, data.test):
             outputs = output_of(network, part.inputs[:8].clone())
+    if isinstance(kind, Autoencoding):
+        return replace(kind, data=replace(data, shift=None))
     kind = kind or ("regression" if data.train.targets.is_floating_point() else "classification")
     width, targets = outputs.shape[1], data.train.targets[0].numel()
     if kind == "regression":

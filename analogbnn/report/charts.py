@@ -7,19 +7,25 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analogbnn.report.content import Chart, Series
+from analogbnn.report.content import Chart, Picture, Series
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _PALETTE = ("#222222", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^Dv<>"
 
 
-def png(chart: Chart) -> bytes:
+def png(chart: Chart | Picture) -> bytes:
     # Labels may be the user's own text, in which a dollar sign is not the start of a formula.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
-        height = max(3.1, 1.3 + 0.24 * len(chart.categories))
+        height = 4.3 if isinstance(chart, Picture) else max(3.1, 1.3 + 0.24 * len(chart.categories))
         figure = Figure(figsize=(4.2, height), layout="constrained")
-        _draw(figure.add_subplot(), chart)
+        axes = figure.add_subplot()
+        axes.set_title(_short(chart.title), fontsize=10)
+        if isinstance(chart, Picture):
+            axes.imshow(chart.pixels, cmap="gray_r", vmin=0, vmax=1, interpolation="nearest")
+            axes.set_axis_off()
+        else:
+            _draw(axes, chart)
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=150)
     return image.getvalue()
@@ -29,7 +35,6 @@ def _draw(axes: Axes, chart: Chart) -> None:
     for series in chart.series:
         _draw_series(axes, series, sideways=bool(chart.categories))
     axes.set(xlabel=_short(chart.x_label), ylabel=_short(chart.y_label))
-    axes.set_title(_short(chart.title), fontsize=10)
     for logarithmic, set_scale, axis in (
         (chart.log_x, axes.set_xscale, axes.xaxis),
         (chart.log_y, axes.set_yscale, axes.yaxis),

@@ -36,6 +36,14 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """A grey image, with 0 as white and 1 as black."""
+
+    title: str
+    pixels: ArrayLike
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -45,7 +53,7 @@ class Table:
 class Panel:
     title: str
     text: str = ""
-    charts: Sequence[Chart] = ()
+    charts: Sequence[Chart | Picture] = ()
     tables: Sequence[Table] = ()
 
 

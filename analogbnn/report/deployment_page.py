@@ -10,7 +10,7 @@ from analogbnn.comparison.scoring import SCORE_SAMPLES
 from analogbnn.experiments.deployment import Deployment
 from analogbnn.report import deployment_finding as finding
 from analogbnn.report import hardware_panels, network_panels
-from analogbnn.report.content import Chart, Page, Panel, Series, Table, show, show_distance, show_interval
+from analogbnn.report.content import Chart, Page, Panel, Picture, Series, Table, show, show_distance, show_interval
 from analogbnn.report.deployment_files import settings_of
 from analogbnn.report.device_panel import device_panel
 
@@ -33,6 +33,10 @@ def deployment_page(result: Deployment) -> Page:
             *([hardware_panels.remedy_panel(result.remedy, result.analog)] if result.remedy else []),
             *([hardware_panels.lot_panel(result.lot)] if result.lot else []),
             _scores(result),
+            *(
+                Panel(title, charts=[Picture(name, each[title]) for name, each in result.pictures.items()])
+                for title in result.pictures["software"]
+            ),
             *result.task.panels(draws, statistics, result.targets),
             *([network_panels.shift_panel(result)] if result.auroc else []),
             _means_and_spreads(result),
@@ -72,7 +76,7 @@ def _distances(result: Deployment) -> Panel:
     ]
     text = (
         f"From {result.setup.sampling.samples} samples for each of {len(result.targets)} test inputs. The outputs "
-        "carry weight uncertainty alone, and are compared by a standardised energy distance; 0.005 is about a shift "
+        "carry no observation noise, and are compared by a standardised energy distance; 0.005 is about a shift "
         "of 0.1 standard deviations. The predictive distribution is compared by "
         f"{result.task.predictive_measure}. The ideal "
         "device has the noise's shape and no other flaw. The floor is software against itself, and the yardstick is "
@@ -89,9 +93,13 @@ def _scores(result: Deployment) -> Panel:
             row += [score, f"{change.change:+.2g} ({show_interval(change.low, change.high)})"]
     text = (
         f"On all {len(result.task.splits.test):,} test examples, with {SCORE_SAMPLES} samples each. Changes are from "
-        "the software network, paired by example. Epistemic uncertainty is the weights', aleatoric the data's. "
-        "A score at 80 is on the 80% of the examples that the network is surest of."
+        "the software network, paired by example."
     )
+    if any(name.endswith("_at_80") for name in result.software.scores):
+        text += (
+            " Epistemic uncertainty is the weights', aleatoric the data's. A score at 80 is on the 80% of the examples "
+            "that the network is surest of."
+        )
     return Panel("Scores", text, tables=[Table(header, rows)])
 
 

@@ -24,7 +24,8 @@ class Task(ABC):
     predictive_measure: str
     predictive_margin: float
     uncertainty_measure: str
-    bounded_measure: str
+    # None where the task does not call the network's forward, so that no weight draw can be held around it.
+    bounded_measure: str | None = None
 
     @property
     def splits(self) -> Splits:
@@ -35,6 +36,10 @@ class Task(ABC):
     def fitted(self, network: nn.Module) -> "Task":
         """The task with whatever it estimates from a trained network, on validation data."""
         return self
+
+    def pictures(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, np.ndarray]:
+        """Grey images with values in [0, 1], by title, which the report shows for each network side by side."""
+        return {}
 
     def uncertainty(self, statistics: Statistics) -> np.ndarray:
         """Of each example: what should be high for inputs unlike those of training."""

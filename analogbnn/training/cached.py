@@ -14,8 +14,7 @@ from torch import nn
 
 from analogbnn.cache import cache_folder
 from analogbnn.layers.conversion import to_bayesian
-from analogbnn.layers.layer import Layer
-from analogbnn.layers.network import find
+from analogbnn.layers.network import learned_layers
 from analogbnn.layers.randomness import forked_torch_generator
 from analogbnn.models.model import Model
 from analogbnn.progress import Progress, silent
@@ -86,7 +85,7 @@ def trained(
 
 
 def bayesian_network(model: Model, start: nn.Module, noise: Device | None = None, seed: int = 0) -> nn.Module:
-    if model.rank is None and find(start, Layer):
+    if model.rank is None and learned_layers(start):
         return start
     choices: dict[str, Any] = {"layers": model.layers, "rank": model.rank, "start": model.start}
     return to_bayesian(start, model.initial_std, prior_std=model.prior_std, noise=noise, seed=seed, **choices)

@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 from analogbnn.layers.cascade import Cascade
-from analogbnn.layers.layer import Layer
 from analogbnn.layers.mean_field import MeanFieldMap
-from analogbnn.layers.network import evaluating, find
+from analogbnn.layers.network import evaluating, find, learned_layers
 from analogbnn.training.reachable import Reachable, straight_through
 from crossbar.converters import largest_code
 from crossbar.programming.spec import Spec
@@ -35,7 +34,9 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
 
     for cascade in find(network, Cascade):
         cascade.balance()
-    maps = {layer.map: layer.cutter.transposed for layer in find(network, Layer) if isinstance(layer.map, MeanFieldMap)}
+    maps = {
+        layer.map: layer.cutter.transposed for layer in learned_layers(network) if isinstance(layer.map, MeanFieldMap)
+    }
     posteriors = {weight_map.posterior: transposed for weight_map, transposed in maps.items()}
     with ExitStack() as undo:
         for weight_map in maps:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import devices
-from crossbar import Array, Hardware
+from crossbar import Array, Hardware, Transposed
 from crossbar.programming.wires import solve_tile
 
 
@@ -48,25 +48,28 @@ def test_one_resistance_may_be_zero(resistances):
 
 
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
-@pytest.mark.parametrize(("rows", "columns"), [(13, 5), (4, 11)])
-def test_an_array_agrees_with_ngspice(rows, columns, tmp_path):
+@pytest.mark.parametrize(("rows", "columns", "backwards"), [(13, 5, False), (4, 11, False), (6, 9, True)])
+def test_an_array_agrees_with_ngspice(rows, columns, backwards, tmp_path):
     rng = np.random.default_rng(0)
-    mean, volts = torch.tensor(rng.normal(size=(columns, rows))), rng.uniform(-0.2, 0.2, rows)
+    mean, volts = torch.tensor(rng.normal(size=(columns, rows))), rng.uniform(-0.2, 0.2, columns if backwards else rows)
     array = Array(mean, 0, devices.load("rram"), Hardware.ideal(row_resistance=40, column_resistance=7))
 
     def spice(g, along, down):
-        lines = ["crossbar", *(f"Vin{i} r{i}_0 0 {v:.17g}" for i, v in enumerate(volts))]
+        ends = [f"r{i}_0" for i in range(rows)], [f"c{rows}_{j}" for j in range(columns)]
+        driven, sensed = ends[::-1] if backwards else ends
+        lines = ["crossbar", *(f"Vin{k} {driven[k]} 0 {v:.17g}" for k, v in enumerate(volts))]
         for i, j in np.ndindex(rows, columns):
             lines += [f"Rr{i}_{j} r{i}_{j} r{i}_{j + 1} {along}", f"Rc{i}_{j} c{i}_{j} c{i + 1}_{j} {down}"]
             lines.append(f"Rg{i}_{j} r{i}_{j + 1} c{i}_{j} {1 / g[i, j]:.17g}")
-        lines += [f"Vout{j} c{rows}_{j} 0 0" for j in range(columns)]
-        lines += [".control", "set numdgt=12", "op", *(f"print i(Vout{j})" for j in range(columns)), ".endc", ".end"]
+        lines += [f"Vout{k} {node} 0 0" for k, node in enumerate(sensed)]
+        lines += [".control", "set numdgt=12", "op", *(f"print i(Vout{k})" for k in range(len(sensed)))]
+        lines += [".endc", ".end"]
         (tmp_path / "tile.cir").write_text("\n".join(lines))
         printed = subprocess.run(["ngspice", "-b", tmp_path / "tile.cir"], capture_output=True, text=True).stdout
         return np.array(re.findall(r"i\(vout\d+\) = (\S+)", printed), dtype=float)
 
-    (plus, minus), gain = array.devices.conductance[0].numpy(), array.devices.gain[0].numpy()
-    found = array(torch.tensor(volts)[None])[0].numpy()
+    (plus, minus), gain = array.devices.conductance[0].numpy(), array.devices.gain[0, 0].numpy()
+    found = (Transposed(array) if backwards else array)(torch.tensor(volts)[None])[0].numpy()
     np.testing.assert_allclose(found, gain * (spice(plus, 40, 7) - spice(minus, 40, 7)), rtol=1e-6)
     assert not np.allclose(found, gain * (spice(plus, 7, 40) - spice(minus, 7, 40)), rtol=1e-3)
 

@@ -12,6 +12,7 @@ Convert = Callable[[Any, MakeLayer], StandIn]
 
 KINDS: dict[type[nn.Module], Convert] = {
     nn.Linear: single.linear,
+    single.TransposedLinear: single.transposed_linear,
     nn.Embedding: single.embedding,
     nn.MultiheadAttention: attention.Attention,
     **dict.fromkeys((nn.Conv1d, nn.Conv2d, nn.Conv3d), single.convolution),

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import nn
 
 from analogbnn.layers.convolutions import Patches, Spread
 from analogbnn.layers.cutters import Cutter, Dense, Lookup
@@ -11,6 +12,21 @@ from analogbnn.layers.layer import Layer, MakeLayer, Weighted
 
 def linear(module: Any, make: MakeLayer) -> Layer:
     return make(Dense(module.in_features), module.weight, module.bias, "")
+
+
+class TransposedLinear(nn.Module):
+    """x W + b, for the weight W of a linear layer."""
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, nn.Parameter(weight.new_zeros(weight.shape[1]))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return input @ self.weight + self.bias
+
+
+def transposed_linear(module: Any, make: MakeLayer) -> Layer:
+    return make(Dense(len(module.weight), transposed=True), module.weight, module.bias, "")
 
 
 def convolution(module: Any, make: MakeLayer) -> Layer:

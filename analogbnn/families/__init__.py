@@ -1,0 +1,1 @@
+"""Families of networks that are built from the user's own parts."""

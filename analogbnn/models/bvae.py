@@ -1,0 +1,73 @@
+"""The bidirectional VAE on binarised digits."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from analogbnn.data.mnist import load_mnist
+from analogbnn.data.splits import Examples, Splits
+from analogbnn.families.bidirectional import BidirectionalVAE
+from analogbnn.layers.latent import MOST_CELLS
+from analogbnn.models import digits
+from analogbnn.models.model import Model, perceptron
+from analogbnn.tasks.autoencoding import Autoencoding
+from analogbnn.training.loop import Training
+from devices.settings import Settings
+
+
+class Variant(Settings):
+    """`large` is for a GPU: twice the width, and five times the epochs."""
+
+    images: Literal["mnist", "digits"] = "mnist"
+    layout: Literal["dense", "conv"] = "dense"
+    objective: Literal["plain", "beta", "beta-tc", "iwae"] = "plain"
+    beta: float = Field(default=4.0, ge=0)
+    tied: bool = True
+    cells: int = Field(default=1, ge=1, le=MOST_CELLS)
+    large: bool = False
+
+
+def bvae_model(variant: Variant) -> Model:
+    side, hidden, size, epochs = (28, 400, 20, 15) if variant.images == "mnist" else (8, 128, 8, 150)
+    times = 1 + variant.large
+
+    def encoder() -> nn.Sequential:
+        if variant.layout == "dense":
+            return perceptron((side**2, times * hidden, size), nn.ReLU)
+        return nn.Sequential(
+            *(nn.Unflatten(1, (1, side, side)), nn.Conv2d(1, 16 * times, 4, 2, 1), nn.ReLU()),
+            *(nn.Conv2d(16 * times, 32 * times, 4, 2, 1), nn.ReLU(), nn.Flatten()),
+            nn.Linear(32 * times * (side // 4) ** 2, size),
+        )
+
+    def load(given: Path | None) -> Autoencoding:
+        mnist = variant.images == "mnist"
+        data = _binarised(load_mnist(given) if mnist else digits.MODEL.load(given).splits, by_draws=mnist)
+        return Autoencoding(objective=variant.objective, beta=variant.beta, picture=(side, side), data=data)
+
+    epochs = epochs * (5 if variant.large else 1)
+    return Model(
+        name="bvae",
+        description=f"A {variant.layout} {'bidirectional' if variant.tied else 'untied'} VAE with {size} latents, on "
+        f"binarised {variant.images}, with the {variant.objective} objective.",
+        load=load,
+        build=lambda: BidirectionalVAE(encoder(), (side**2,), tied=variant.tied, cells=variant.cells),
+        training=Training(epochs=epochs, learning_rate=3e-3, kl_weight=0.03, epochs_a_check=epochs // 3),
+        initial_std=0.003,
+        prior_std=0.3,
+        identity=variant.model_dump_json(),
+    )
+
+
+def _binarised(data: Splits, by_draws: bool) -> Splits:
+    """MNIST by one fixed draw for each pixel, as is usual; cutting at half brightness would flatter the likelihood."""
+    generator = torch.Generator().manual_seed(0)
+    train, validation, test = (
+        Examples(part.inputs.bernoulli(generator=generator) if by_draws else (part.inputs >= 0.5).float(), part.targets)
+        for part in (data.train, data.validation, data.test)
+    )
+    return replace(data, train=train, validation=validation, test=test, shift=None)

@@ -1,0 +1,61 @@
+"""Reading an array from its other side."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from crossbar.array import Array
+from crossbar.cells import Cells, Plane
+from crossbar.readout import Readout
+from crossbar.streams import derive
+
+
+class Transposed(Array):
+    """Maps (reads, outputs) to (reads, inputs) on the devices of `array`, by driving its columns and sensing its rows.
+
+    Levels, errors, faults and drift are the array's. The converters, their ranges and the read noise are its own. Each
+    wire is driven or sensed at the same end in both directions, so by reciprocity the wires' drop gives exactly the
+    transpose of the forward matrix.
+    """
+
+    input_gain: torch.Tensor
+
+    def __init__(self, array: Array, *, calibration: torch.Tensor | None = None) -> None:
+        if type(array) is not Array:
+            raise ValueError(f"array must be a crossbar.Array, not a {type(array).__name__}")
+        nn.Module.__init__(self)
+        forward, hardware = array.readout, array.spec.hardware
+        # A column's own digital gain now comes before the DAC.
+        gain = torch.where(forward.units[0] > 0, forward.units[0] / forward.units[0].max(), 1)
+        self.spec, self.store = array.spec, array.store
+        self.banks = nn.ModuleList(
+            Cells(
+                (b.mean / gain).T,
+                [Plane((s / gain).T, shape) for s, shape in zip(b.scales, b.shapes, strict=True)],
+                b.serial,
+            )
+            for b in array._banks
+        )
+        turned = replace(
+            array.spec, hardware=hardware.replace(rows=hardware.columns, columns=hardware.rows, column_scaling=False)
+        )
+        ones, key = gain.new_ones(len(array._banks[0].mean)), derive(int(forward.key), "transposed")
+        offset, units = forward.offset.max() * ones, forward.units.amax(1, keepdim=True) * ones
+        self.readout = Readout(self._banks, offset, units, turned, forward.engine, key)
+        self.register_buffer("input_gain", gain)
+        self.register_buffer("unreached", array.unreached.clone())
+        self.to(gain.device)
+        if calibration is not None:
+            self.calibrate(calibration)
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return super().mean * self.input_gain
+
+    @property
+    def std(self) -> torch.Tensor:
+        return super().std * self.input_gain
+
+    def _checked_inputs(self, x: torch.Tensor) -> torch.Tensor:
+        return super()._checked_inputs(x) * self.input_gain

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from analogbnn.exchange.aihwkit_noise import card_from_aihwkit
     from analogbnn.exchange.chip_file import load_chip, save_chip
     from analogbnn.families.bidirectional import BidirectionalVAE
+    from analogbnn.families.consensus import CodeVAE
     from analogbnn.layers.cascade import weight_covariance
     from analogbnn.layers.choosing import placement
     from analogbnn.layers.conversion import to_bayesian
@@ -21,13 +22,16 @@ if TYPE_CHECKING:
     from analogbnn.report.spectra import spectrum
     from analogbnn.tasks.autoencoding import Autoencoding
     from analogbnn.tasks.classification import Classification
+    from analogbnn.tasks.multimodal import Multimodal
     from analogbnn.tasks.regression import Regression
 
 __all__ = [
     "Autoencoding",
     "BidirectionalVAE",
     "Classification",
+    "CodeVAE",
     "Latent",
+    "Multimodal",
     "Regression",
     "card_from_aihwkit",
     "compare",
@@ -50,6 +54,8 @@ __all__ = [
 _HOMES = {
     "Autoencoding": "tasks.autoencoding",
     "BidirectionalVAE": "families.bidirectional",
+    "CodeVAE": "families.consensus",
+    "Multimodal": "tasks.multimodal",
     "Latent": "layers.latent",
     "Classification": "tasks.classification",
     "Regression": "tasks.regression",

@@ -12,7 +12,7 @@ Device = Annotated[str, Option(help="A built-in device, a card's path, or a shap
 Model = Annotated[
     str,
     Option(
-        help="digits, regression, utkface, mnist, beijing, sst2, uci-concrete, uci-energy, bvae, csv, "
+        help="digits, regression, utkface, mnist, beijing, sst2, uci-concrete, uci-energy, bvae, code-vae, csv, "
         "or package.module:function."
     ),
 ]
@@ -21,7 +21,7 @@ Task = Annotated[str | None, Option(help="For csv: classification or regression.
 Decimal = Annotated[str | None, Option(help="For csv: the decimal mark, where the file leaves it open.")]
 Sheet = Annotated[str | None, Option(help="For csv: the sheet of a workbook.")]
 Split = Annotated[int | None, Option(help="For uci-*: one of the standard splits, 0 to 19.")]
-Set = Annotated[list[str] | None, Option(help="For bvae: KEY=VALUE, such as images=digits. Repeatable.")]
+Set = Annotated[list[str] | None, Option(help="For bvae and code-vae: KEY=VALUE, such as images=digits. Repeatable.")]
 Rank = Annotated[
     str | None, Option(help="Factorise the weights: 16, a share of the energy such as 0.9, or hidden1=16,hidden2=8.")
 ]

@@ -1,9 +1,9 @@
 """The table of built-in models, and the user's own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from analogbnn.models import beijing, digits, mnist, regression, sst2, utkface
-from analogbnn.models.bvae import Variant, bvae_model
+from analogbnn.models import beijing, bvae, code_vae, digits, mnist, regression, sst2, utkface
 from analogbnn.models.model import Model
 from analogbnn.models.options import Options
 from analogbnn.models.own import own_model
@@ -11,11 +11,13 @@ from analogbnn.models.table import table_model
 from analogbnn.models.uci import uci_model
 from devices.settings import unknown
 
+# These take settings of their own.
+FAMILIES: dict[str, Callable[[dict[str, str]], Model]] = {"bvae": bvae.bvae_model, "code-vae": code_vae.code_vae_model}
 MODELS = {
     model.name: model
     for model in (
         *(each.MODEL for each in (digits, regression, utkface, mnist, beijing, sst2)),
-        bvae_model(Variant()),
+        *(family({}) for family in FAMILIES.values()),
         *map(uci_model, ("concrete", "energy")),
     )
 }
@@ -37,15 +39,15 @@ def _named(name: str, options: Options) -> Model:
     takes: tuple[str, ...] = (
         ("target", "task", "decimal", "sheet") if key == "csv" else ("split",) if key.startswith("uci-") else ()
     )
-    if key == "bvae":
+    if key in FAMILIES:
         takes = ("set",)
     for option in ("target", "task", "decimal", "sheet", "split", "set"):
         if getattr(options, option) is not None and option not in takes:
             raise ValueError(f"the model {name!r} takes no --{option}")
     if ":" in name:
         return own_model(name, options.data)
-    if key == "bvae":
-        return bvae_model(Variant.model_validate(options.settings()))
+    if key in FAMILIES:
+        return FAMILIES[key](options.settings())
     if key == "csv":
         return table_model(options)
     return uci_model(key.removeprefix("uci-"), options.split) if options.split else MODELS[key]

@@ -31,7 +31,8 @@ class Variant(Settings):
     large: bool = False
 
 
-def bvae_model(variant: Variant) -> Model:
+def bvae_model(settings: dict[str, str]) -> Model:
+    variant = Variant.model_validate(settings)
     side, hidden, size, epochs = (28, 400, 20, 15) if variant.images == "mnist" else (8, 128, 8, 150)
     times = 1 + variant.large
 

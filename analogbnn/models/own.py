@@ -23,6 +23,7 @@ from analogbnn.layers.randomness import forked_torch_generator, sampling
 from analogbnn.models.model import Model
 from analogbnn.tasks.autoencoding import Autoencoding
 from analogbnn.tasks.classification import Classification
+from analogbnn.tasks.multimodal import Multimodal
 from analogbnn.tasks.regression import Regression, SharedNoise
 from analogbnn.tasks.task import Task, output_of
 from analogbnn.training.loop import Training
@@ -145,7 +146,7 @@ def _task(network: nn.Module, data: Splits, kind: Any) -> Task:
     with _users_code("running the model"), sampling(network, 0):
         for part in (data.train, data.validation, data.test):
             outputs = output_of(network, part.inputs[:8].clone())
-    if isinstance(kind, Autoencoding):
+    if isinstance(kind, Autoencoding | Multimodal):
         return replace(kind, data=replace(data, shift=None))
     kind = kind or ("regression" if data.train.targets.is_floating_point() else "classification")
     width, targets = outputs.shape[1], data.train.targets[0].numel()

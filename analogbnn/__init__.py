@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from analogbnn.exchange.aihwkit_model import to_aihwkit
     from analogbnn.exchange.aihwkit_noise import card_from_aihwkit
     from analogbnn.exchange.chip_file import load_chip, save_chip
+    from analogbnn.families.barnn import Barnn
     from analogbnn.families.bidirectional import BidirectionalVAE
     from analogbnn.families.consensus import CodeVAE
     from analogbnn.layers.cascade import weight_covariance
@@ -22,14 +23,17 @@ if TYPE_CHECKING:
     from analogbnn.report.spectra import spectrum
     from analogbnn.tasks.autoencoding import Autoencoding
     from analogbnn.tasks.classification import Classification
+    from analogbnn.tasks.forecasting import Forecasting
     from analogbnn.tasks.multimodal import Multimodal
     from analogbnn.tasks.regression import Regression
 
 __all__ = [
     "Autoencoding",
+    "Barnn",
     "BidirectionalVAE",
     "Classification",
     "CodeVAE",
+    "Forecasting",
     "Latent",
     "Multimodal",
     "Regression",
@@ -56,6 +60,8 @@ _HOMES = {
     "BidirectionalVAE": "families.bidirectional",
     "CodeVAE": "families.consensus",
     "Multimodal": "tasks.multimodal",
+    "Barnn": "families.barnn",
+    "Forecasting": "tasks.forecasting",
     "Latent": "layers.latent",
     "Classification": "tasks.classification",
     "Regression": "tasks.regression",

@@ -12,8 +12,8 @@ Device = Annotated[str, Option(help="A built-in device, a card's path, or a shap
 Model = Annotated[
     str,
     Option(
-        help="digits, regression, utkface, mnist, beijing, sst2, uci-concrete, uci-energy, bvae, code-vae, csv, "
-        "or package.module:function."
+        help="digits, regression, utkface, mnist, beijing, sst2, uci-concrete, uci-energy; sine, burgers, kdv, ks, "
+        "smiles, bvae, code-vae; csv, or package.module:function."
     ),
 ]
 Target = Annotated[str | None, Option(help="For csv: the column to predict, by name or by number from 1.")]
@@ -21,7 +21,7 @@ Task = Annotated[str | None, Option(help="For csv: classification or regression.
 Decimal = Annotated[str | None, Option(help="For csv: the decimal mark, where the file leaves it open.")]
 Sheet = Annotated[str | None, Option(help="For csv: the sheet of a workbook.")]
 Split = Annotated[int | None, Option(help="For uci-*: one of the standard splits, 0 to 19.")]
-Set = Annotated[list[str] | None, Option(help="For bvae and code-vae: KEY=VALUE, such as images=digits. Repeatable.")]
+Set = Annotated[list[str] | None, Option(help="A family's own KEY=VALUE, such as images=digits for bvae. Repeatable.")]
 Rank = Annotated[
     str | None, Option(help="Factorise the weights: 16, a share of the energy such as 0.9, or hidden1=16,hidden2=8.")
 ]

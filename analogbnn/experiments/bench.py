@@ -113,6 +113,10 @@ class Bench:
         with sampling(network, derive(self.sampling.seed, "pictures")):
             return self.task.pictures(network, beside(network, self.examples.inputs))
 
+    def generation(self, network: nn.Module) -> dict[str, float | str]:
+        with sampling(network, derive(self.sampling.seed, "generation")):
+            return self.task.generation(network)
+
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
         return changes(self.task, before.statistics, after.statistics, derive(self.sampling.seed, "paired bootstrap"))
 

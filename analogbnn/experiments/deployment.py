@@ -87,6 +87,7 @@ class Deployment:
     holding: Holding | None
     auroc: dict[str, float]
     pictures: dict[str, dict[str, np.ndarray]]
+    generation: dict[str, dict[str, float | str]]
     seconds: float
 
     @property
@@ -178,5 +179,6 @@ def run_deployment(setup: Setup, progress: Progress = silent) -> Deployment:
         holding=holding,
         auroc={name: bench.auroc(*each, name) for name, each in sides.items() if task.splits.shift},
         pictures={name: bench.pictures(each) for name, (each, _) in sides.items()},
+        generation={name: bench.generation(each) for name, (each, _) in sides.items()},
         seconds=time.monotonic() - start,
     )

@@ -21,7 +21,7 @@ from analogbnn.layers.latent import Latent
 from analogbnn.layers.layer import Layer, StandIn
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.network import find, learned_layers, swapped
-from analogbnn.layers.posterior import Posterior
+from analogbnn.layers.posterior import Posterior, Proportional
 from analogbnn.layers.sampler import Sampler
 from crossbar.streams import derive
 from devices import Device
@@ -62,7 +62,7 @@ def to_bayesian(
         raise ValueError(f"noise must come from devices.load(), not be a {type(noise).__name__}")
     if prior not in (None, *_PRIORS):
         raise ValueError(unknown("prior", prior, _PRIORS))
-    if learned_layers(model) and rank is None:
+    if find(model, Proportional) or (learned_layers(model) and rank is None):
         raise ValueError("the model is Bayesian already")
     numbered = itertools.count()
 

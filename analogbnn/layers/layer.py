@@ -52,7 +52,12 @@ class Map(nn.Module, ABC):
 
 
 class Layer(Weighted):
-    """`map(cutter, x) + bias`. The bias is deterministic and digital. `size` is the weight's shape."""
+    """`map(cutter, x) + bias`. The bias is deterministic and digital. `size` is the weight's shape.
+
+    While `gain` is set, each example's product is multiplied by its own, digitally.
+    """
+
+    gain: torch.Tensor | None = None
 
     def __init__(self, cutter: Cutter, weight_map: Map, bias: nn.Parameter | None, label: str, size: torch.Size):
         super().__init__()
@@ -66,6 +71,10 @@ class Layer(Weighted):
                 raise ValueError(f"expects a tensor, not a {type(x).__name__}")
             self.cutter.check(x)
             y = self.map(self.cutter if output_size is None else self.cutter.sized(x, output_size), x)
+            if self.gain is not None:
+                if len(y) != len(self.gain):
+                    raise ValueError(f"needs the {len(self.gain)} examples on the first axis, not {tuple(x.shape)}")
+                y = y * self.gain.view(-1, *[1] * (y.ndim - 1))
         except ValueError as error:
             raise ValueError(f"layer {self.label!r}: {error}") from None
         return y if self.bias is None else self.cutter.add_bias(y, self.bias)

@@ -10,7 +10,7 @@ from torch import nn
 from analogbnn.layers.layer import Layer
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.places import full_precision
-from analogbnn.layers.posterior import Posterior, total_kl
+from analogbnn.layers.posterior import Posterior, Proportional, total_kl
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -57,6 +57,8 @@ def kl(network: nn.Module) -> torch.Tensor:
     Under the mixture prior it is an unbiased estimate, from one draw of the weights.
     """
     posteriors = [each for each in find(network, Posterior) if not each.fixed]
+    if find(network, Proportional):
+        raise ValueError("a Barnn's KL belongs to each step: take it from step(), or weigh it with --set kl=")
     if not posteriors:
         raise ValueError("the network has no Bayesian layers; make it with to_bayesian()")
     return total_kl(posteriors)

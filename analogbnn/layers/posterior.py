@@ -90,6 +90,23 @@ class Posterior(nn.Module):
         return functional.softplus(log_ratio.clamp_min(-30)).sum() - math.log(2) * mean.numel()
 
 
+class Proportional(Posterior):
+    """Each std is `relative_std` times the mean's magnitude. Its KL depends on the step, and is not counted here."""
+
+    def __init__(self, mean: nn.Parameter, relative_std: float) -> None:
+        super().__init__(mean, 0.0, prior_std=1.0)
+        del self.log_std
+        self.relative_std = relative_std
+
+    @property
+    def std(self) -> torch.Tensor:
+        return self.relative_std * self.mean.abs()
+
+    def mean_and_variance(self) -> tuple[torch.Tensor, torch.Tensor]:
+        mean, std = self.moments()
+        return mean, std.square()
+
+
 def total_kl(posteriors: Sequence[Posterior]) -> torch.Tensor:
     """sum over weights of ln(prior_std / std) + (std^2 + mean^2) / (2 prior_std^2) - 1/2
 

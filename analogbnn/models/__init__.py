@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from analogbnn.models import beijing, bvae, code_vae, digits, mnist, regression, sst2, utkface
+from analogbnn.models import beijing, bvae, code_vae, digits, forecasts, mnist, regression, smiles, sst2, utkface
 from analogbnn.models.model import Model
 from analogbnn.models.options import Options
 from analogbnn.models.own import own_model
@@ -12,7 +13,12 @@ from analogbnn.models.uci import uci_model
 from devices.settings import unknown
 
 # These take settings of their own.
-FAMILIES: dict[str, Callable[[dict[str, str]], Model]] = {"bvae": bvae.bvae_model, "code-vae": code_vae.code_vae_model}
+FAMILIES: dict[str, Callable[[dict[str, str]], Model]] = {
+    **{name: partial(forecasts.forecast_model, name) for name in ("sine", "burgers", "kdv", "ks")},
+    "smiles": smiles.smiles_model,
+    "bvae": bvae.bvae_model,
+    "code-vae": code_vae.code_vae_model,
+}
 MODELS = {
     model.name: model
     for model in (

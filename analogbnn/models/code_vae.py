@@ -22,7 +22,7 @@ class Variant(Settings):
 
     views: int | None = Field(default=None, ge=2, le=5)
     fusion: Literal["consensus", "product", "mixture"] = "consensus"
-    rho: float = 0.4
+    rho: float = 0.2
     entropy_weight: float = Field(default=1000.0, ge=0)
     present: str | None = Field(default=None, pattern=r"^\d(\+\d)*$")
     cells: int = Field(default=1, ge=1, le=MOST_CELLS)

@@ -39,6 +39,7 @@ def deployment_summary(result: Deployment) -> dict[str, Any]:
         "size": asdict(result.size),
         "held": result.holding and asdict(result.holding),
         "shifted": result.task.splits.shift and {"set": result.task.splits.shift.description, "auroc": result.auroc},
+        "generation": result.generation if result.generation["software"] else None,
         "budget": result.budget and asdict(result.budget),
         "chips": result.lot and asdict(result.lot),
         "remedy": result.remedy

@@ -10,7 +10,7 @@ from analogbnn.comparison.scoring import SCORE_SAMPLES
 from analogbnn.experiments.deployment import Deployment
 from analogbnn.report import deployment_finding as finding
 from analogbnn.report import hardware_panels, network_panels
-from analogbnn.report.content import Chart, Page, Panel, Picture, Series, Table, show, show_distance, show_interval
+from analogbnn.report.content import Chart, Page, Panel, Series, Table, show, show_distance, show_interval
 from analogbnn.report.deployment_files import settings_of
 from analogbnn.report.device_panel import device_panel
 
@@ -33,10 +33,7 @@ def deployment_page(result: Deployment) -> Page:
             *([hardware_panels.remedy_panel(result.remedy, result.analog)] if result.remedy else []),
             *([hardware_panels.lot_panel(result.lot)] if result.lot else []),
             _scores(result),
-            *(
-                Panel(title, charts=[Picture(name, each[title]) for name, each in result.pictures.items()])
-                for title in result.pictures["software"]
-            ),
+            *network_panels.generation_panels(result),
             *result.task.panels(draws, statistics, result.targets),
             *([network_panels.shift_panel(result)] if result.auroc else []),
             _means_and_spreads(result),
@@ -53,7 +50,7 @@ def deployment_page(result: Deployment) -> Page:
 
 def short_table(result: Deployment) -> Table:
     """For the terminal."""
-    shown = [name for name in ("mae", "accuracy", "nll", "calibration_error") if name in result.software.scores]
+    shown = [name for name in ("mae", "rmse", "accuracy", "nll", "calibration_error") if name in result.software.scores]
     rows: list[list[object]] = [[name, *(side.scores[name] for side in result.sides.values())] for name in shown]
     for level in ("outputs", "predictive"):
         found = [getattr(chip.comparison, level) for chip in result.chips.values()]
@@ -198,6 +195,8 @@ def _settings(result: Deployment) -> Panel:
         f"{result.setup.model.description} It was trained with a KL weight of {result.setup.training.kl_weight:g}"
         f"{', which was chosen on validation data' if chosen else ''}; 1 would be the true ELBO."
     )
+    if not result.setup.training.kl_weight:
+        text = model.description
     if not result.setup.training.epochs:
         text = f"{model.description} It was deployed as it was given, with no training."
     if result.setup.extras.train_for_device:

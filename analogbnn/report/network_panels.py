@@ -4,7 +4,7 @@ from analogbnn.deployment.cost import Cost
 from analogbnn.experiments.deployment import Deployment
 from analogbnn.experiments.holding import Holding
 from analogbnn.experiments.size import RISK_EXAMPLES, Size
-from analogbnn.report.content import Panel, Table, show_distance, show_si
+from analogbnn.report.content import Panel, Picture, Table, show_distance, show_si
 from analogbnn.report.hardware_panels import with_interval
 from analogbnn.report.spectra import kept_shares, spectrum_chart
 
@@ -58,6 +58,16 @@ def holding_panel(result: Deployment, holding: Holding) -> Panel:
         Table(("score in software", "a draw for each read", "a draw for each input"), scores),
     ]
     return Panel("One draw for each input", text, tables=tables)
+
+
+def generation_panels(result: Deployment) -> list[Panel]:
+    pictures, figures = result.pictures, result.generation
+    panels = [
+        Panel(title, charts=[Picture(name, each[title]) for name, each in pictures.items()])
+        for title in pictures["software"]
+    ]
+    rows = [(name, *(each[name] for each in figures.values())) for name in figures["software"]]
+    return panels + ([Panel("Generated", tables=[Table(("", *figures), rows)])] if rows else [])
 
 
 def shift_panel(result: Deployment) -> Panel:

@@ -12,8 +12,9 @@ from scipy import special
 from torch import nn
 
 from analogbnn.data.splits import Examples, Splits
-from analogbnn.report.content import Chart, Panel, Series
+from analogbnn.report.content import Panel
 from analogbnn.tasks.objectives import OBJECTIVES, log_weight
+from analogbnn.tasks.selective import binned_chart
 from analogbnn.tasks.task import Draws, Statistics, Task
 from devices.settings import unknown
 
@@ -91,20 +92,11 @@ class Autoencoding(Task):
     def panels(
         self, draws: Mapping[str, Draws], statistics: Mapping[str, Statistics], targets: np.ndarray
     ) -> list[Panel]:
-        curves = []
-        for colour, (name, each) in enumerate(statistics.items()):
-            counts, *sums = each["binned"].sum(0)
-            stated, seen = (values[counts > 0] / counts[counts > 0] for values in sums)
-            curves.append(Series(name, stated, seen, "markers", colour))
         text = (
             "Of a reconstruction's pixels. The nll above is importance-sampled, so it is an upper bound that more "
             "samples tighten. It takes Gaussian latents on a chip too; all else takes the chip's own."
         )
-        return [
-            Panel(
-                "Calibration", text, [Chart("Pixels", "stated probability", "share that is on", curves, diagonal=True)]
-            )
-        ]
+        return [Panel("Calibration", text, [binned_chart(statistics, "stated probability", "share that is on")])]
 
     def pictures(self, network: Any, inputs: torch.Tensor) -> dict[str, np.ndarray]:
         if self.picture is None:

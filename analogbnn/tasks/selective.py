@@ -1,4 +1,4 @@
-"""Selective prediction: the error that is left when the least sure answers are withheld."""
+"""Calibration charts, and selective prediction: the error that is left when the least sure answers are withheld."""
 
 from collections.abc import Mapping
 
@@ -24,3 +24,13 @@ def calibration_panel(calibration: Chart, errors: Mapping[str, tuple[np.ndarray,
     text = "A calibrated network lies on the diagonal. One that knows when it errs gains by withholding answers."
     selective = Chart("Selective prediction", "share answered, surest first", measure, curves)
     return Panel("Calibration", text, [calibration, selective])
+
+
+def binned_chart(statistics: Mapping[str, Mapping[str, np.ndarray]], stated: str, seen: str) -> Chart:
+    """From each network's `binned`, of (examples, 3, bins): the counts, and the sums of what was stated and seen."""
+    curves = []
+    for colour, (name, each) in enumerate(statistics.items()):
+        counts, *sums = each["binned"].sum(0)
+        x, y = (values[counts > 0] / counts[counts > 0] for values in sums)
+        curves.append(Series(name, x, y, "markers", colour))
+    return Chart("Bins of equal width", stated, seen, curves, diagonal=True)

@@ -41,6 +41,10 @@ class Task(ABC):
         """Grey images with values in [0, 1], by title, which the report shows for each network side by side."""
         return {}
 
+    def generation(self, network: nn.Module) -> dict[str, float | str]:
+        """Figures of what the network generates, by name."""
+        return {}
+
     def uncertainty(self, statistics: Statistics) -> np.ndarray:
         """Of each example: what should be high for inputs unlike those of training."""
         raise ValueError("this task has no measure of uncertainty")

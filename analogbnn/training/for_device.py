@@ -10,6 +10,7 @@ from torch import nn
 from analogbnn.layers.cascade import Cascade
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.network import evaluating, find, learned_layers
+from analogbnn.layers.posterior import Proportional
 from analogbnn.training.reachable import Reachable, straight_through
 from crossbar.converters import largest_code
 from crossbar.programming.spec import Spec
@@ -50,7 +51,8 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
             for posterior in posteriors:
                 mean, std = posterior.moments()
                 posterior.mean.copy_(mean)
-                posterior.log_std.copy_(std.log())
+                if not isinstance(posterior, Proportional):
+                    posterior.log_std.copy_(std.log())
         for cascade in find(network, Cascade):
             cascade.on_levels = True
 

@@ -1,0 +1,162 @@
+"""Forecasting by rolling out a network that takes one step."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from scipy import special, stats
+from torch import nn
+
+from analogbnn.comparison.energy import MARGIN, energy_distances
+from analogbnn.data.splits import Examples, Splits
+from analogbnn.families.barnn import step_of
+from analogbnn.layers.places import beside
+from analogbnn.layers.randomness import sampling
+from analogbnn.report.content import Chart, Panel, Series
+from analogbnn.tasks.task import Draws, Statistics, Task
+
+_LEVELS, _DIVERGED, _LEAST_NOISE = np.arange(1, 10) / 10, 1e6, 1e-5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Forecasting(Task):
+    """The network gives the mean of the next state. That plus noise is fed back, for `horizon` steps.
+
+    Targets are (steps, state). Every `stride`-th value of a state is kept, counted from its end. The `noise` has one
+    std, or one for each value: the batch's one-step error in training, and the validation set's afterwards.
+    `kl_weight` is on a Barnn's KL.
+    """
+
+    horizon: int
+    stride: int = 1
+    noise: float | tuple[float, ...] = 0.01
+    kl_weight: float = 1.0
+    data: Splits | None = field(default=None, repr=False)
+    predictive_measure = "energy distance"
+    predictive_margin = MARGIN
+
+    def __post_init__(self) -> None:
+        if not (self.horizon >= 1 and self.stride >= 1 and 0 < np.min(self.noise) < math.inf and self.kl_weight >= 0):
+            raise ValueError("horizon and stride must be at least 1, noise above 0, and kl_weight not negative")
+
+    def loss(self, network: nn.Module, batch: Examples) -> torch.Tensor:
+        predicted, divergence = step_of(network, batch.inputs)
+        squares = (predicted - batch.targets[:, 0]).flatten(1).square()
+        variance = squares.detach().mean(0) + _LEAST_NOISE**2
+        return (squares / variance + (2 * math.pi * variance).log()).sum(1) / 2 + self.kl_weight * divergence
+
+    def fitted(self, network: nn.Module) -> Task:
+        """The part of the one-step error that the network's own spread does not cover."""
+        held_out = self.splits.validation
+        states = beside(network, torch.cat([held_out.inputs[:, None], held_out.targets], dim=1))
+        with sampling(network, 0):
+            first, second = (network(states[:, :-1].flatten(0, 1)) - states[:, 1:].flatten(0, 1) for _ in range(2))
+        error, spread = (first * second).mean(0).abs(), (first - second).square().mean(0) / 2
+        variance = (error - spread).maximum(0.01 * error) + _LEAST_NOISE**2
+        return replace(self, noise=tuple(variance.sqrt().flatten().tolist()))
+
+    def rollout(self, network: nn.Module, states: torch.Tensor) -> torch.Tensor:
+        """One member of the ensemble for each state: each step's mean, as (states, steps, kept values)."""
+        steps, limit = [], _DIVERGED * max(1.0, float(states.abs().max()))
+        for step in range(1, self.horizon + 1):
+            if (following := network(states)).shape != states.shape:
+                raise ValueError(
+                    f"a step must keep the state's shape, {tuple(states.shape)}, not give {tuple(following.shape)}"
+                )
+            if not (states := following).abs().max() < limit:
+                raise ValueError(f"the rollout diverged at step {step} of {self.horizon}; train longer, or shorten it")
+            steps.append(self._kept(states))
+            states = states + (states.new_tensor(self.noise) * torch.randn_like(states).flatten(1)).view_as(states)
+        return torch.stack(steps, dim=1)
+
+    def draw(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        means = self.rollout(network, inputs)
+        noise = means.new_tensor(self._kept_noise) * torch.randn_like(means)
+        return {"outputs": means.flatten(1), "predictive": (means + noise).flatten(1)}
+
+    def predictive_distances(self, reference: Draws, other: Draws, again: Draws) -> np.ndarray:
+        return energy_distances(reference["predictive"], other["predictive"])
+
+    def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
+        """By step. The forecast is the Gaussian with the members' mean, and their variance plus the noise's.
+
+        That is the law of total variance for one step, so the epistemic part includes the earlier steps' noise.
+        """
+        members, truth = draws["outputs"].astype(float), self._truth(targets)
+        errors, epistemic = members.mean(1).reshape(truth.shape) - truth, members.var(1, ddof=1).reshape(truth.shape)
+        stds = np.sqrt(epistemic + self._kept_noise**2)
+        levels = special.erf(np.abs(errors) / stds / np.sqrt(2))
+        return {
+            "squared_error": (errors**2).mean(2),
+            "nll": -stats.norm.logpdf(errors, 0, stds).mean(2),
+            "epistemic": epistemic.mean(2),
+            "coverage": (levels[..., None] <= _LEVELS).mean(2),
+        }
+
+    def scores(self, statistics: Statistics) -> dict[str, float]:
+        coverage = statistics["coverage"].mean((0, 1))
+        return {
+            "rmse": np.sqrt(statistics["squared_error"].mean()),
+            "nll": statistics["nll"].mean(),
+            "calibration_error": np.abs(coverage - _LEVELS).mean(),
+            "coverage_90": coverage[-1],
+            "epistemic_std": np.sqrt(statistics["epistemic"].mean()),
+            "aleatoric_std": np.sqrt((self._kept_noise**2).mean()),
+        }
+
+    def panels(
+        self, draws: Mapping[str, Draws], statistics: Mapping[str, Statistics], targets: np.ndarray
+    ) -> list[Panel]:
+        steps, truth = np.arange(1, self.horizon + 1), self._truth(targets)
+
+        def along(score: str) -> Chart:
+            by_step = (
+                [self.scores({k: v[:, [t - 1]] for k, v in each.items()})[score] for t in steps]
+                for each in statistics.values()
+            )
+            return Chart(
+                score,
+                "step",
+                score,
+                [Series(name, steps, y, colour=k) for k, (name, y) in enumerate(zip(statistics, by_step, strict=True))],
+            )
+
+        def against_size(score: str) -> Chart:
+            series = []
+            for k, (name, each) in enumerate(draws.items()):
+                sizes = np.unique(np.geomspace(2, each["outputs"].shape[1], 7).round().astype(int))
+                found = [
+                    self.scores(self.statistics({"outputs": each["outputs"][:, :n]}, targets))[score] for n in sizes
+                ]
+                series.append(Series(name, sizes, found, "markers", k))
+            return Chart(score, "members", score, series, log_x=True)
+
+        members = [
+            Series(name * (n == 0), steps, each["outputs"][0, n].reshape(truth.shape[1:])[:, 0], "thin", k)
+            for k, (name, each) in enumerate(draws.items())
+            for n in range(min(6, each["outputs"].shape[1]))
+        ]
+        example = Chart(
+            "One value of one forecast", "step", "value", [*members, Series("truth", steps, truth[0, :, 0], "dashed")]
+        )
+        shown = "rmse", "nll", "calibration_error"
+        return [
+            Panel(
+                "Along the rollout", "The nll is that of one value.", [*map(along, (*shown, "epistemic_std")), example]
+            ),
+            Panel("Against the ensemble's size", "Over the whole rollout.", [*map(against_size, shown)]),
+        ]
+
+    @property
+    def _kept_noise(self) -> np.ndarray:
+        return np.atleast_1d(self.noise)[:: -self.stride].copy()
+
+    def _kept(self, states: torch.Tensor) -> torch.Tensor:
+        return states.flatten(1).flip(1)[:, :: self.stride]
+
+    def _truth(self, targets: np.ndarray) -> np.ndarray:
+        if targets.shape[1] < self.horizon:
+            raise ValueError(f"the targets hold {targets.shape[1]} steps, fewer than the horizon of {self.horizon}")
+        return targets.reshape(*targets.shape[:2], -1)[:, : self.horizon, :: -self.stride]

@@ -1,0 +1,113 @@
+"""Writing molecules one token at a time."""
+
+import importlib.util
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from torch import nn
+
+from analogbnn.data.smiles import END, LONGEST, quality, text_of
+from analogbnn.data.splits import Examples, Splits
+from analogbnn.families.barnn import step_of
+from analogbnn.report.content import Panel
+from analogbnn.tasks.selective import binned_chart
+from analogbnn.tasks.task import Draws, Statistics, Task
+
+_WRITTEN, _BINS, _COMPARED = 1000, 10, (4, 12, 20)
+
+
+class Writer(nn.Module):
+    """Around a `step` that takes (token, memory) and gives (logits, memory). END also stands before the first token."""
+
+    def __init__(self, step: nn.Module) -> None:
+        super().__init__()
+        self.step = step
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Each token's logits, given the true ones before it."""
+        return torch.stack([logits for logits, _ in self.steps(tokens)], dim=1)
+
+    def steps(self, tokens: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        memory = None
+        for previous in nn.functional.pad(tokens, (1, 0), value=END).T[
+            : max(_COMPARED[-1], int((tokens != END).sum(1).max())) + 1
+        ]:
+            (logits, memory), divergence = step_of(self.step, previous, memory)
+            yield logits, divergence
+
+    def write(self, count: int) -> torch.Tensor:
+        tokens, memory = [torch.full((count,), END, device=next(self.parameters()).device)], None
+        for _ in range(LONGEST):
+            logits, memory = self.step(tokens[-1], memory)
+            tokens.append(torch.multinomial(logits.softmax(1), 1)[:, 0])
+        return torch.stack(tokens[1:], dim=1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Molecules(Task):
+    """For a `Writer`. The outputs that are compared are the centred logits at three places of a known molecule."""
+
+    kl_weight: float = 1.0
+    data: Splits | None = field(default=None, repr=False)
+    predictive_measure = "total variation above the floor"
+    predictive_margin = 0.01
+
+    def loss(self, network: Any, batch: Examples) -> torch.Tensor:
+        logits, divergences = (torch.stack(each, dim=1) for each in zip(*network.steps(batch.inputs), strict=True))
+        wanted, counted = _wanted(batch.inputs, logits)
+        each = nn.functional.cross_entropy(logits.mT, wanted, reduction="none") + self.kl_weight * divergences
+        return (each * counted).sum(1)
+
+    def draw(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = network(inputs)
+        (wanted, counted), (stated, best) = _wanted(inputs, logits), logits.softmax(2).max(2)
+        bins, compared = (stated * _BINS).long().clamp_(max=_BINS - 1), logits[:, _COMPARED]
+        parts = counted.float(), stated * counted, ((best == wanted) & counted).float()
+        return {
+            "outputs": (compared - compared.mean(2, keepdim=True)).flatten(1),
+            "log_likelihood": (logits.log_softmax(2).gather(2, wanted[..., None])[..., 0] * counted).sum(1),
+            "binned": torch.stack(
+                [stated.new_zeros(len(inputs), _BINS).scatter_add_(1, bins, each) for each in parts], 1
+            ),
+        }
+
+    def predictive_distances(self, reference: Draws, other: Draws, again: Draws) -> np.ndarray:
+        first, second, floor = (
+            special.softmax(np.stack(np.split(each["outputs"], len(_COMPARED), axis=2), axis=2), axis=3).mean(1)
+            for each in (reference, other, again)
+        )
+        return (np.abs(first - second) - np.abs(first - floor)).sum(2) / 2
+
+    def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
+        each = draws["log_likelihood"].astype(float)
+        return {"nll": np.log(each.shape[1]) - special.logsumexp(each, axis=1), "binned": draws["binned"].mean(1)}
+
+    def scores(self, statistics: Statistics) -> dict[str, float]:
+        counts, stated, right = statistics["binned"].sum(0, dtype=float)
+        return {
+            "accuracy": right.sum() / counts.sum(),
+            "nll": statistics["nll"].sum() / counts.sum(),
+            "calibration_error": np.abs(stated - right).sum() / counts.sum(),
+        }
+
+    def generation(self, network: Any) -> dict[str, float | str]:
+        written = text_of(network.write(_WRITTEN))
+        if importlib.util.find_spec("rdkit") is None:
+            return {"validity": "needs pip install 'analogbnn[rdkit]'", "an example": written[0]}
+        return {**quality(written, text_of(self.splits.train.inputs)), "an example": written[0]}
+
+    def panels(
+        self, draws: Mapping[str, Draws], statistics: Mapping[str, Statistics], targets: np.ndarray
+    ) -> list[Panel]:
+        text = "Of the next token under one weight draw. The scores above are for one token too."
+        return [Panel("Calibration", text, [binned_chart(statistics, "confidence", "accuracy")])]
+
+
+def _wanted(tokens: torch.Tensor, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The tokens, and which of them count: up to the first END."""
+    places = torch.arange(logits.shape[1], device=tokens.device)
+    return tokens[:, : len(places)], places <= (tokens != END).sum(1, keepdim=True)

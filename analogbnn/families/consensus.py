@@ -22,7 +22,7 @@ def consensus(
     With t = 1 / std and c = rho / (1 + (M - 1) rho), an expert's weight is t (t - c sum t) / (1 - rho), and may be
     negative. The variance is 1 over the weights' sum.
     """
-    t, count = present[..., None] / stds, present.sum(1)[:, None, None]
+    t, count = present[..., None] / stds, present.sum(1).to(stds.dtype)[:, None, None]
     weights = t * (t - rho / (1 + (count - 1) * rho) * t.sum(1, keepdim=True)) / (1 - rho)
     return (weights * means).sum(1) / weights.sum(1), weights.sum(1).rsqrt()
 

@@ -1,5 +1,6 @@
 """The fused kernel in Triton. It makes kernel.py's draws, from the same counters and tables."""
 
+import warnings
 from functools import lru_cache
 
 import numpy as np
@@ -7,8 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from crossbar.engines import layout
-from crossbar.engines.kernel import column_codes
+from crossbar.engines import kernel, layout
+from crossbar.engines.table import inverse_cdf_table
+from devices import Shape
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, (layout.GOLDEN, *layout.MIXERS))
 _SCRAMBLE, _BY_TERM, _PIECES = map(tl.constexpr, (layout.SCRAMBLE, layout.BY_TERM, layout.PIECES))
@@ -178,7 +180,9 @@ def noisy_product(
     key: int,
     first_read: int,
     first_row: int,
+    path: int | None = None,
 ) -> torch.Tensor:
+    path = _path(table, x) if path is None else path
     (rows, columns), out = mean.shape, x.new_empty(len(x), mean.shape[1])
     (tall, wide), cells, size = _tile(columns), (mean.contiguous(), scale.contiguous()), max(1, _WORDS_A_LAUNCH // rows)
     with torch.cuda.device_of(x):
@@ -189,7 +193,7 @@ def noisy_product(
                 (triton.cdiv(len(part), tall), triton.cdiv(columns, wide)),
                 (len(part), rows, columns, tall, wide),
             )
-            _accumulate[grid](out[start:], part, *cells, *noise, *sizes, _path(table, x), num_warps=_WARPS)
+            _accumulate[grid](out[start:], part, *cells, *noise, *sizes, path, num_warps=_WARPS)
     return out
 
 
@@ -229,7 +233,7 @@ def _noise(
 
 @lru_cache(maxsize=64)
 def _codes(columns: int, place: torch.device) -> torch.Tensor:
-    return torch.tensor(column_codes(columns).view(np.int32), device=place)
+    return torch.tensor(kernel.column_codes(columns).view(np.int32), device=place)
 
 
 def _tile(columns: int) -> tuple[int, int]:
@@ -238,5 +242,20 @@ def _tile(columns: int) -> tuple[int, int]:
 
 
 def _path(table: np.ndarray, x: torch.Tensor) -> int:
-    on_nvidia = x.is_cuda and torch.version.hip is None
-    return (_SEGMENTS if not table.flat[layout.HAS_CUBICS] else _SHUFFLED if on_nvidia else _LOADED).value
+    return (_SEGMENTS if not table.flat[layout.HAS_CUBICS] else _SHUFFLED if _shuffles(x.device) else _LOADED).value
+
+
+@lru_cache
+def _shuffles(place: torch.device) -> bool:
+    """The fast path is NVIDIA's assembly, and counts on each thread loading a scalar for itself, which Triton does not
+    promise. So it must first give the processor's draws."""
+    if place.type != "cuda" or torch.version.hip is not None:
+        return False
+    table, (x, cells) = (
+        inverse_cdf_table(Shape("laplace")),
+        (torch.ones(size, dtype=torch.float32) for size in ((64, 1), (1, _WIDEST))),
+    )
+    found = noisy_product(*(each.to(place) for each in (x, cells, cells)), table, 1, 0, 0, _SHUFFLED.value).cpu()
+    if not (same := torch.allclose(found, kernel.noisy_product(x, cells, cells, table, 1, 0), atol=1e-5)):
+        warnings.warn("the GPU kernel's fast path fails with this Triton, so the portable one is used", stacklevel=2)
+    return same

@@ -40,3 +40,8 @@ def test_products_and_gradients_are_the_processors(dtype, columns, monkeypatch):
         found = getattr(gpu, name)(*(each.to(PLACE) for each in arguments), table, *stream)
         expected = getattr(kernel, name)(*arguments, table, *stream)
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4, check_device=False)
+
+
+@pytest.mark.skipif(PLACE != "cuda" or torch.version.hip, reason="there is no NVIDIA GPU")
+def test_the_fast_path_is_used():
+    assert gpu._shuffles(torch.device("cuda", 0))

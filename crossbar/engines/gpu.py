@@ -251,11 +251,9 @@ def _shuffles(place: torch.device) -> bool:
     promise. So it must first give the processor's draws."""
     if place.type != "cuda" or torch.version.hip is not None:
         return False
-    table, (x, cells) = (
-        inverse_cdf_table(Shape("laplace")),
-        (torch.ones(size, dtype=torch.float32) for size in ((64, 1), (1, _WIDEST))),
-    )
-    found = noisy_product(*(each.to(place) for each in (x, cells, cells)), table, 1, 0, 0, _SHUFFLED.value).cpu()
+    table, cells = inverse_cdf_table(Shape("laplace")), torch.ones(1, _WIDEST, dtype=torch.float32)
+    x = cells.T.contiguous()
+    found = noisy_product(x.to(place), cells.to(place), cells.to(place), table, 1, 0, 0, _SHUFFLED.value).cpu()
     if not (same := torch.allclose(found, kernel.noisy_product(x, cells, cells, table, 1, 0), atol=1e-5)):
         warnings.warn("the GPU kernel's fast path fails with this Triton, so the portable one is used", stacklevel=2)
     return same

@@ -17,7 +17,10 @@ _MARKERS = "os^Dv<>"
 def png(chart: Chart | Picture) -> bytes:
     # Labels may be the user's own text, in which a dollar sign is not the start of a formula.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
-        height = 4.3 if isinstance(chart, Picture) else max(3.1, 1.3 + 0.24 * len(chart.categories))
+        if isinstance(chart, Picture):
+            height = 0.3 + 4.1 * np.shape(chart.pixels)[0] / np.shape(chart.pixels)[1]
+        else:
+            height = max(3.1, 1.3 + 0.24 * len(chart.categories))
         figure = Figure(figsize=(4.2, height), layout="constrained")
         axes = figure.add_subplot()
         axes.set_title(_short(chart.title), fontsize=10)

@@ -27,12 +27,13 @@ class Transposed(Array):
         nn.Module.__init__(self)
         forward, hardware = array.readout, array.spec.hardware
         # A column's own digital gain now comes before the DAC.
-        gain = torch.where(forward.units[0] > 0, forward.units[0] / forward.units[0].max(), 1)
+        gain = (forward.units[0] / forward.units[0].max()).nan_to_num(1.0)
+        divisor = torch.where(gain > 0, gain, 1)
         self.spec, self.store = array.spec, array.store
         self.banks = nn.ModuleList(
             Cells(
-                (b.mean / gain).T,
-                [Plane((s / gain).T, shape) for s, shape in zip(b.scales, b.shapes, strict=True)],
+                (b.mean / divisor).T,
+                [Plane((s / divisor).T, shape) for s, shape in zip(b.scales, b.shapes, strict=True)],
                 b.serial,
             )
             for b in array._banks

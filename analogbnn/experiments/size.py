@@ -11,11 +11,12 @@ from analogbnn.comparison.runs import draw_by_runs
 from analogbnn.deployment.cost import Cost, prediction_cost
 from analogbnn.deployment.deploying import deploy
 from analogbnn.experiments.bench import Bench
-from analogbnn.layers.cascade import Cascade
+from analogbnn.layers.cascade import Cascade, posterior_of
 from analogbnn.layers.conversion import copied
 from analogbnn.layers.holding import Held
 from analogbnn.layers.latent import Latent
 from analogbnn.layers.network import find, swapped
+from analogbnn.layers.posterior import Posterior
 from analogbnn.progress import silent
 from crossbar import Hardware
 from crossbar.streams import derive
@@ -59,9 +60,16 @@ def measure_size(bench: Bench, device: Device, hardware: Hardware, placement: Ma
     }
     if not factors:
         return Size(parameter_count(network), _bound(bench), {})
-    full = swapped(
-        copied(network, share_weights=True), lambda each, _: each.merged() if isinstance(each, Cascade) else None
-    )
+    shared: dict[frozenset[Posterior], Posterior] = {}
+
+    def merged(module: nn.Module, name: str) -> nn.Module | None:
+        if not isinstance(module, Cascade):
+            return None
+        layer = module.merged()
+        layer.map.posterior = shared.setdefault(frozenset(find(module, Posterior)), posterior_of(layer))  # ties hold
+        return layer
+
+    full = swapped(copied(network, share_weights=True), merged)
     cost, wholes = None, {f"{label}.{part}": label for label in factors for part in "AB"}
     if all(placement[f"{label}.A"] == placement[f"{label}.B"] for label in factors):
         analog = [wholes.get(label, label) for label, place in placement.items() if place == "analog"]

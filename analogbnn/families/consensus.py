@@ -11,6 +11,7 @@ from analogbnn.tasks.objectives import log_normal
 from devices.settings import unknown
 
 FUSIONS, MOST_MODALITIES = ["consensus", "product", "mixture"], 12
+_CLOSEST = 1e-4  # of rho to its ends, where float32 would cancel
 _LEAST_NOISE = 0.05  # of standardised data; with less, a nearly constant feature would take over the likelihood
 
 
@@ -54,7 +55,7 @@ class CodeVAE(nn.Module):
             raise ValueError(
                 f"it takes 2 to {MOST_MODALITIES} modalities, with an encoder, a decoder and a width for each"
             )
-        if not isinstance(rho, int | float) or not -1 / (count - 1) < rho < 1:
+        if not isinstance(rho, int | float) or not -1 / (count - 1) + _CLOSEST < rho < 1 - _CLOSEST:
             raise ValueError(
                 f"for {count} modalities rho must lie between {-1 / (count - 1):.3g} and 1, not be {rho!r}"
             )
@@ -65,6 +66,8 @@ class CodeVAE(nn.Module):
         self.latent, self.log_noise = Latent(size, cells), nn.Parameter(torch.zeros(count))
         self.subset_logits = nn.Parameter(torch.zeros(2**count - 1))
         self.register_buffer("subsets", (torch.arange(1, 2**count)[:, None] >> torch.arange(count) & 1).bool())
+        like = next(self.encoders.parameters(), self.log_noise)
+        self.to(like.device, like.dtype)
 
     def forward(self, x: torch.Tensor, present: Sequence[int] | None = None) -> torch.Tensor:
         """The means of all modalities, from one sample of the latent."""
@@ -103,7 +106,10 @@ class CodeVAE(nn.Module):
         return means[rows, chosen], stds[rows, chosen]
 
     def decode(self, z: torch.Tensor) -> torch.Tensor:
-        return torch.cat([decoder(z).flatten(1) for decoder in self.decoders], dim=1)
+        views = [decoder(z).flatten(1) for decoder in self.decoders]
+        if (widths := [view.shape[1] for view in views]) != self.widths:
+            raise ValueError(f"the decoders give {widths} values, and the modalities have {self.widths}")
+        return torch.cat(views, dim=1)
 
     @property
     def noise(self) -> torch.Tensor:

@@ -9,7 +9,6 @@ from analogbnn.layers.cutters import Dense
 from analogbnn.layers.layer import Layer, StandIn
 from analogbnn.layers.mean_field import MeanFieldMap
 from analogbnn.layers.posterior import Posterior
-from crossbar.streams import derive
 
 MOST_CELLS = 4096
 
@@ -18,10 +17,11 @@ class Latent(StandIn):
     """`latent(mean, std)` is mean + std e, for tensors of (..., size).
 
     In software e is Gaussian. On a chip each of its values is one column of `cells` noise cells, read with ones. So it
-    has the device's own shape with one cell, and comes closer to a Gaussian with more.
+    has the device's own shape with one cell, and comes closer to a Gaussian with more. Its stream is seeded from
+    torch's generator when it is made, as initial weights are.
     """
 
-    def __init__(self, size: int, cells: int = 1, seed: int = 0) -> None:
+    def __init__(self, size: int, cells: int = 1) -> None:
         super().__init__()
         if not all(isinstance(each, numbers.Integral) and each >= 1 for each in (size, cells)) or cells > MOST_CELLS:
             raise ValueError(
@@ -30,7 +30,7 @@ class Latent(StandIn):
         posterior = Posterior(nn.Parameter(torch.zeros(size, cells)), cells**-0.5, prior_std=1.0).requires_grad_(False)
         posterior.fixed, self.size, self.cells = True, size, cells
         self.noise = Layer(
-            Dense(cells), MeanFieldMap(posterior, derive(seed, "latent")), None, "latent", posterior.mean.shape
+            Dense(cells), MeanFieldMap(posterior, int(torch.randint(2**62, ()))), None, "latent", posterior.mean.shape
         )
 
     def forward(self, mean: torch.Tensor, std: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import nn
 
+from crossbar.engines.kernel import gpu_kernels
+
 
 def compute_place(name: str) -> torch.device:
     """What `--compute` names."""
@@ -15,6 +17,8 @@ def compute_place(name: str) -> torch.device:
     if kind == "cuda" and int(number or 0) >= (count := torch.cuda.device_count()):
         cause = f"torch finds {count} GPUs" if torch.backends.cuda.is_built() else "this torch is built without CUDA"
         raise ValueError(f"--compute {name} needs a GPU, and {cause}; leave the option out to use the processor")
+    if kind == "cuda":
+        gpu_kernels()  # without Triton, fail now and not after the training
     return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device("cpu")
 
 

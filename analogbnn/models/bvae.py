@@ -33,6 +33,8 @@ class Variant(Settings):
 
 def bvae_model(settings: dict[str, str]) -> Model:
     variant = Variant.model_validate(settings)
+    if "beta" in settings and not variant.objective.startswith("beta"):
+        raise ValueError("beta needs objective=beta or objective=beta-tc")
     side, hidden, size, epochs = (28, 400, 20, 15) if variant.images == "mnist" else (8, 128, 8, 150)
     times = 1 + variant.large
 

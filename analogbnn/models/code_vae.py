@@ -31,6 +31,8 @@ class Variant(Settings):
 
 def code_vae_model(settings: dict[str, str]) -> Model:
     variant = Variant.model_validate(settings)
+    if "rho" in settings and variant.fusion != "consensus":
+        raise ValueError(f"the {variant.fusion} of experts has no rho")
     widths = [SIDE**2] * variant.views if variant.views else [width for width, _ in MFEAT.values()]
     hidden, epochs = 512 if variant.large else 64, (8 if variant.views else 40) * (10 if variant.large else 1)
     present = None if variant.present is None else tuple(map(int, variant.present.split("+")))

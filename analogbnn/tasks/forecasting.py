@@ -38,8 +38,15 @@ class Forecasting(Task):
     predictive_margin = MARGIN
 
     def __post_init__(self) -> None:
-        if not (self.horizon >= 1 and self.stride >= 1 and 0 < np.min(self.noise) < math.inf and self.kl_weight >= 0):
-            raise ValueError("horizon and stride must be at least 1, noise above 0, and kl_weight not negative")
+        if not (
+            self.horizon >= 1
+            and self.stride >= 1
+            and 0 < np.min(self.noise) <= np.max(self.noise) < math.inf
+            and 0 <= self.kl_weight < math.inf
+        ):
+            raise ValueError(
+                "horizon and stride must be at least 1, noise above 0, kl_weight not negative, and all finite"
+            )
 
     def loss(self, network: nn.Module, batch: Examples) -> torch.Tensor:
         predicted, divergence = step_of(network, batch.inputs)
@@ -59,6 +66,8 @@ class Forecasting(Task):
 
     def rollout(self, network: nn.Module, states: torch.Tensor) -> torch.Tensor:
         """One member of the ensemble for each state: each step's mean, as (states, steps, kept values)."""
+        if not states.isfinite().all() or np.size(self.noise) not in (1, states[0].numel()):
+            raise ValueError(f"the states must be finite, and noise must be one std or {states[0].numel()}")
         steps, limit = [], _DIVERGED * max(1.0, float(states.abs().max()))
         for step in range(1, self.horizon + 1):
             if (following := network(states)).shape != states.shape:
@@ -151,12 +160,12 @@ class Forecasting(Task):
 
     @property
     def _kept_noise(self) -> np.ndarray:
-        return np.atleast_1d(self.noise)[:: -self.stride].copy()
+        return np.atleast_1d(self.noise)[:: -self.stride][::-1].copy()
 
     def _kept(self, states: torch.Tensor) -> torch.Tensor:
-        return states.flatten(1).flip(1)[:, :: self.stride]
+        return states.flatten(1)[:, (states[0].numel() - 1) % self.stride :: self.stride]
 
     def _truth(self, targets: np.ndarray) -> np.ndarray:
         if targets.shape[1] < self.horizon:
             raise ValueError(f"the targets hold {targets.shape[1]} steps, fewer than the horizon of {self.horizon}")
-        return targets.reshape(*targets.shape[:2], -1)[:, : self.horizon, :: -self.stride]
+        return targets.reshape(*targets.shape[:2], -1)[:, : self.horizon, :: -self.stride][..., ::-1]

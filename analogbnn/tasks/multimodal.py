@@ -25,7 +25,7 @@ _LEVELS = np.arange(1, 10) / 10
 class Multimodal(Task):
     """For a `CodeVAE`. Over its K subsets, the loss is -sum_k pi_k ELBO_k + entropy_weight (ln K - H(pi)).
 
-    An `entropy_weight` of 1 makes it a bound; the authors' 1000 keeps pi near even, and does not. Each input takes four
+    The authors' `entropy_weight` of 1000 keeps pi near even. With the ln K the loss is a bound. Each input takes four
     random subsets, which leaves the loss unbiased. Draws start from the modalities that are `present`, by default all.
     """
 
@@ -64,6 +64,8 @@ class Multimodal(Task):
     def draw(self, network: Any, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         """A weight needs the density that its latent came from, so that latent is a Gaussian one, drawn digitally."""
         _check(network)
+        if not inputs.isfinite().all():
+            raise ValueError("scoring needs the true values of all modalities, even of those that are not present")
         experts = network.experts(inputs, self.present)
         mean, std = network.fuse(*experts)
         outputs = network.decode(network.latent(mean, std))

@@ -86,6 +86,8 @@ def trained(
 
 def bayesian_network(model: Model, start: nn.Module, noise: Device | None = None, seed: int = 0) -> nn.Module:
     if model.rank is None and learned_layers(start):
+        if noise or model.layers:
+            raise ValueError(f"{model.name} is Bayesian already, so it takes no --bayesian and no --train-noise device")
         return start
     choices: dict[str, Any] = {"layers": model.layers, "rank": model.rank, "start": model.start}
     return to_bayesian(start, model.initial_std, prior_std=model.prior_std, noise=noise, seed=seed, **choices)

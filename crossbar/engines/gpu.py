@@ -153,7 +153,10 @@ def _pull_back(
     wide: tl.constexpr,
     path: tl.constexpr,
 ) -> None:
-    """One row, some columns and a share of the reads. Each writes partial sums of its own, so that no order varies."""
+    """One row, some columns and a share of the reads. Each writes partial sums of its own, so that no order varies.
+
+    It keeps to the portable paths.
+    """
     row, block, share = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     column = block * wide + tl.arange(0, wide)[None, :]
     code, own = tl.load(codes + column % columns), _own_coefficients(table, path)
@@ -209,7 +212,9 @@ def noise_gradients(
             pushed, part = (each[start : start + size].contiguous() for each in (upstream, x))
             by_block, by_share = x.new_empty(blocks, *part.shape), x.new_empty(shares, rows, columns)
             arrays = by_block, by_share, pushed, part, scale.contiguous(), *_noise(part, columns, table, key, start, 0)
-            _pull_back[rows, blocks, shares](*arrays, len(part), rows, columns, tall, wide, _path(table, x))
+            _pull_back[rows, blocks, shares](
+                *arrays, len(part), rows, columns, tall, wide, min(_path(table, x), _LOADED.value)
+            )
             of_x[start : start + size] = by_block.sum(0)
             of_scale += by_share.sum(0)
     return of_x, of_scale

@@ -185,7 +185,7 @@ def noisy_product(
     the result is the same to the last bit for any number of threads and any split of the reads.
     """
     if x.is_cuda:
-        return _gpu().noisy_product(x, mean, scale, table, key, first_read, first_row)
+        return gpu_kernels().noisy_product(x, mean, scale, table, key, first_read, first_row)
     threads, stream = threads_for(len(x) * mean.numel()), map(np.uint64, (key, first_read, first_row))
     if mean.shape[1] <= _NARROW:
         out = x.new_empty(len(x), mean.shape[1])
@@ -221,7 +221,7 @@ def noise_gradients(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The gradients by x and by scale of the noise in a `noisy_product` from read 0, whose draws are made again."""
     if x.is_cuda:
-        return _gpu().noise_gradients(upstream, x, scale, table, key)
+        return gpu_kernels().noise_gradients(upstream, x, scale, table, key)
     pushed, scales = _in_whole_vectors(upstream, scale)
     of_x, of_scale = x.new_empty(x.shape[1], len(x)), x.new_zeros(scales.shape)
     arrays = of_x.numpy(), of_scale.numpy(), pushed, x.contiguous().numpy(), scales
@@ -260,7 +260,7 @@ def _in_whole_vectors(*matrices: torch.Tensor) -> list[np.ndarray]:
     ]
 
 
-def _gpu() -> ModuleType:
+def gpu_kernels() -> ModuleType:
     try:
         from crossbar.engines import gpu
     except ModuleNotFoundError as error:

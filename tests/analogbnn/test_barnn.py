@@ -68,6 +68,9 @@ def test_a_rollouts_variance_is_that_of_the_autoregression():
         expected.append(0.81 * 1.04 * second - 0.81**step)
         second = 0.81 * 1.04 * second + 0.09
     np.testing.assert_allclose(found["epistemic"][0], expected, rtol=0.04)
+    assert analogbnn.Forecasting(horizon=1, stride=2).rollout(nn.Identity(), torch.arange(4.0)[None]).tolist() == [
+        [[1, 3]]
+    ]
     layer.weight.data.fill_(1e3)
     with pytest.raises(ValueError, match="diverged at step 2"):
         task.rollout(layer, torch.ones(1, 1) * 2)

@@ -62,7 +62,8 @@ def test_a_latent_has_the_shape_of_a_sum_of_its_cells(cells):
     expected = stats.binom(cells, 0.2).stats("s")
     assert stats.skew(on_chip.ravel()) == pytest.approx(expected, abs=0.04)
     assert (on_chip.mean().item(), on_chip.std().item()) == pytest.approx((1, 3), abs=0.04)
-    assert stats.kstest(latent(zeros, zeros + 1).ravel(), "norm").pvalue > 1e-3
+    difference = latent(zeros, zeros + 1) - analogbnn.Latent(2, cells)(zeros, zeros + 1)
+    assert stats.kstest(difference.ravel() / 2**0.5, "norm").pvalue > 1e-3
 
 
 def test_latent_noise_is_no_part_of_the_posterior():
@@ -116,10 +117,22 @@ def test_the_total_correlation_is_a_gaussians(correlation):
 
 def test_the_command_trains_deploys_and_shows_pictures(run, tmp_path):
     summary = run(
-        "deploy", "--model", "bvae", "--set", "Images=digits", "--epochs", 30, "--inputs", 10, "--samples", 10
+        "deploy",
+        "--model",
+        "bvae",
+        "--set",
+        "Images=digits",
+        "--rank",
+        "mean=8",
+        "--epochs",
+        30,
+        "--inputs",
+        10,
+        "--samples",
+        10,
     )
     assert summary["software"]["nll"] < 23 and abs(summary["ideal"]["changes"]["nll"]["change"]) < 0.2
-    assert summary["cost"]["cells"] == 3 * (64 * 128 + 2 * 128 * 8 + 8)
+    assert summary["size"]["full_cost"]["cells"] == 3 * (64 * 128 + 2 * 128 * 8 + 8)
     assert "Samples from the prior" in (tmp_path / "out" / "report.html").read_text()
 
 

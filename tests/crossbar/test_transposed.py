@@ -32,6 +32,12 @@ def test_both_directions_share_what_is_programmed_and_not_the_noise(device, sett
     assert scores.mean(0).abs().max() < 5 / reads**0.5 + 0.01 and (scores.std(0) - 1).abs().max() < 0.04
 
 
+def test_a_column_of_zeros_adds_nothing():
+    mean = randn(5, 7) * torch.tensor([1, 0, 1, 1, 1])[:, None]
+    back = Transposed(Array(mean, 0, MTJ, Hardware.ideal(mapping="offset", column_scaling=True)))
+    torch.testing.assert_close(back(randn(3, 5)), randn(3, 5) @ mean, atol=1e-4, rtol=0)
+
+
 def test_one_cell_draws_anew_for_each_direction():
     array, x = Array(torch.zeros(1, 1), 1.0, MTJ, Hardware.ideal()), torch.ones(10_000, 1)
     assert abs(torch.corrcoef(torch.cat([array(x), Transposed(array)(x)], dim=1).T)[0, 1]) < 0.045

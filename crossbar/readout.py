@@ -99,7 +99,7 @@ class Readout(nn.Module):
 
     def select(self, banks: Sequence[Cells], rows: torch.Tensor) -> torch.Tensor:
         """Each read drives one row with one pulse. It needs no DAC, and only that row's tiles are converted."""
-        tiles = torch.bucketize(rows, rows.new_tensor([tile.stop for tile in self.row_tiles]), right=True)
+        tiles = torch.bucketize(rows.contiguous(), rows.new_tensor([tile.stop for tile in self.row_tiles]), right=True)
         y = -self.offset.expand(len(rows), -1)
         for bank, (cells, ranges) in enumerate(zip(banks, self.output_ranges, strict=True)):
             part = self._with_output_noise(self._one_row(cells, bank, rows), cells, bank, int(self.reads), 0)

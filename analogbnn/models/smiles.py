@@ -28,7 +28,7 @@ class _NextToken(nn.Module):
 
 def smiles_model(settings: dict[str, str]) -> Model:
     variant = Variant.model_validate(settings)
-    width, epochs = (1024, 20) if variant.large else (128, 3)
+    width, epochs = (1024, 20) if variant.large else (128, 6)
     return Model(
         name="smiles",
         description=f"BARNN around an LSTM of {width} units that writes SMILES, on molecules from ChEMBL 31.",

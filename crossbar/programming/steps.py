@@ -52,7 +52,7 @@ def program(mean: Floats, std: Floats, spec: Spec, seed: int) -> Iterator[Work]:
     largest, ceiling = np.broadcast_to(largest, mean.shape[1]).astype(float), tunable.choose_ceiling(std, spec)
     if spec.hardware.column_scaling and not spec.device_std:
         # Scaling up a column of vanishing means would scale up its noise, and with it the whole tile's ADC range.
-        largest = np.where(largest < ceiling / 100, ceiling, largest)
+        largest = np.where(largest <= largest.max() / 1000, np.maximum(largest, ceiling), largest)
     for number, (rows, _) in enumerate(blocks(len(mean), mean.shape[1], spec)):
         means, stds = (np.ascontiguousarray(each[rows], float) for each in (mean, std))
         work = _place(means, stds, largest, ceiling, spec)

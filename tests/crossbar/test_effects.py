@@ -293,3 +293,10 @@ def test_a_column_of_vanishing_means_does_not_spoil_its_tiles_adc():
     mean, x = randn(2, 50) * torch.tensor([[1.0], [1e-12]]), randn(200, 50)
     array = Array(mean, 0.01, MTJ, Hardware(column_scaling=True, device_limits=False), calibration=x)
     assert (array(x) - x @ mean.T).std() < 0.3
+
+
+def test_a_quantile_of_the_stds_sets_the_ceiling_and_the_ratio_the_floor():
+    std = torch.arange(1.0, 102)[None]
+    array = Array(torch.zeros(1, 101), std, MTJ, Hardware.ideal(std_quantile=0.9, noise_ratio=9.1))
+    torch.testing.assert_close(array.std, std.clamp(10, 91))
+    assert (usage(array).stds_below_floor, usage(array).stds_above_ceiling) == (9, 10)

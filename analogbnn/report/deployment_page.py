@@ -87,7 +87,7 @@ def _scores(result: Deployment) -> Panel:
     for name, chip in result.chips.items():
         header += [name, "change (95% interval)"]
         for row, score, change in zip(rows, chip.scores.values(), chip.changes.values(), strict=True):
-            row += [score, f"{change.change:+.2g} ({show_interval(change.low, change.high)})"]
+            row += [score, f"{change.change:+.3g} ({show_interval(change.low, change.high)})"]
     text = (
         f"On all {len(result.task.splits.test):,} test examples, with {SCORE_SAMPLES} samples each. Changes are from "
         "the software network, paired by example."

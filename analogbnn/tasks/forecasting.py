@@ -140,7 +140,7 @@ class Forecasting(Task):
                     self.scores(self.statistics({"outputs": each["outputs"][:, :n]}, targets))[score] for n in sizes
                 ]
                 series.append(Series(name, sizes, found, "markers", k))
-            return Chart(score, "members", score, series, log_x=True)
+            return Chart(score, "members", score, series)
 
         members = [
             Series(name * (n == 0), steps, each["outputs"][0, n].reshape(truth.shape[1:])[:, 0], "thin", k)

@@ -1,6 +1,6 @@
 """The generator and the inverse CDF, as LLVM vector code.
 
-Numba alone widens 32-bit integers to 64 bits, and neither permutes nor gathers. One step has a path of its own on
+Numba alone widens 32-bit integers to 64 bits, and does not permute. One step has a path of its own on
 AVX-512, which fetches the very same coefficients.
 """
 
@@ -97,11 +97,9 @@ class Vectors:
         bits = b.mul(b.xor(bits, b.lshr(bits, half)), self.words(layout.SCRAMBLE))
         return b.sitofp(b.xor(bits, b.lshr(bits, half)), _FLOATS)
 
-    def by_segments(self, table: ir.Value, mask: ir.Value = None) -> Callable[[ir.Value], ir.Value]:
+    def by_segments(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
         b = self.builder
-        return lambda position: self.on_segment(
-            table, b.lshr(b.bitcast(position, _WORDS), self.words(16)), position, mask
-        )
+        return lambda position: self.on_segment(table, b.lshr(b.bitcast(position, _WORDS), self.words(16)), position)
 
     def by_cubics(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
         b, coefficients = self.builder, (self._permuted if self.permutes else self._loaded)(table)
@@ -117,7 +115,7 @@ class Vectors:
             result, mask = cgutils.alloca_once(b, _FLOATS), b.bitcast(outside, ir.IntType(LANES))
             b.store(draws, result)
             with b.if_then(b.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
-                b.store(b.select(outside, self.by_segments(table, outside)(position), draws), result)
+                b.store(b.select(outside, self.by_segments(table)(position), draws), result)
             return b.load(result)
 
         return sample
@@ -139,12 +137,7 @@ class Vectors:
             return self.shuffle(first, second, [four + k for four in range(0, LANES, 4) for k in order])
 
         def coefficients(pieces: ir.Value) -> list[ir.Value]:
-            places = cgutils.alloca_once(b, _WORD, size=LANES)
-            self.store(b.shl(pieces, self.words(2)), places, _WORD(0))
-            # Through memory, which is quicker than the extractions that LLVM would turn this into.
-            b.asm(ir.FunctionType(ir.VoidType(), [places.type]), "", "r,~{memory}", [places], side_effect=True)
-            offsets = (b.zext(b.load(b.gep(places, [_WORD(k)])), ir.IntType(64)) for k in range(LANES))
-            each = [self.load(by_piece, offset, 4) for offset in offsets]
+            each = [self.load(by_piece, offset, 4) for offset in self.scalars(b.shl(pieces, self.words(2)))]
             rows = [joined(joined(each[k], each[k + 4]), joined(each[k + 8], each[k + 12])) for k in range(4)]
             pairs = [
                 [in_fours(rows[k], rows[k + 1], order) for k in (0, 2)] for order in ((0, 16, 1, 17), (2, 18, 3, 19))
@@ -161,19 +154,20 @@ class Vectors:
         place = b.select(b.fcmp_ordered("<", place, last), place, last)
         return self.on_segment(table, b.fptosi(place, _WORDS), scores)
 
-    def on_segment(self, table: ir.Value, rows: ir.Value, position: ir.Value, mask: ir.Value = None) -> ir.Value:
-        b, pair = self.builder, ir.IntType(64)
-        pairs = ir.VectorType(pair, LANES)
-        addresses = b.add(self.splat(b.ptrtoint(table, pair)), b.shl(b.zext(rows, pairs), self.splat(pair(3))))
-        # One 64-bit load fetches a segment's intercept and slope.
-        segments = self.call(
-            f"llvm.masked.gather.v{LANES}i64.v{LANES}p0",
-            pairs,
-            b.inttoptr(addresses, ir.VectorType(pair.as_pointer(), LANES)),
-            _WORD(4),
-            self.splat(ir.IntType(1)(1)) if mask is None else mask,
-            ir.Constant(pairs, None),
-        )
+    def scalars(self, words: ir.Value) -> list[ir.Value]:
+        """Each lane as an index. Through memory, which is quicker than the extractions that LLVM would make of it."""
+        b = self.builder
+        places = cgutils.alloca_once(b, _WORD, size=LANES)
+        self.store(words, places, _WORD(0))
+        b.asm(ir.FunctionType(ir.VoidType(), [places.type]), "", "r,~{memory}", [places], side_effect=True)
+        return [b.zext(b.load(b.gep(places, [_WORD(k)])), _LONG) for k in range(LANES)]
+
+    def on_segment(self, table: ir.Value, rows: ir.Value, position: ir.Value) -> ir.Value:
+        """One 64-bit load fetches a segment's intercept and slope. Sixteen of them take less time than a gather."""
+        b, segments = self.builder, ir.Constant(ir.VectorType(_LONG, LANES), None)
+        for lane, row in enumerate(self.scalars(rows)):
+            pair = b.load(b.gep(b.bitcast(table, _LONG.as_pointer()), [row]), align=4)
+            segments = b.insert_element(segments, pair, _WORD(lane))
         both = b.bitcast(segments, ir.VectorType(_FLOAT, 2 * LANES))
         intercept, slope = (self.shuffle(both, both, [*range(k, 2 * LANES, 2)]) for k in (0, 1))
         return self.multiply_add(slope, position, intercept)

@@ -5,7 +5,6 @@ The first three print a table of docs/results-networks.md. They need $ANALOGBNN_
 
 import argparse
 import copy
-import importlib.util
 import itertools
 import os
 import resource
@@ -29,6 +28,7 @@ from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Task
+from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
@@ -38,64 +38,48 @@ from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from crossbar import Hardware
 from devices.extras import require
 
-# The model, its test data, the data for calibration and the posterior, and the score.
+# The model, its test data, and the data for calibration and the posterior.
 MODELS = {
     "distilbert": (
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         "sst2/dev.tsv",
         "sst2/train.tsv",
-        "accuracy",
     ),
-    "distilgpt2": ("distilbert/distilgpt2", "wikitext-2/test.txt", "wikitext-2/valid.txt", "perplexity"),
+    "distilgpt2": ("distilbert/distilgpt2", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
 }
+SCORES = {"distilbert": ["accuracy", "nll"], "distilgpt2": ["perplexity"], "resnet": ["mae", "coverage_90"]}
 WINDOWS = 64
 
 
 def loaded(name: str) -> tuple[Model, Path]:
-    hub_name, test, other, _ = MODELS[name]
+    hub_name, test, other = MODELS[name]
     data = Path(os.environ["ANALOGBNN_DATA"])
     return find_model(f"hf:{hub_name}", Options(calibration=data / other, posterior="laplace")), data / test
 
 
+def cases(name: str) -> tuple[Model, Problem, nn.Module, Examples]:
+    """The model, its data, its ordinary network and the examples to score. `resnet` is fine-tuned once."""
+    model, path = (find_model("utkface-resnet"), None) if name == "resnet" else loaded(name)
+    problem = model.load(path)
+    test = problem.data.test[:WINDOWS] if name == "distilgpt2" else problem.data.test
+    return model, problem, trained(model, problem, model.training).network, test
+
+
 def figures(name: str, cards: list[str], posteriors: list[str], scaling: str, samples: int) -> Iterator[str]:
-    (model, path), key = loaded(name), MODELS[name][3]
-    task, data = problem = model.load(path)
-    test, plain = data.test[:WINDOWS] if name == "distilgpt2" else data.test, model.build()
-    typical, layers = data.train.sample(model.calibration_inputs or 0, 0), model.sampling["analog"]
-    hardware = Hardware.model_validate({"input_scaling": scaling})
+    (model, problem, plain, test), hardware = cases(name), Hardware.model_validate({"input_scaling": scaling})
+    typical, layers = problem.data.train.sample(model.calibration_inputs or 0, 0), model.sampling.get("analog")
     for posterior in posteriors:
         network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
-        yield f"{posterior} | software | {score(network, task, test, samples)[key]:.4g} | "
-        for card in cards:
-            start = time.perf_counter()
-            chip = analogbnn.deploy(
-                network, devices.load(card), hardware, typical, engine="auto", layers=layers, optimise=True
-            )
-            seconds = time.perf_counter() - start
-            yield f"{posterior} | `{card}` | {score(chip, task, test, samples)[key]:.4g} | {seconds:.0f}"
-            del chip
-        if posterior == "none" and "pcm" in cards and importlib.util.find_spec("aihwkit"):
-            yield f"none | aihwkit's PCM | {score(on_aihwkit(plain), task, test, 1)[key]:.4g} | "
-
-
-def resnet_figures(cards: list[str], posteriors: list[str], scaling: str, samples: int) -> Iterator[str]:
-    """`utkface-resnet`, which is fine-tuned first unless it is in the cache."""
-    model = find_model("utkface-resnet")
-    task, data = problem = model.load(None)
-    plain, hardware = (
-        trained(model, problem, model.training).network,
-        Hardware.model_validate({"input_scaling": scaling}),
-    )
-    typical = data.train.sample(model.calibration_inputs or 0, 0)
-    for posterior in posteriors:
-        network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
-        fitted = task.fitted(network, data.validation)
-        for card in (None, *cards):
-            start, side = time.perf_counter(), network
-            if card:
-                side = analogbnn.deploy(network, devices.load(card), hardware, typical, engine="auto", optimise=True)
-            seconds, found = time.perf_counter() - start, score(side, fitted, data.test, samples)
-            yield f"{posterior} | {card or 'software'} | {found['mae']:.2f}, {found['coverage_90']:.1%} | {seconds:.0f}"
+        task = problem.task.fitted(network, problem.data.validation)
+        for card in ("software", *(each for each in cards if each != "aihwkit" or posterior == "none")):
+            start, side = time.perf_counter(), on_aihwkit(network) if card == "aihwkit" else network
+            if card not in ("software", "aihwkit"):
+                side = analogbnn.deploy(
+                    network, devices.load(card), hardware, typical, engine="auto", layers=layers, optimise=True
+                )
+            repeats = side is plain or card == "aihwkit"  # every pass gives the same outputs
+            seconds, found = time.perf_counter() - start, score(side, task, test, 1 if repeats else samples)
+            yield f"{posterior} | {card} | {', '.join(f'{found[key]:.4g}' for key in SCORES[name])} | {seconds:.0f}"
 
 
 def score(network: nn.Module, task: Task, test: Examples, samples: int) -> dict[str, float]:
@@ -108,7 +92,7 @@ def on_aihwkit(network: nn.Module) -> nn.Module:
     """Its torch tile with its PCM model just after programming, at our tile size and bits, with a gain for each column,
     and its own scaling of each read. Embeddings and a language model's head stay digital."""
     from aihwkit.inference import PCMLikeNoiseModel
-    from aihwkit.nn import AnalogLinearMapped
+    from aihwkit.nn import AnalogConv2dMapped, AnalogLinearMapped
     from aihwkit.simulator.configs import TorchInferenceRPUConfig
     from aihwkit.simulator.parameters import BoundManagementType
 
@@ -119,6 +103,10 @@ def on_aihwkit(network: nn.Module) -> nn.Module:
     config.forward.out_noise, config.forward.bound_management = 0.0, BoundManagementType.NONE
 
     def swap(module: nn.Module, name: str) -> nn.Module | None:
+        if isinstance(module, nn.Conv2d):
+            layer = AnalogConv2dMapped.from_digital(module, config)
+            layer.eval().drift_analog_weights(0.0)
+            return layer
         if name == "lm_head" or type(module).__name__ not in ("Linear", "Conv1D"):
             return None
         weight = module.get_parameter("weight") if isinstance(module, nn.Linear) else module.get_parameter("weight").T
@@ -152,22 +140,19 @@ def speed(cards: list[str]) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=[*MODELS, "resnet", "speed"])
-    parser.add_argument("--device", action="append", help="by default mtj and pcm")
+    parser.add_argument("--device", action="append", help="by default mtj, pcm and aihwkit, for its model of PCM")
     parser.add_argument("--posterior", action="append", choices=["none", "laplace"], help="by default both")
     parser.add_argument("--scaling", choices=["fixed", "per-read"], default="per-read")
     parser.add_argument("--samples", type=int, default=3)
     given = parser.parse_args()
     require("transformers", "this script")
     warnings.simplefilter("ignore")
-    cards = given.device or ["mtj", "pcm"]
+    cards = given.device or ["mtj", "pcm", *["aihwkit"] * (given.part != "speed")]
     settings = cards, given.posterior or ["none", "laplace"], given.scaling, given.samples
     if given.part == "speed":
         header, rows = "Network | Device | Time over the ordinary network's", speed(cards)
-    elif given.part == "resnet":
-        header, rows = "Posterior | On | MAE, and coverage of the 90% intervals", resnet_figures(*settings)
     else:
-        header = f"Posterior | On | {MODELS[given.part][3].capitalize()}"
-        rows = figures(given.part, *settings)
+        header, rows = f"Posterior | On | {', '.join(SCORES[given.part])}", figures(given.part, *settings)
     print(f"| {header} | Seconds to map and program |\n|---|---|---|---|")
     for row in rows:
         print(f"| {row} |", flush=True)

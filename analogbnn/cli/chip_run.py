@@ -34,14 +34,16 @@ class ChipRun:
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.place, self.hardware = _compute_place(given["compute"]), hardware_from(given["hardware"], given["ideal"])
+        self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
+        self.name, self.options, self.data = given["model"], Options.among(given), given["data"]
+        self.model = find_model(self.name, self.options)
+        if self.hardware and given["hardware"] is None:
+            self.hardware = self.model.hardware
         ageing = {"age": given["age"] and in_seconds(given["age"]), "temperature": given["temperature"]}
         if ageing := {name: value for name, value in ageing.items() if value is not None}:
             if self.hardware is None:
                 raise InputError("--ideal leaves out all hardware, so it cannot go with --age or --temperature")
             self.hardware = self.hardware.replace(**ageing)
-        self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
-        self.name, self.options, self.data = given["model"], Options.among(given), given["data"]
-        self.model = find_model(self.name, self.options)
         self.sampling, self.analyses = self.model.sampling_with(given), Analyses.among(given)
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
         chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}

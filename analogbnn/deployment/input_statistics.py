@@ -14,6 +14,7 @@ from analogbnn.deployment.site import Unit
 from analogbnn.nn.batches import Inputs, beside, call, count
 from analogbnn.nn.examples import Data
 from analogbnn.nn.layer import Layer
+from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import sampling
 from crossbar.mapping.reads import Reads
@@ -38,6 +39,8 @@ class Collector:
     def __init__(self, software: nn.Module, shadow: nn.Module, units: list[Unit], typical: Data, seed: int) -> None:
         self.networks, self.typical, self.seed = (shadow, software), typical, seed
         self.twin = dict(zip(find(software, Layer), find(shadow, Layer), strict=True))
+        for weight_map in (*find(software, MeanFieldMap), *find(shadow, MeanFieldMap)):
+            weight_map.std_gain *= bool(weight_map.posterior.std.any())  # a deterministic layer then draws nothing
         self.calls: list[Unit] = []
         self.reads, self.widths = Counter[Unit](), dict[Unit, int]()
 

@@ -144,6 +144,7 @@ def _give(layer: Layer, means: Sequence[torch.Tensor], shift: torch.Tensor) -> N
         nn.Parameter(weight.to(old.mean), requires_grad=False), old.std.detach(), old.prior_std, old.shape
     )
     layer.map = MeanFieldMap(posterior.requires_grad_(False), 0)
+    layer.map.std_gain = float(posterior.std.any())
     if shift.any():
         shift = shift.to(old.mean)
         layer.map.register_forward_hook(lambda _, given, y: layer.operation.add_bias(y, shift))

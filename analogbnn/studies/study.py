@@ -205,7 +205,11 @@ def _first_targets(examples: Data, count: int) -> np.ndarray:
 def _cautions(bench: Testbench, result: Study) -> tuple[str, ...]:
     """What makes the software network a poor reference."""
     outputs, error = result.analog.comparison.outputs, result.software.scores.get("calibration_error", 0.0)
-    found = [about_dropout(bench.network), outputs.reason if outputs.failed == NO_VERDICT else None]
+    finished = "posterior" in (result.provenance.training or {})  # where its variation comes from was chosen
+    found = [
+        None if finished else about_dropout(bench.network),
+        outputs.reason if outputs.failed == NO_VERDICT else None,
+    ]
     if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.subject.test) ** 0.5):
         found.append(
             f"The software network is itself badly calibrated, with a calibration error of {error:.2f}. A chip that "

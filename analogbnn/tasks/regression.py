@@ -17,6 +17,7 @@ from analogbnn.tasks import selective
 from analogbnn.tasks.likelihoods import distance_terms, mixture_nll
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Draws, Statistics, Task, random_signs
+from crossbar.torch_modes import at_least_single
 from devices.errors import InputError
 
 LEVELS = np.arange(1, 20) / 20
@@ -138,7 +139,7 @@ class Regression(Task):
     def _gaussian(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if outputs.shape[1] % 2:
             raise InputError(f"regression needs a mean and a noise level a target, not {outputs.shape[1]} outputs")
-        mean, raw = outputs.chunk(2, dim=1)
+        mean, raw = at_least_single(outputs).chunk(2, dim=1)
         return self.shift + self.scale * mean, self.scale * (nn.functional.softplus(raw) + _LEAST_NOISE)
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ class Training(Settings):
     """The loss is mean NLL + kl_weight KL / (size of the training set), so a kl_weight of 1 is the true ELBO.
 
     Adam's rate rises to `learning_rate`, then falls as a cosine. The KL's weight rises from 0 over the share
-    `kl_warm_up` of the steps. The network is validated and saved every `epochs_a_check` epochs.
+    `kl_warm_up` of the steps. The network is validated and saved every `epochs_a_check` epochs. With
+    `mixed_precision`, deterministic layers train in bfloat16 on a processor that has instructions for it.
     """
 
     epochs: int = Field(ge=0, le=1_000_000)
@@ -42,6 +44,7 @@ class Training(Settings):
     kl_weight: float = Field(default=1.0, ge=0)
     kl_warm_up: float = Field(default=0.0, ge=0, le=1)
     epochs_a_check: int = Field(default=1, ge=1)
+    mixed_precision: bool = False
     seed: int = 0
 
 
@@ -123,7 +126,8 @@ def _run_epoch(
     for step, batch in enumerate(batches, start=epoch * count):
         inputs = data.augment(batch.inputs, generator) if data.augment else batch.inputs
         batch = Examples(*beside(network, (inputs, batch.targets)))
-        loss = task.loss(network, batch, size).mean()
+        with torch.autocast("cpu", torch.bfloat16) if settings.mixed_precision and _has_bfloat16() else nullcontext():
+            loss = task.loss(network, batch, size).mean()
         if settings.kl_weight:
             warmth = min(1.0, (step + 1) / (settings.kl_warm_up * steps)) if settings.kl_warm_up else 1.0
             loss = loss + warmth * settings.kl_weight * kl(network) / size
@@ -139,6 +143,11 @@ def _run_epoch(
         total += loss.item() * len(batch) / size
         progress("Training", step + 1, steps)
     return total
+
+
+def _has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and slower. Older releases of torch do not say."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _save(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer | None, history: list[Check]) -> None:

@@ -4,6 +4,7 @@ An error counts as the energy distance counts it: a bias in full, and a change i
 is larger than a step dithers the quantiser, so that its error is no bias, and a wide range costs little.
 """
 
+import itertools
 import math
 
 import torch
@@ -12,6 +13,7 @@ _RANGES = torch.logspace(math.log10(0.05), math.log10(2.5), 161)  # as shares of
 # New inputs reach further than the calibration inputs did: factors on their size, and how much each counts.
 _FURTHER = {1.0: 0.85, 1.2: 0.12, 1.5: 0.025, 2.0: 0.005}
 _TOP, _TYPICAL = 4096, 4096
+_PARTS = 4  # of the ranges. Each part looks only at the values that its narrowest clips
 
 
 def quantisation_error(step: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
@@ -56,19 +58,25 @@ def _errors(
     some = (sample if count > _TYPICAL else torch.arange(count)).to(reach.device)
 
     def clipping(places: torch.Tensor) -> torch.Tensor:
-        total = reach.new_zeros(len(ranges), len(places))
-        for factor, share in _FURTHER.items():
-            squares = (factor * reach[places] - ranges[:, None]).relu() ** 2 * weights[places % len(weights)]
-            total += share * 2 * squares / (1 + (1 + squares / knee).sqrt())
+        sizes, order = reach[places].sort(descending=True)
+        total, own = torch.zeros_like(ranges), weights[places[order] % len(weights)]
+        for (factor, share), (part, some_ranges) in itertools.product(
+            _FURTHER.items(), zip(total.chunk(_PARTS), ranges.chunk(_PARTS), strict=True)
+        ):
+            clipped = int((factor * sizes > some_ranges[0]).sum())
+            squares = (factor * sizes[:clipped] - some_ranges[:, None]).relu_().square_().mul_(own[:clipped])
+            if knee < math.inf:
+                squares /= (squares / knee).add_(1).sqrt_().add_(1).mul_(0.5)
+            part += share * squares.sum(1)
         return total
 
-    others = clipping(some[reach[some] < top.values.min()]).sum(1) / len(some)
+    others = clipping(some[reach[some] < top.values.min()]) / len(some)
     steps, typical = ranges[:, None] / codes, values.flatten()[some]
     if noise.any():
         rounding = quantisation_error(steps, noise.flatten()[some]) * (reach[some] > 0)
     else:  # inputs that take few values may lie on the codes of some ranges
         rounding = ((typical / steps).round() * steps - typical) ** 2
-    return clipping(top.indices).sum(1) / count + others + (rounding * weights[some % len(weights)]).mean(1)
+    return clipping(top.indices) / count + others + (rounding * weights[some % len(weights)]).mean(1)
 
 
 def importance(variances: torch.Tensor, noise: torch.Tensor | None = None) -> torch.Tensor:

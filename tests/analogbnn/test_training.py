@@ -34,6 +34,17 @@ def test_linear_regression_reaches_its_exact_posterior():
     torch.testing.assert_close(posterior.std[0], precision.diag() ** -0.5, rtol=0.06, atol=0)
 
 
+def test_mixed_precision_reaches_the_least_squares_weights_and_stores_them_in_full():
+    torch.manual_seed(0)
+    x = torch.randn(200, 2)
+    y = x @ torch.tensor([[1.0], [-0.5]]) + torch.randn(200, 1)
+    model = nn.Sequential(nn.Linear(2, 1, bias=False), UnitNoise())
+    settings = Training(epochs=200, batch_size=200, learning_rate=0.05, kl_weight=0, epochs_a_check=200)
+    data = Splits(*[Examples(x, y)] * 3)
+    maximise_elbo(model, analogbnn.Regression(), data, settings.replace(mixed_precision=True))
+    torch.testing.assert_close(model[0].weight.T, torch.linalg.lstsq(x, y).solution, rtol=0, atol=0.01)
+
+
 def small():
     torch.manual_seed(0)
     x = torch.randn(40, 3)

@@ -131,7 +131,7 @@ def _about_outputs(result: Study) -> str:
         )
     else:
         measure = result.task.epistemic_measure if result.task else "the outputs' variance"
-        share = f"keeps {kept:.0%} of" if kept < 1.5 else f"has {kept:.2g} times"
+        share = f"keeps {kept:.0%} of" if kept < 1.1 else f"has {kept:.2g} times"
         text = (
             f"The outputs, which carry the weights' uncertainty, lie at a distance of {_figure(outputs)} from the "
             f"software network's, against a margin of {outputs.margin:g}. The chip {share} the epistemic uncertainty, "

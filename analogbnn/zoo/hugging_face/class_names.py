@@ -23,7 +23,8 @@ def class_numbers(labels: Sequence[str], names: Mapping[int, str]) -> torch.Tens
         found = whole.get(_plain(label)) or synonyms.get(_plain(label)) or set()
         if len(found) == 1:
             return min(found)
-        if not found and (digits := re.fullmatch(r"(\d{1,9})([.,]0*)?", label.strip())) and int(digits[1]) in names:
+        digits = re.fullmatch(r"(\d{1,9})([.,]0*)?([eE]\+?0+)?", label.strip())
+        if not found and digits and int(digits[1]) in names:
             return int(digits[1])
         some = ", ".join([*names.values()][:5]) + (", ..." if len(names) > 5 else "")
         raise InputError(

@@ -21,6 +21,7 @@ from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.hugging_face import images, texts
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
+from crossbar import Hardware
 from devices.errors import InputError, mistakes_in
 from devices.extras import require
 
@@ -107,6 +108,7 @@ def make(name: str, options: Options) -> Model:
         identity=weights_digest(network),
         posterior="none",
         sampling={"engine": "auto", "samples": 32, "inputs": kind.inputs, "analog": _on_arrays(network, kind)},
+        hardware=Hardware(input_scaling="per-read"),
         calibration_inputs=kind.calibration_inputs,
     )
 

@@ -65,7 +65,7 @@ def make(name: str, options: Options) -> Model:
         "pixels. One factor on its noise levels is fitted on validation data.",
         load=_load,
         build=_AgeResNet,
-        training=Training(epochs=5, batch_size=64, learning_rate=1e-3, kl_weight=0.03),
+        training=Training(epochs=5, batch_size=64, learning_rate=1e-3, kl_weight=0.03, mixed_precision=True),
         initial_std=0.001,
         prior_std=0.1,
         pretrained=True,

@@ -118,11 +118,16 @@ def _about_the_design(result: Solution) -> list[str]:
     hardware, cost = result.hardware, result.cost
     if not (hardware and cost):
         return ["Short of a better device, try `write_verify` or `train_for_device`."]
-    by_layer = f", but for {plural(len(hardware.layers), 'layer')}" if hardware.layers else ""
+
+    def span(name: str) -> str:
+        values = {getattr(each, name) or 1 for each in hardware.variants}
+        return f"{min(values)} to {max(values)}" if len(values) > 1 else str(min(values))
+
+    slices = f"{span('slices')} slice{'s' * (span('slices') != '1')}{', by layer' * bool(hardware.layers)}"
     return [
         f"The design of least {result.goal.minimise}, in hardware.toml: {hardware.rows} x {hardware.columns} tiles, "
-        f"{hardware.dac_bits}-bit DACs with {hardware.input_scaling} scaling, {hardware.adc_bits}-bit ADCs and "
-        f"{plural(hardware.slices or 1, 'slice')}{by_layer}. A prediction of {plural(cost.samples, 'sample')} takes "
+        f"{hardware.input_scaling} input scaling, DACs of {span('dac_bits')} bits, ADCs of {span('adc_bits')} bits and "
+        f"{slices}. A prediction of {plural(cost.samples, 'sample')} takes "
         f"{show_si(cost.energy, 'J')} (digital: {show_si(cost.digital_energy, 'J')}) and "
         f"{show_si(cost.latency, 's')}, on {show_area(cost.area)}. {SHORT_ENERGY_NOTE}"
     ]
@@ -177,7 +182,9 @@ def _figure(value: float, unit: str) -> str:
     if unit == "seconds":
         return show_si(float(f"{value:.2g}"), "s").replace(".00", "")
     rounded = value if unit == "levels" else float(f"{value:.2g}")
-    return f"{100 * rounded:.10f}".rstrip("0").rstrip(".") + "%" if unit.startswith("of the") else f"{rounded:g}"
+    if unit.startswith("of the"):
+        return f"{100 * rounded:.10f}".rstrip("0").rstrip(".") + "%"
+    return f"{rounded:g}{' Ω' * unit.startswith('ohms')}"
 
 
 def _times(factor: float | None) -> str:

@@ -12,6 +12,7 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment.chip_layers import arrays_by_label
+from analogbnn.zoo.hugging_face.class_names import class_numbers
 from analogbnn.zoo.hugging_face.text_table import read_text_table
 from crossbar import Hardware
 
@@ -196,3 +197,10 @@ def test_a_table_that_is_not_clear_is_refused(tmp_path, content, message):
     (tmp_path / "table.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
         read_text_table(tmp_path / "table.csv", None, None)
+
+
+def test_class_numbers_may_be_written_as_floats():
+    labels = ["1.000000000000000000e+00", "0,0", "1E+00", "No"]
+    assert class_numbers(labels, {0: "no", 1: "yes"}).tolist() == [1, 0, 1, 0]
+    with pytest.raises(InputError, match="none of the model's classes"):
+        class_numbers(["1e+01"], {0: "no", 1: "yes"})

@@ -40,6 +40,10 @@ class Workers(Settings):
             require("dask", "`scheduler`")
         return address
 
+    @property
+    def processes(self) -> int:
+        return self.workers or min(torch.get_num_threads(), 8)
+
 
 def check_grid(points: int) -> None:
     if points > MAX_POINTS:
@@ -68,7 +72,7 @@ def run_points(
     }
     label, total = f"Points ({len(pending)} to run, {len(done)} done already)", len(done) + len(pending)
     progress(label, len(done), total)
-    count = min(workers.workers or min(torch.get_num_threads(), 8), len(pending))
+    count = min(workers.processes, len(pending))
     if workers.scheduler and pending:
         finished = on_dask(pending, workers.scheduler)
     else:

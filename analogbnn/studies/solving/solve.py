@@ -22,7 +22,7 @@ from analogbnn.studies.solving.prediction_samples import samples_needed
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, life
 from analogbnn.studies.solving.sheet import WITHOUT_A_SCALE, limit_alone, limits_together, loads_alone, requirements
 from analogbnn.studies.solving.solution import Solution, circuit_settings
-from analogbnn.studies.solving.trials import Trials
+from analogbnn.studies.solving.trials import TRYING, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling
@@ -119,7 +119,7 @@ def run_solve(
     """Other processes call `rebuild` for the subject; without it they are sent the subject."""
     if len(subject.test) < _FEWEST_EXAMPLES:
         raise InputError(f"a search and its confirmation need at least {_FEWEST_EXAMPLES} test examples")
-    trials, spec = Trials(subject, sampling, goal, folder), specify(device, hardware)
+    trials, spec = Trials(subject, sampling, goal, folder, progress), specify(device, hardware)
     _check_level(trials)
     content = trials.content if folder else ""
     parts = "design", *QUANTITIES, "others"
@@ -127,7 +127,7 @@ def run_solve(
         Job(part=part, content=content, sampling=sampling, goal=goal, device=device, hardware=hardware)
         for part in parts
     ]
-    if workers.workers == 1 and not workers.scheduler:
+    if workers.processes == 1 and not workers.scheduler:
         work = partial(_do, trials)
     else:  # a Dask worker may not see the folder
         work = partial(_do_elsewhere, rebuild or subject, None if workers.scheduler else folder)
@@ -139,6 +139,7 @@ def run_solve(
     progress("The limits that hold together", 0, 1)
     before, together = trials.count, limits_together(trials, spec, alone)
     progress("The limits that hold together", 1, 1)
+    progress(TRYING, 1, 1)
     chosen, confirmation = design["hardware"] and Hardware.model_validate(design["hardware"]), design["confirmation"]
     cautions = [*subject.provenance.cautions, *(confirmation or together["confirmation"] or {}).get("warnings", ())]
     if subject.calibration is None and subject.train is None:

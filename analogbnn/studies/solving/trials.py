@@ -15,6 +15,7 @@ from torch import nn
 
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
 from analogbnn.nn.randomness import draws_noise
+from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
 from analogbnn.stats.energy_distance import MARGIN
@@ -42,6 +43,7 @@ _SAMPLES, _SAMPLES_WITHOUT_NOISE, _INPUTS_A_BLOCK, _CALIBRATION_INPUTS = 32, 4, 
 _FEWEST_TO_VALIDATE, _CHIPS_IN_THE_SEARCH, _MOST_CHIPS = 100, 5, 100
 _CLEARLY = ALLOWED_LOAD / 8, 3 * ALLOWED_LOAD  # outside these loads a trial stops early
 _DIFFER_BY_CHIP = {"programming error", "noise spread", "stuck devices", "slow noise", "drift"}
+TRYING, _USUAL_TRIALS = "Trying chips", 100  # how many a search takes is not known before it ends
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
 
 
@@ -56,8 +58,10 @@ class Trial(NamedTuple):
 class Trials:
     """The search runs on the validation set, or else on every other test example. `folder` keeps finished trials."""
 
-    def __init__(self, subject: Subject, sampling: Sampling, goal: Goal, folder: Path | None) -> None:
-        self.sampling, self.goal, self._folder = sampling, goal, folder
+    def __init__(
+        self, subject: Subject, sampling: Sampling, goal: Goal, folder: Path | None, progress: Progress = silent
+    ) -> None:
+        self.sampling, self.goal, self._folder, self._progress = sampling, goal, folder, progress
         inputs, calibration = subject.validation, Testbench(subject, sampling).calibration
         self.subject = subject
         if inputs is None or len(inputs) < min(_FEWEST_TO_VALIDATE, len(subject.test) // 2):
@@ -98,7 +102,7 @@ class Trials:
 
         def study() -> dict[str, Any]:
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
-            bench, level = Testbench(self.subject, sampling, level=self.goal.level), self.goal.level
+            bench, level = Testbench(self.subject, sampling, self._progress, level=self.goal.level), self.goal.level
             result = run_study(bench, device, hardware, Analyses(brief=True))
             chips = [result.analog.comparison.levels[level]]
             for number in range(1, self._chips(device, hardware)):
@@ -139,6 +143,7 @@ class Trials:
             [what, self.goal.level, *(each.model_dump_json() for each in (self.sampling, device, hardware))]
         )
         if name not in self._done:
+            self._progress(TRYING, self.count, max(_USUAL_TRIALS, self.count + 1))
             content = self.content if self._folder else ""
             with warnings.catch_warnings(action="ignore"):  # many of the chips tried are bad on purpose
                 self._done[name] = remembered(self._folder, f"{content} {name}", lambda: plain(work()))

@@ -10,7 +10,7 @@ _COMMANDS = {"study": "deploy"}
 
 
 def command_line(step: NextStep, context: Any, folder: Path) -> str:
-    """`context` is that of the command that ran. Another command gets the options that both have, less `--out`."""
+    """`context` is that of the command that ran. Another command gets the options that both have, and a subfolder."""
     name = _COMMANDS.get(step.call, step.call)
     options = {option.name: option for option in context.parent.command.commands[name].params}
     typed = {
@@ -19,7 +19,7 @@ def command_line(step: NextStep, context: Any, folder: Path) -> str:
         if step.keeps_arguments and context.get_parameter_source(key).name == "COMMANDLINE"
     }
     if name != context.info_name:
-        typed.pop("out", None)
+        typed["out"] = folder / name
     changed = {key: folder / value if isinstance(value, Path) else value for key, value in step.arguments.items()}
     words = ["analogbnn", name]
     for key, value in (typed | changed).items():

@@ -23,11 +23,11 @@ class Cost:
 
     Layers run one after another, and a layer's tiles and groups at once. An array's reads are at least the read
     interval apart, or else the wait for independent noise, and all arrays wait at the same time. `read_period` is the
-    longest time from one read to the next. The digital network uses the local reparameterisation: two multiply-adds
-    for each weight, and one random number for each output. Biases, activations and moving data between layers are
-    left out on both sides. `gain_operations` are the chip's digital multiply-adds for column gains, shifts and
-    per-read scaling. A multiply-add on the chip counts as two operations, and `tops_per_mm2` is the peak, with every
-    tile busy. Totals are None where a converter is off.
+    longest time from one read to the next. A digital Bayesian network uses the local reparameterisation: two
+    multiply-adds for each weight, and one random number for each output. Biases, activations and moving data between
+    layers are left out on both sides. `gain_operations` are the chip's digital multiply-adds for column gains, shifts
+    and per-read scaling. A multiply-add on the chip counts as two operations, and `tops_per_mm2` is the peak, with
+    every tile busy. Totals are None where a converter is off.
     """
 
     samples: int
@@ -86,11 +86,11 @@ def workloads(chip: nn.Module, one_input: Inputs) -> list[Workload]:
     ]
 
 
-def prediction_cost(chip: nn.Module, one_input: Inputs, samples: int) -> Cost:
-    return cost_of(workloads(chip, one_input), samples)
+def prediction_cost(chip: nn.Module, one_input: Inputs, samples: int, bayesian: bool = True) -> Cost:
+    return cost_of(workloads(chip, one_input), samples, bayesian=bayesian)
 
 
-def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = None) -> Cost:
+def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = None, bayesian: bool = True) -> Cost:
     """With other `hardware`, that of the same cells behind its tiles and converters."""
     settings = [hardware.for_layer(load.layer) if hardware else load.array.spec.hardware for load in loads]
     costs = [read_cost(load.array, own) for load, own in zip(loads, settings, strict=True)]
@@ -102,7 +102,7 @@ def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = Non
         array, looks_up = load.array, bool(load.array.readout.rows_looked_up)
         macs = array.outputs * (1 if looks_up else array.inputs)
         analog_macs += count * macs
-        digital_macs += count * macs * (1 if looks_up else 2)
+        digital_macs += count * macs * (2 if bayesian and not looks_up else 1)
         # A column's gain and the gain after it are one multiplication.
         gains += count * (cost.gain_operations + array.outputs * (load.own_gains and not array.readout.column_gains))
         busy[load.layer] = max(busy.get(load.layer, 0.0), count * cost.pulses * cost.read_time)
@@ -117,7 +117,7 @@ def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = Non
     areas = {f"{part}_area": sum(getattr(cost, f"{part}_area") for cost in costs) for part in parts}
     off = [name for name in ("dac", "adc") if not all(getattr(own, f"{name}_bits") for own in settings)]
     energy, area = (None, None) if off else (sum(energies.values()), sum(areas.values()))
-    random_numbers = sum(count * size.outputs for count, size in zip(reads, sizes, strict=True))
+    random_numbers = bayesian * sum(count * size.outputs for count, size in zip(reads, sizes, strict=True))
     return Cost(
         samples=samples,
         cells=sum(size.cells for size in sizes),

@@ -2,7 +2,7 @@
 
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, Cost
 from analogbnn.report.content import Panel, Table
-from analogbnn.report.figures import show, show_si
+from analogbnn.report.figures import plural, show, show_si
 from crossbar.circuits import digital_energy
 from crossbar.constants import OVERRIDES, Constants
 
@@ -45,9 +45,10 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
         ("digital gains and shifts", cost.gain_operations, cost.gain_energy, None),
     ]
     text = (
-        f"For one prediction of {cost.samples} samples. The counts are exact. {ENERGY_NOTE} A hardware file's [cost] "
-        "table sets the constants below. Layers run one after another. The digital network uses the local "
-        "reparameterisation. Biases, activations and moving data are left out on both sides."
+        f"For one prediction of {plural(cost.samples, 'sample')}. The counts are exact. {ENERGY_NOTE} A hardware "
+        "file's [cost] table sets the constants below. Layers run one after another. "
+        f"{'The digital network uses the local reparameterisation. ' * bool(cost.digital_random_numbers)}"
+        "Biases, activations and moving data are left out on both sides."
     )
     tables = [
         Table(("", "chip", "digital"), totals),

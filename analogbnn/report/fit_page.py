@@ -9,7 +9,7 @@ from typing import Any
 from analogbnn.report import fit_charts
 from analogbnn.report.content import Highlight, NextStep, Page, Panel, Report, Table
 from analogbnn.report.device_panel import device_panel, spectrum_table
-from analogbnn.report.figures import plural, rounded, show, show_estimate
+from analogbnn.report.figures import plural, rounded, show, show_estimate, show_si
 from analogbnn.serialising import versions
 from devices.cards.device import card_file
 from devices.cards.sections import Section
@@ -33,7 +33,8 @@ def report(fit: Fit) -> Report:
 
 def _page(fit: Fit) -> Page:
     subject, (density, *tails) = _SUBJECTS[fit.options.kind], fit_charts.densities(fit)
-    text = "The noise of each state is standardised, and the states are pooled."
+    shape = "a mixture of Gaussians" if fit.family == "mixture" else fit.shape.describe(3)
+    text = f"The noise of each state is standardised, and the states are pooled. The shape is {fit.shape.describe(3)}."
     if fit.family != "gaussian":
         text += (
             f" On held-out blocks the fit's log-likelihood is {fit.chosen.gain:+.2g} nats a reading from a Gaussian's, "
@@ -51,7 +52,7 @@ def _page(fit: Fit) -> Page:
     ]
     return Page(
         title=f"The {subject} of {fit.device.name}",
-        headline=f"The {subject} is fitted as {fit.shape.describe(3)}.",
+        headline=f"The {subject} is fitted as {shape}.",
         tone="open" if fit.warnings else "good",
         highlights=_highlights(fit),
         warnings=fit.warnings,
@@ -167,6 +168,12 @@ def _findings(fit: Fit) -> list[str]:
             f"The Arrhenius fit over {temperatures} °C has an activation energy of "
             f"{law['activation_energy']:.3g}{error} eV."
         )
+    if fit.options.kind == "read-noise" and (spectrum := fit.device.spectrum):
+        found += [
+            f"There is random telegraph noise in {trap.share:.0%} of the cells, with dwell times of "
+            f"{show_si(trap.dwell_low, 's')} low and {show_si(trap.dwell_high, 's')} high."
+            for trap in spectrum.telegraph
+        ]
     if fit.options.kind == "read-noise" and (noise := fit.device.read_noise) and noise.spread:
         found.append(f"The device-to-device variation, as the std of ln(std) between cells, is {noise.spread:.2f}.")
     return found

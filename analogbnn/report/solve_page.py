@@ -30,8 +30,10 @@ from analogbnn.studies.solving.sheet import WITHOUT_A_SCALE, Requirement
 from analogbnn.studies.solving.solution import Solution, circuit_settings
 from crossbar import Hardware
 from crossbar.programming.spec import extrapolations, specify
+from crossbar.programming.time_scales import read_spacing
 
 _AXES = {"energy": ("nJ", 1e9), "area": ("mm²", 1e6), "latency": ("µs", 1e6)}
+_SLOW = 1e-5  # seconds between reads: about 100 times what the circuit needs
 _SHOWN_UP_TO = 3  # times the design's cost
 
 
@@ -96,7 +98,13 @@ def _headline(result: Solution) -> tuple[str, Tone]:
     price = show_cost(result.goal.minimise, getattr(result.cost, result.goal.minimise))
     price += "" if result.goal.minimise == "area" else " a prediction"
     if result.confirmation["verdict"] == "equivalent":
-        return f"This device can keep the network's {level}, with a chip of {price}.", "good"
+        works = f"This device can keep the network's {level}, with a chip of {price}."
+        if result.cost.samples > 1 and read_spacing(result.device, result.given) >= max(result.cost.read_period, _SLOW):
+            return (
+                f"{works} But its reads are far apart: a prediction takes {show_si(result.cost.latency, 's')}.",
+                "open",
+            )
+        return works, "good"
     return f"A chip of {price} seems to keep the network's {level}, but its confirmation is inconclusive.", "open"
 
 
@@ -109,7 +117,7 @@ def _about_the_device(result: Solution) -> str:
     if result.hardware and "levels" in short and any(each.slices for each in result.hardware.variants):
         text += " The design makes up for the levels by bit slicing."
     if "correlation time" in short:
-        waits = "The chip waits between reads, which costs only time."
+        waits = "The chip waits between reads for independent noise."
         text += f" {'Its samples are correlated, and so worth less.' if result.given.read_interval else waits}"
     return text
 
@@ -149,7 +157,7 @@ def _about_the_sheet(result: Solution) -> str:
     return (
         f"The limits are for one slice and perfect converters. Those alone have all else ideal too. {together} "
         f"Drift is the rms change over {life}, which `age` sets. The correlation time's limit is a "
-        "third of the time between reads."
+        "third of the time between reads, and the device's is a third of its wait for independent noise."
     )
 
 
@@ -160,7 +168,7 @@ def _sheet(result: Solution, units: bool) -> Table:
             f"{sign}{_figure(limit, each.unit)}" if limit else "-" for limit in (each.needs, each.needs_together)
         )
         alone = "any tried" if each.any_tried else "none passes" if each.bound and each.needs is None else alone
-        has = "it" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
+        has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
         enough = {True: "yes" if each.enough_together is not False else "only alone", False: "no", None: "-"}[
             each.enough
         ]
@@ -280,9 +288,9 @@ def _front_panel(result: Solution) -> Panel:
     wide = min(costs) > 0 and max(costs) > 20 * min(costs)
     chart = Chart("Cost against distance", f"{name} ({unit})", f"distance on the {LEVELS[level]}", drawn, wide, True)
     text = (
-        f"The search tried {plural(len(result.tried), 'circuit')}, and {plural(result.trials, 'chip')} with the "
-        f"sheet's. Their costs are estimates. A circuit must pass every check, of which this distance is one. "
-        f"{LOG_AXIS_NOTE}"
+        f"The search tried {plural(len(result.tried), 'circuit')}. Their costs are estimated from a chip at nearest "
+        "levels, so the design's own cost differs a little from its row here. A circuit must pass every check, of "
+        f"which this distance is one. {LOG_AXIS_NOTE}"
     )
     rows = [(show_cost(name, row[name]), show_distance(row["distance"]), *[*row.values()][:7]) for row in front]
     return Panel("The front", text, [chart], [Table((name, "distance", *[*result.tried[0]][:7]), rows)])

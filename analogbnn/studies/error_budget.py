@@ -7,6 +7,7 @@ from torch import nn
 
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
 from analogbnn.nn.network import find
+from analogbnn.nn.randomness import draws_noise
 from analogbnn.studies.effects import active_effects, without
 from analogbnn.studies.rounds import ROUNDS, USUAL_SAMPLES
 from analogbnn.studies.testbench import Testbench
@@ -96,11 +97,13 @@ def _on_one_chip(bench: Testbench, chip: nn.Module, active: list[str]) -> dict[s
     }
 
     def distance(kept: str | None) -> float:
+        label = f"chip with its {kept} alone" if kept else "chip without converters"
         with ExitStack() as undo:
             for converter in (each for name in converters if name != kept for each in converters[name]):
                 undo.enter_context(converter.bypassed())
-            return bench.rounds.judge(chip, f"chip with {kept or 'no converter'} alone", ROUNDS[0])[1].outputs.distance
+            return bench.rounds.judge(chip, label, ROUNDS[0])[1].outputs.distance
 
     cells = distance(None)
     found = {name: distance(name) - cells for name in converters if name in active}
-    return found | {" + ".join(name for name in active if name not in converters) or "noise shape": cells}
+    unused = () if draws_noise(bench.network) else ("noise range and levels",)
+    return found | {" + ".join(name for name in active if name not in (*converters, *unused)) or "noise shape": cells}

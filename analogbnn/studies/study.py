@@ -164,7 +164,8 @@ def run_study(
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from that chip."""
     start, subject = time.monotonic(), bench.subject
     circuits = {IDEAL: Hardware.ideal()} if hardware is None or not analyses.brief else {}
-    circuits |= {NEAREST: hardware} if hardware and bench.sampling.optimise and not analyses.brief else {}
+    if hardware and bench.sampling.optimise and not (analyses.brief or subject.is_large):
+        circuits[NEAREST] = hardware
     circuits |= {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware} if hardware else {}
     rounds = baseline and bench.rounds_of(bench.program(*baseline))
     networks, chips, samples = {"software": bench.network}, {}, {}
@@ -262,7 +263,7 @@ def _of_the_network(
         found["held"] = against_held(bench, independent)
     found["diagnosis"] = diagnose(chip, bench.examples, seed=bench.sampling.seed)
     found["size"] = measure_size(bench, result.device, result.analog.hardware, result.placement)
-    if task and subject.shifted is not None:
+    if task and subject.shifted is not None and result.analog.comparison.uncertainty_kept is not None:
         description = subject.shifted.description if isinstance(subject.shifted, Shift) else "the one that was given"
         shifted = {name: bench.on_shifted(network, name) for name, network in networks.items()}
         doubts = {name: task.uncertainty(shifted[name]) for name in result.sides}

@@ -16,7 +16,7 @@ from analogbnn.deployment.site import Programming
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.conversion.selection import Names
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
-from analogbnn.nn.randomness import sampling
+from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
 from analogbnn.studies.rounds import USUAL_SAMPLES, Rounds
@@ -152,16 +152,18 @@ class Testbench:
         side, arrays, maps = self._scored(chip, label), arrays_by_label(chip), maps_by_label(chip)
         amend = None if rounds else partial(self._with_error_check, side)
         samples, comparison = (rounds or self.rounds).judge(chip, label, most, amend)
+        hardware, varies = next(iter(maps.values())).hardware, comparison.uncertainty_kept is not None
+        needed = self.samples_a_prediction(hardware) if varies or rounds else hardware.cost.samples or 1
         found = Chip(
             draws=samples.kept(),
             statistics=side.statistics,
             scores=side.scores,
-            hardware=(hardware := next(iter(maps.values())).hardware),
+            hardware=hardware,
             mapping={name: array_map.steps for name, array_map in maps.items()},
             comparison=comparison,
             changes=self.changes(self._software_scores, side),
             layers={name: usage(array) for name, array in arrays.items()},
-            cost=prediction_cost(chip, self.example.inputs, self.samples_a_prediction(hardware)),
+            cost=prediction_cost(chip, self.example.inputs, needed, draws_noise(self.network)),
         )
         return found, samples
 

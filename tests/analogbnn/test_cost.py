@@ -130,3 +130,12 @@ def test_the_ratio_beside_every_energy_is_that_of_the_published_chips(request):
     ratios = script["energy_ratios"](chips)
     assert len(ratios) == 30 and np.median(ratios) == pytest.approx(MEASURED_OVER_MODELLED_ENERGY, abs=0.01)
     assert f"HERMES takes {ratios[0]:.0f} times" in ENERGY_NOTE and (np.abs(np.log(ratios)) < np.log(3)).mean() < 0.5
+
+
+def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detector():
+    torch.manual_seed(0)
+    model, x = nn.Linear(20, 3), torch.randn(60, 20)
+    result = analogbnn.study(model, x, model(x).argmax(1), samples=8, optimise=False, shifted=3 * x)
+    cost = result.analog.cost
+    assert (cost.samples, cost.digital_macs, cost.digital_random_numbers, cost.adc_conversions) == (1, 60, 0, 3)
+    assert result.shifted is None

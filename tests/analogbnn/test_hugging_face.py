@@ -202,5 +202,5 @@ def test_a_table_that_is_not_clear_is_refused(tmp_path, content, message):
 def test_class_numbers_may_be_written_as_floats():
     labels = ["1.000000000000000000e+00", "0,0", "1E+00", "No"]
     assert class_numbers(labels, {0: "no", 1: "yes"}).tolist() == [1, 0, 1, 0]
-    with pytest.raises(InputError, match="none of the model's classes"):
+    with pytest.raises(ValueError, match="none of the model's classes"):
         class_numbers(["1e+01"], {0: "no", 1: "yes"})

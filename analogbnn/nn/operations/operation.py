@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from crossbar.engines.products import product
 from devices.errors import InputError
+
+_MANY_READS = 128  # fewer do not pay for rearranging the matrix
 
 
 class Operation(ABC):
@@ -63,7 +66,10 @@ class Dense(Operation):
             raise InputError(f"expects inputs of shape (..., {self.inputs}), not {tuple(x.shape)}")
 
     def native(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        return functional.linear(x, weight.T if self.transposed else weight)
+        recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
+        if recorded or x.shape[:-1].numel() < _MANY_READS or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+            return functional.linear(x, weight.T if self.transposed else weight)
+        return product(x.flatten(0, -2), weight if self.transposed else weight.T).unflatten(0, x.shape[:-1])
 
     def vectors(self, x: torch.Tensor) -> Iterator[torch.Tensor]:
         yield torch.atleast_2d(x)

@@ -21,9 +21,8 @@ def what_the_spec_lacks(spec: Spec) -> list[str]:
     device, lacking = spec.device, missing_limits(spec)
     if not lacking and not (spec.levels or spec.programming):
         lacking.append("levels or programming error for the means")
-    found = (
-        [f"The card has no {', and no '.join(lacking)}. With no such limits, the chip is too good."] if lacking else []
-    )
+    remedy = "With no such limits, the chip is too good. Fit them from measurements, or set them in `hardware`."
+    found = [f"The card has no {', and no '.join(lacking)}. {remedy}"] if lacking else []
     if _has_no_time_scale(spec) and "measured" in device.origins:
         found.append("The card has no read interval or correlation time, so its reads are taken to be independent.")
     elif device.version == 1 and device.correlation and device.correlation.origin == "measured":

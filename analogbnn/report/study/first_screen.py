@@ -45,7 +45,7 @@ def verdicts(result: Study) -> list[Highlight]:
         found.append(_verdict("Predictive distribution", predictive, _against_margin(predictive)))
     if kept is None:
         return [*found, _verdict("Outputs", comparison.outputs, _against_margin(comparison.outputs))]
-    share = f"keeps {kept:.0%}" if kept < 1.1 else f"{kept:.2g} times as much"
+    share = f"keeps {kept:.0%} of it" if kept < 1.1 else f"has {kept:.2g} times as much of it"
     return [
         *found,
         _verdict("Weights' uncertainty", comparison.outputs, f"{_against_margin(comparison.outputs)}; {share}"),

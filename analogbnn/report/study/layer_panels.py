@@ -48,9 +48,10 @@ def layers_panel(result: Study) -> Panel:
         tables.append(Table(("layer", "steps of the mapping that helped on held-out inputs"), kept))
     if engine_named(result.sampling.engine).chooses:
         text += (
-            " Each layer has its own engine. A gaussian one is exact, since the device's noise is Gaussian. A hybrid "
-            "one draws a read's dominant inputs cell by cell, and one Gaussian for the rest, which has at least the "
-            "effective fan-in shown. The bound is on its distance from the exact sum, and on its 0.1% quantiles."
+            " Each layer has its own engine. A gaussian one is exact: that layer's noise is Gaussian, or absent. A "
+            "hybrid one draws a read's dominant inputs cell by cell, and one Gaussian for the rest, which has at "
+            "least the effective fan-in shown. The bound is on its distance from the exact sum, and on its 0.1% "
+            "quantiles."
         )
         engines = [
             (name, use.engine, _bound(use), use.least_fan_in, use.exact_share and percent(use.exact_share))

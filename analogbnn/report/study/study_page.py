@@ -86,12 +86,18 @@ def _distances(result: Study) -> Panel:
         for level in result.analog.comparison.levels
         for name, chip in result.chips.items()
     ]
+    outputs = result.analog.comparison.outputs
+    measure = (
+        "The network is deterministic, so the outputs' distance is a relative mean squared error."
+        if result.analog.comparison.uncertainty_kept is None
+        else "The outputs carry the weights' uncertainty and no observation noise. They are compared by a "
+        "standardised energy distance, in which 0.005 is about a shift of 0.1 standard deviations."
+    )
+    yardstick = ", and the yardstick is software with every standard deviation times 1.5"
     text = (
-        f"From {result.sampling.samples} Monte Carlo samples for each of {result.sampling.inputs} test inputs. The "
-        "outputs carry the weights' uncertainty and no observation noise. They are compared by a standardised energy "
-        "distance, in which 0.005 is about a shift of 0.1 "
-        "standard deviations. The ideal device has the noise's shape and no other non-ideality. The floor is software "
-        "against itself, and the yardstick is software with every standard deviation times 1.5."
+        f"From {result.sampling.samples} Monte Carlo samples for each of {result.sampling.inputs} test inputs. "
+        f"{measure} The ideal device has the noise's shape and no other non-ideality. The floor is software against "
+        f"itself{yardstick * (outputs.yardstick is not None)}."
     )
     if result.task:
         text += f" The predictive distribution is compared by {result.task.predictive_measure}."

@@ -5,6 +5,7 @@ The first three print a table of docs/results-networks.md. They need $ANALOGBNN_
 
 import argparse
 import copy
+import gc
 import itertools
 import os
 import resource
@@ -79,6 +80,8 @@ def figures(name: str, cards: list[str], posteriors: list[str], scaling: str, sa
                 )
             repeats = side is plain or card == "aihwkit"  # every pass gives the same outputs
             seconds, found = time.perf_counter() - start, score(side, task, test, 1 if repeats else samples)
+            del side
+            gc.collect()
             yield f"{posterior} | {card} | {', '.join(f'{found[key]:.4g}' for key in SCORES[name])} | {seconds:.0f}"
 
 

@@ -21,7 +21,7 @@ from analogbnn.progress import Progress
 from crossbar import Array
 from crossbar.calibration import FittedDac, TypicalInputs, fit_ranges
 from crossbar.mapping.mapper import Mapping, column_targets, map_weights
-from crossbar.mapping.nearest import held
+from crossbar.mapping.nearest import held, held_means
 from crossbar.mapping.reads import Calibration, Reads
 from crossbar.programming.spec import Spec
 from devices.errors import InputError
@@ -111,7 +111,7 @@ def _finish(
     means, shifts = [], []
     for group, (array, mapping, (wanted, std)) in enumerate(zip(array_map.arrays, mappings, weights, strict=True)):
         assert isinstance(array, Array)
-        expected = held(mapping.targets, spec).mean if mapping.expected is None else mapping.expected
+        expected = held_means(mapping.targets, spec) if mapping.expected is None else mapping.expected
         mean = torch.from_numpy(expected.T if unit.source else expected).float()
         shift = torch.zeros(mean.shape[1]) if mapping.shift is None or unit.source else torch.from_numpy(mapping.shift)
         gain, real_shift = torch.ones_like(shift), shift

@@ -59,6 +59,11 @@ def show_distance(distance: float, low: float | None = None, high: float | None 
     return f"{value} ({' to '.join(ends)})"
 
 
+def roughly(distance: float) -> str:
+    """Two digits, for a distance that has no interval."""
+    return f"{float(f'{distance:.2g}'):g}" if abs(distance) >= 0.001 else show_distance(distance)
+
+
 def show_si(value: float | None, unit: str) -> str:
     if value is None:
         return "-"

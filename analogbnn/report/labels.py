@@ -35,6 +35,7 @@ _IN_THE_TARGETS_UNIT = {
 _SCORES = _SHARES | _IN_NATS | _IN_THE_TARGETS_UNIT | {"brier": "Brier score"}
 _NON_IDEALITIES = {
     "mean levels": "quantisation of the means",
+    "reachable stds": "read noise tied to conductance",
     "noise spread": "device-to-device variation",
     "stuck devices": "stuck-at faults",
     "wire resistance": "IR drop",

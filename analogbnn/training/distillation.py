@@ -28,7 +28,7 @@ from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
 from analogbnn.training.reachable import straight_through
 from crossbar import Array
-from crossbar.mapping.nearest import held
+from crossbar.mapping.nearest import held_means
 from crossbar.mapping.ranges import importance
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.levels import quantised_share
@@ -74,7 +74,7 @@ class _Student(_Tiles):
 
     def __init__(self, array_map: ArrayMap, targets: Targets, variance: torch.Tensor, rounds: bool) -> None:
         array: Any = array_map.arrays[0]
-        aim = torch.from_numpy(held(targets, array.spec).mean).to(variance)
+        aim = torch.from_numpy(held_means(targets, array.spec)).to(variance)
         super().__init__(aim, variance, array.readout.row_tiles)
         self.fixed: Any = array_map, array.readout, targets  # in a tuple, so that they are no submodules
         self.level = torch.from_numpy(targets.largest).to(aim) / (array.spec.steps or math.inf) * rounds

@@ -7,7 +7,7 @@ import torch
 
 from crossbar.mapping.error_feedback import ErrorFeedback
 from crossbar.mapping.means import Columns, Means, Method
-from crossbar.mapping.nearest import held, nearest_targets
+from crossbar.mapping.nearest import held, held_means, nearest_targets
 from crossbar.mapping.reads import Calibration, Reads
 from crossbar.mapping.stds import matched_stds, std_errors
 from crossbar.programming import tunable
@@ -57,7 +57,7 @@ def map_weights(
     if (stds := _better_stds(targets, wanted, calibration)) is not None:
         targets = replace(targets, std=stds)
         steps.append("output variances")
-    expected = held(targets, spec).mean
+    expected = held_means(targets, spec)
     if write_seed is not None and (spec.programming or spec.hardware.stuck_low or spec.hardware.stuck_high):
         targets, expected = _verified(targets, aim, wanted, calibration, write_seed)
         steps.append("write-verify")
@@ -85,7 +85,7 @@ def _best_method(wanted: Columns, nearest: Targets, calibration: Calibration) ->
     plain = Targets(
         nearest.mean[:, columns], nearest.std[:, columns], nearest.largest[columns], nearest.ceiling[columns]
     )
-    on_levels = torch.from_numpy(held(plain, wanted.spec).mean).float()
+    on_levels = torch.from_numpy(held_means(plain, wanted.spec)).float()
     best, least = None, error(Means(on_levels, torch.from_numpy(plain.largest).float(), some.mean))
     if least <= 1e-10 * len(some.weights):  # float32's rounding
         return None

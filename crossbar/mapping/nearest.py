@@ -32,6 +32,11 @@ def nearest_targets(mean: Floats, std: Floats, spec: Spec) -> Targets:
     return Targets(mean, std, largest, ceiling)
 
 
+def held_means(targets: Targets, spec: Spec) -> Floats:
+    """Those of `held`, in a fraction of its memory."""
+    return levels.quantised_share(targets.mean, targets.largest, spec) * targets.largest
+
+
 def held(targets: Targets, spec: Spec) -> Held:
     """What programming aims at, before its random errors."""
     share = levels.quantised_share(targets.mean, targets.largest, spec)

@@ -1,7 +1,7 @@
 """A study's findings, and what limits them, in plain words."""
 
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import show_distance, show_si
+from analogbnn.report.figures import roughly, show_si
 from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import LARGE_ERROR, programming_over_read_noise
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
@@ -141,20 +141,20 @@ def _about_outputs(result: Study) -> str:
 
 
 def _about_the_mapping(result: Study) -> list[str]:
-    if NEAREST not in result.chips:
+    if not (result.has_hardware and result.sampling.optimise):
         return []
     steps = {step for kept in result.analog.mapping.values() for step in kept}
-    text = (
-        "The mapping is optimised on the calibration inputs. With each weight at its nearest level, the chip would lie "
-        f"at {with_interval(result.chips[NEAREST].comparison.outputs)}."
-    )
+    text = "The mapping is optimised on the calibration inputs."
+    if nearest := result.chips.get(NEAREST):
+        far = with_interval(nearest.comparison.outputs)
+        text += f" With each weight at its nearest level, the chip would lie at {far}."
     if "write-verify" in steps:
         text += " The mapping saw the programmed chip, as write-verify does, with its read noise averaged away."
     if result.sampling.distil:
         text += " It was distilled." if "distillation" in steps else " Distillation did not help, and was left out."
     if result.causes and not result.budget:
         cause, distance = next(iter(result.causes.items()))
-        text += f" The largest remaining cause is {non_ideality(cause)}, at about {show_distance(distance)} alone."
+        text += f" The largest remaining cause is {non_ideality(cause)}, at about {roughly(distance)} alone."
     return [text]
 
 

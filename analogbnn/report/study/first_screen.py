@@ -3,7 +3,7 @@
 import numpy as np
 
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
-from analogbnn.report.figures import show_distance
+from analogbnn.report.figures import roughly, show_distance
 from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice, loses_samples
 from analogbnn.studies.results import IDEAL, Study
@@ -59,7 +59,8 @@ def _verdict(label: str, distance: Distance, note: str) -> Highlight:
 
 
 def _against_margin(distance: Distance) -> str:
-    return f"distance {show_distance(distance.distance)}, margin {distance.margin:g}"
+    as_its_interval_allows = show_distance(distance.distance, distance.low, distance.high).split()[0]
+    return f"distance {as_its_interval_allows}, margin {distance.margin:g}"
 
 
 def _main_score(result: Study) -> str | None:
@@ -95,7 +96,7 @@ def _main_cause(result: Study) -> str:
     if (ideal := result.chips[IDEAL].comparison.outputs).verdict == "different":
         return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."
     for cause, distance in result.causes.items():
-        return f"Main cause: {non_ideality(cause)}, which alone gives a distance of about {show_distance(distance)}."
+        return f"Main cause: {non_ideality(cause)}, which alone gives a distance of about {roughly(distance)}."
     return "The cause is in the device's limits or the circuit."
 
 

@@ -113,7 +113,7 @@ def _as_released(point: ModelPoint) -> str | None:
         return None
     of_hardware = dict.fromkeys(_NEWER, True) | {"cost": {"overrides"}}
     newer: Any = {"sampling": {*NEAREST_LEVELS}, "hardware": of_hardware, "baseline": {1: of_hardware}}
-    newer["options"] = {"posterior", "calibration"}
+    newer |= {"options": {"posterior", "calibration"}, "training": {"mixed_precision"}}
     return point.replace(sampling=point.sampling.replace(samples=point.sampling.samples or 100)).model_dump_json(
         exclude=newer
     )

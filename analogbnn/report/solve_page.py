@@ -116,7 +116,7 @@ def _about_the_device(result: Solution) -> str:
     text, short = f"The device misses: {names}.", {each.quantity for each in missed}
     if result.hardware and "levels" in short and any(each.slices for each in result.hardware.variants):
         text += " The design makes up for the levels by bit slicing."
-    if "correlation time" in short:
+    if result.hardware and "correlation time" in short:
         waits = "The chip waits between reads for independent noise."
         text += f" {'Its samples are correlated, and so worth less.' if result.given.read_interval else waits}"
     return text

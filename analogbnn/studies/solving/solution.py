@@ -76,18 +76,24 @@ class Solution:
         return plain(summary)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self._tables()))
+        return "\n\n".join(table.to_string(na_rep="-", float_format=_three_digits) for table in self._tables())
 
     def _repr_html_(self) -> str:
-        return "".join(table.to_html(na_rep="-") for table in self._tables())
+        return "".join(table.to_html(na_rep="-", float_format=_three_digits) for table in self._tables())
 
     def _tables(self) -> list[pd.DataFrame]:
         sheet = self.requirements[["bound", "needs", "needs_together", "has", "enough", "factor"]]
         if not (self.hardware and self.cost and self.confirmation):
             return [sheet, pd.DataFrame({"no circuit works; share of the margin": self.causes})]
-        totals = {name: getattr(self.cost, name) for name in ("samples", "energy", "area", "latency")}
+        units = {"energy": "J", "area": "m²", "latency": "s"}
+        totals = {name: f"{getattr(self.cost, name):.3g} {unit}" for name, unit in units.items()}
+        totals["samples"] = str(self.cost.samples)
         design = circuit_settings(self.hardware) | totals | {"verdict": self.confirmation["verdict"]}
         return [sheet, pd.DataFrame({"cheapest design": design})]
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.3g}"
 
 
 def circuit_settings(hardware: Hardware) -> dict[str, Any]:

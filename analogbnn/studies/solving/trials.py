@@ -107,7 +107,7 @@ class Trials:
             chips = [result.analog.comparison.levels[level]]
             for number in range(1, self._chips(device, hardware)):
                 chip = bench.program(device, hardware, number)
-                chips.append(bench.rounds.judge(chip, f"chip {number + 1}", USUAL_SAMPLES)[1].levels[level])
+                chips.append(bench.rounds.judge(chip, "further chips", USUAL_SAMPLES)[1].levels[level])
             share = dict(zip(("share", "low", "high"), share_within_the_margin(chips), strict=True))
             low_yield = len(chips) > 1 and share["share"] < (self.goal.chip_yield or 0)
             return {

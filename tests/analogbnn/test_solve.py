@@ -108,6 +108,11 @@ def test_the_written_hardware_is_the_design_and_holds_on_another_seed(linear, so
     assert page.index("Specification sheet") < page.index("<ul>") and "Published chips take" in page
 
 
+def test_a_printed_solution_has_its_energy_and_all_its_columns(solved):
+    text = repr(solved[0])
+    assert f"{solved[0].cost.energy:.3g} J" in text and "needs_together" in text
+
+
 def test_a_rerun_tries_nothing_again_even_where_a_job_was_cut_off(linear, solved, monkeypatch):
     found, folder = solved
     jobs = [path for path in (folder / "points").iterdir() if '"trials"' in path.read_text()]

@@ -6,8 +6,10 @@ from torch import nn
 
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.nn.batches import Inputs, beside, call
+from analogbnn.nn.conversion.convert import as_layers
+from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
-from analogbnn.nn.randomness import sampling
+from analogbnn.nn.randomness import draws_noise, sampling
 from crossbar import Array, Hardware
 from crossbar.circuits import digital_energy
 from crossbar.programming.time_scales import read_spacing
@@ -69,32 +71,36 @@ def reads_of(chip: nn.Module, one_input: Inputs) -> dict[Array, int]:
 
 @dataclass(frozen=True)
 class Workload:
-    """An array's reads for one sample. `own_gains` says whether its layer has a digital gain or shift."""
+    """An array's reads for one sample. `own_gains` says whether its layer has a digital gain or shift, and
+    `bayesian` whether it draws its weights in software."""
 
     layer: str
     array: Array
     reads: int
     own_gains: bool
+    bayesian: bool
 
 
-def workloads(chip: nn.Module, one_input: Inputs) -> list[Workload]:
-    reads = reads_of(chip, one_input)
+def workloads(chip: nn.Module, one_input: Inputs, software: nn.Module | None = None) -> list[Workload]:
+    """Without the `software` network that the chip was made from, every layer counts as Bayesian."""
+    reads, maps = reads_of(chip, one_input), maps_by_label(chip)
+    drawing = maps if software is None else {each.label for each in find(as_layers(software), Layer) if draws_noise(each)}
     return [
-        Workload(label, array, reads[array], bool((array_map.gain != 1).any() or array_map.shift.any()))
-        for label, array_map in maps_by_label(chip).items()
+        Workload(label, array, reads[array], bool((array_map.gain != 1).any() or array_map.shift.any()), label in drawing)
+        for label, array_map in maps.items()
         for array in find(array_map, Array)
     ]
 
 
-def prediction_cost(chip: nn.Module, one_input: Inputs, samples: int, bayesian: bool = True) -> Cost:
-    return cost_of(workloads(chip, one_input), samples, bayesian=bayesian)
+def prediction_cost(chip: nn.Module, one_input: Inputs, samples: int, software: nn.Module | None = None) -> Cost:
+    return cost_of(workloads(chip, one_input, software), samples)
 
 
-def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = None, bayesian: bool = True) -> Cost:
+def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = None) -> Cost:
     """With other `hardware`, that of the same cells behind its tiles and converters."""
     settings = [hardware.for_layer(load.layer) if hardware else load.array.spec.hardware for load in loads]
     costs = [read_cost(load.array, own) for load, own in zip(loads, settings, strict=True)]
-    reads, sizes = [samples * load.reads for load in loads], [usage(load.array) for load in loads]
+    reads = [samples * load.reads for load in loads]
     constants, spacing = settings[0].cost, read_spacing(loads[0].array.spec.device, settings[0])
     analog_macs = digital_macs = gains = 0
     busy, waiting, peak_rate = dict[str, float](), 0.0, 0.0
@@ -102,7 +108,7 @@ def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = Non
         array, looks_up = load.array, bool(load.array.readout.rows_looked_up)
         macs = array.outputs * (1 if looks_up else array.inputs)
         analog_macs += count * macs
-        digital_macs += count * macs * (2 if bayesian and not looks_up else 1)
+        digital_macs += count * macs * (2 if load.bayesian and not looks_up else 1)
         # A column's gain and the gain after it are one multiplication.
         gains += count * (cost.gain_operations + array.outputs * (load.own_gains and not array.readout.column_gains))
         busy[load.layer] = max(busy.get(load.layer, 0.0), count * cost.pulses * cost.read_time)
@@ -117,10 +123,10 @@ def cost_of(loads: list[Workload], samples: int, hardware: Hardware | None = Non
     areas = {f"{part}_area": sum(getattr(cost, f"{part}_area") for cost in costs) for part in parts}
     off = [name for name in ("dac", "adc") if not all(getattr(own, f"{name}_bits") for own in settings)]
     energy, area = (None, None) if off else (sum(energies.values()), sum(areas.values()))
-    random_numbers = bayesian * sum(count * size.outputs for count, size in zip(reads, sizes, strict=True))
+    random_numbers = sum(count * load.array.outputs for count, load in zip(reads, loads, strict=True) if load.bayesian)
     return Cost(
         samples=samples,
-        cells=sum(size.cells for size in sizes),
+        cells=sum(usage(load.array).cells for load in loads),
         tiles=sum(cost.tiles for cost in costs),
         **{name: int(total(name)) for name in ("tile_reads", "dac_conversions", "adc_conversions")},
         **energies | areas | {f"{name}_energy": None for name in off},  # type: ignore[arg-type]

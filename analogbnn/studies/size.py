@@ -79,7 +79,7 @@ def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement
                 inputs,
                 layers=analog if bench.sampling.analog else None,
             )
-            cost = prediction_cost(chip, inputs, bench.samples_a_prediction(hardware))
+            cost = prediction_cost(chip, inputs, bench.samples_a_prediction(hardware), full)
     return Size(parameter_count(network), _bound(bench), factors, parameter_count(full), cost)
 
 

@@ -16,7 +16,7 @@ from analogbnn.deployment.site import Programming
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.conversion.selection import Names
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
-from analogbnn.nn.randomness import draws_noise, sampling
+from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
 from analogbnn.studies.rounds import USUAL_SAMPLES, Rounds
@@ -163,7 +163,7 @@ class Testbench:
             comparison=comparison,
             changes=self.changes(self._software_scores, side),
             layers={name: usage(array) for name, array in arrays.items()},
-            cost=prediction_cost(chip, self.example.inputs, needed, draws_noise(self.network)),
+            cost=prediction_cost(chip, self.example.inputs, needed, self.network),
         )
         return found, samples
 

@@ -139,3 +139,10 @@ def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detec
     cost = result.analog.cost
     assert (cost.samples, cost.digital_macs, cost.digital_random_numbers, cost.adc_conversions) == (1, 60, 0, 3)
     assert result.shifted is None
+
+
+def test_only_the_bayesian_layers_of_a_digital_network_draw_their_weights():
+    model, x = nn.Sequential(nn.Linear(20, 8), nn.ReLU(), nn.Linear(8, 3)), torch.randn(60, 20)
+    network = analogbnn.to_bayesian(model, 0.01, layers="2")
+    cost = analogbnn.study(network, x, model(x).argmax(1), samples=8, optimise=False).analog.cost
+    assert (cost.digital_macs, cost.digital_random_numbers) == (8 * (20 * 8 + 2 * 8 * 3), 8 * 3)

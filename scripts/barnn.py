@@ -1,11 +1,11 @@
 """Whether BARNN's state-dependent alpha beats a constant one: python scripts/barnn.py lorenz | smiles
 
-For lorenz it first chooses the KL's weight on validation data. Figures are means with 95% intervals over seeds.
+It first chooses the KL's weight on validation data. Figures are means with 95% intervals over seeds.
 """
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator, sampling
 from analogbnn.stats.intervals import spread
 from analogbnn.tasks.monte_carlo import draw
@@ -21,12 +22,14 @@ from analogbnn.training.hardware_aware import Trained
 from analogbnn.training.loop import maximise_elbo
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.barnn.forecast_models import NextState
+from analogbnn.zoo.barnn.smiles_data import END
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.trained_models import trained
 from crossbar import Hardware
 
-MEMBERS, KL_WEIGHTS = 30, (1, 1e-2, 1e-4, 1e-6, 0)
+MEMBERS = 30
+KL_WEIGHTS = {"lorenz": (1, 1e-2, 1e-4, 1e-6, 0), "smiles": (1, 1e-4, 1e-6, 0)}
 
 
 class Dropping(nn.GELU):
@@ -41,9 +44,9 @@ def with_dropout(problem: Problem, seed: int) -> nn.Module:
     return network
 
 
-def barnn(name: str, seed: int, *settings: str) -> Trained:
+def barnn(name: str, seed: int, *settings: str, **training: int) -> Trained:
     model = find_model(name, Options(set=settings))
-    return trained(model, model.load(None), model.training.replace(seed=seed))
+    return trained(model, model.load(None), model.training.replace(seed=seed, **training))
 
 
 def on_chip(network: nn.Module, problem: Problem, seed: int) -> nn.Module:
@@ -59,7 +62,7 @@ def scores(network: nn.Module, task: Any, problem: Problem, samples: int) -> dic
 def variation_of_alpha(network: Any, states: torch.Tensor) -> float:
     """The std of ln alpha over states, in the mean over layers."""
     with torch.no_grad():
-        return float(network.alphas(states).log().std(0).mean()) if hasattr(network, "alphas") else 0.0
+        return float(find(network, analogbnn.Barnn)[0].alphas(states).log().std(0).mean())
 
 
 def row(label: str, runs: Any) -> str:
@@ -68,19 +71,24 @@ def row(label: str, runs: Any) -> str:
     return f"| {label} | {' | '.join(cells)} |"
 
 
+def choose_kl_weight(name: str, seeds: range, states: torch.Tensor, **training: int) -> Generator[str, None, float]:
+    """Yields the table, and returns the weight of least validation NLL."""
+    yield "| KL weight | Validation NLL | Std of ln alpha |"
+    nll = {}
+    for weight in KL_WEIGHTS[name]:
+        runs = [barnn(name, seed, f"kl={weight}", **training) for seed in seeds]
+        found = [(each.history[-1].validation["nll"], variation_of_alpha(each.network, states)) for each in runs]
+        nll[weight] = np.mean(found, axis=0)[0]
+        yield row(f"{weight:g}", found)
+    return min(nll, key=nll.__getitem__)
+
+
 def lorenz(seeds: range) -> Iterator[str]:
     problem = find_model("lorenz").load(None)
-    states, climate = problem.data.train.inputs, float(problem.data.test.targets.flatten(0, 1).var(0).mean().sqrt())
-    yield "| KL weight | Validation NLL | Std of ln alpha |"
-    tried = {weight: [barnn("lorenz", seed, f"kl={weight}") for seed in seeds] for weight in KL_WEIGHTS}
-    validation = {
-        weight: [(each.history[-1].validation["nll"], variation_of_alpha(each.network, states)) for each in runs]
-        for weight, runs in tried.items()
-    }
-    yield from (row(f"{weight:g}", runs) for weight, runs in validation.items())
-    best = min(validation, key=lambda weight: np.mean(validation[weight], axis=0)[0])
+    climate = float(problem.data.test.targets.flatten(0, 1).var(0).mean().sqrt())
+    best = yield from choose_kl_weight("lorenz", seeds, problem.data.train.inputs)
     methods = {
-        f"state-dependent alpha, KL weight {best:g}": [each.network for each in tried[best]],
+        f"state-dependent alpha, KL weight {best:g}": [barnn("lorenz", seed, f"kl={best}").network for seed in seeds],
         "constant alpha": [barnn("lorenz", seed, "alpha=constant").network for seed in seeds],
         "MC dropout": [with_dropout(problem, seed) for seed in seeds],
     }
@@ -96,16 +104,23 @@ def lorenz(seeds: range) -> Iterator[str]:
 
 
 def smiles(seeds: range) -> Iterator[str]:
+    """The KL's weight is chosen after a training of one epoch."""
     problem: Any = find_model("smiles").load(None)
+    tokens = problem.data.validation.inputs[problem.data.validation.inputs != END]
+    best = yield from choose_kl_weight("smiles", seeds, tokens, epochs=1)
 
     def figures(network: nn.Module, seed: int) -> list[float]:
         with sampling(network, seed):
             written = problem.task.generation(network, None)
-        return [scores(network, problem.task, problem, 2)["nll"], written["validity"], written["ring_closure_errors"]]
+        nll = scores(network, problem.task, problem, 2)["nll"]
+        return [nll, written["validity"], written["ring_closure_errors"], variation_of_alpha(network, tokens)]
 
-    yield "| Method | NLL for each token | Valid | With a ring left open |"
-    for label, settings in (("state-dependent alpha", ()), ("constant alpha", ("alpha=constant",))):
-        networks = [barnn("smiles", seed, *settings).network for seed in seeds]
+    yield "| Method | NLL for each token | Valid | With a ring left open | Std of ln alpha |"
+    for label, setting in (
+        (f"state-dependent alpha, KL weight {best:g}", f"kl={best}"),
+        ("constant alpha", "alpha=constant"),
+    ):
+        networks = [barnn("smiles", seed, setting).network for seed in seeds]
         yield row(label, [figures(network, seed) for seed, network in enumerate(networks)])
         yield row("on `mtj`", [figures(on_chip(network, problem, k), k) for k, network in enumerate(networks)])
 

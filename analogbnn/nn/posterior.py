@@ -105,6 +105,8 @@ class Posterior(nn.Module):
 class Proportional(Posterior):
     """Each std is `relative_std` times the mean's magnitude. Its KL depends on the step, and is not counted here."""
 
+    kept: tuple[torch.Tensor, torch.Tensor] | None = None  # the mean and the variance, while steps share them
+
     def __init__(self, mean: nn.Parameter, relative_std: float) -> None:
         super().__init__(mean, 0.0, prior_std=1.0)
         del self.log_std
@@ -115,6 +117,8 @@ class Proportional(Posterior):
         return self.relative_std * at_least_single(self.mean).abs()
 
     def mean_and_variance(self) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.kept is not None:
+            return self.kept
         mean, std = self.moments()
         return mean, std.square()
 

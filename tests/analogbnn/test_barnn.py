@@ -10,7 +10,9 @@ from torch import distributions, nn
 import analogbnn
 import devices
 from analogbnn.nn.examples import Examples
+from analogbnn.nn.randomness import sampling
 from analogbnn.tasks.monte_carlo import draw
+from analogbnn.zoo.barnn.barnn import shared_variances
 from analogbnn.zoo.barnn.molecules import Molecules
 from analogbnn.zoo.barnn.smiles_data import encoded, leaves_a_ring_open, quality, text_of
 from analogbnn.zoo.barnn.waves import EQUATIONS, random_starts, solve, solve_lorenz
@@ -144,3 +146,18 @@ def test_the_lorenz_system_follows_scipy_and_is_ten_times_as_noisy_on_one_wing()
     wings = np.repeat([[[-8.5, -8.5, 27]], [[8.5, 8.5, 27]]], 4000, axis=1)
     quiet, noisy = solve_lorenz(wings, 1, np.random.RandomState(0))[:, :, 1, 2].std(1)
     assert noisy / quiet == pytest.approx(10, rel=0.06) and noisy == pytest.approx(2 * 0.05**0.5, rel=0.15)
+
+
+def test_sharing_the_variances_among_steps_changes_no_gradient():
+    barnn, _, x = varied()
+
+    def gradients():
+        with sampling(barnn, 0), torch.enable_grad():
+            loss = sum(barnn(x).square().sum() for _ in range(3))
+        return torch.autograd.grad(loss, [*barnn.parameters()])
+
+    apart = gradients()
+    with shared_variances(barnn):
+        shared = gradients()
+    torch.testing.assert_close(shared, apart)
+    torch.testing.assert_close(gradients(), apart)  # fails if the freed graph were still kept

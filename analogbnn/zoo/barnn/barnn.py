@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -102,3 +104,16 @@ def step_of(network: Any, state: torch.Tensor, *more: Any) -> tuple[Any, torch.T
     if isinstance(network, Barnn):
         return network.step(state, *more)
     return network(state, *more), torch.zeros(len(state), device=state.device)
+
+
+@contextmanager
+def shared_variances(network: nn.Module) -> Iterator[None]:
+    """For the steps of one sequence, which would each compute the same variances, and differentiate them."""
+    posteriors = find(network, Proportional)
+    try:
+        for each in posteriors:
+            each.kept = each.mean_and_variance()
+        yield
+    finally:
+        for each in posteriors:
+            each.kept = None

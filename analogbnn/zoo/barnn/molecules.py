@@ -19,7 +19,7 @@ from analogbnn.tasks.likelihoods import (
     mixture_nll,
 )
 from analogbnn.tasks.task import Draws, Statistics, Task
-from analogbnn.zoo.barnn.barnn import step_of
+from analogbnn.zoo.barnn.barnn import shared_variances, step_of
 from analogbnn.zoo.barnn.smiles_data import END, LONGEST, quality, text_of
 from devices.errors import InputError
 
@@ -62,7 +62,8 @@ class Molecules(Task):
     predictive_margin = VARIATION_MARGIN
 
     def loss(self, network: Any, batch: Examples, examples: int) -> torch.Tensor:
-        logits, divergences = (torch.stack(each, dim=1) for each in zip(*network.steps(batch.inputs), strict=True))
+        with shared_variances(network):
+            logits, divergences = (torch.stack(each, dim=1) for each in zip(*network.steps(batch.inputs), strict=True))
         wanted, counted = _wanted(batch.inputs, logits)
         each = nn.functional.cross_entropy(logits.mT, wanted, reduction="none") + self.kl_weight * divergences
         return (each * counted).sum(1)

@@ -84,9 +84,13 @@ class Workload:
 def workloads(chip: nn.Module, one_input: Inputs, software: nn.Module | None = None) -> list[Workload]:
     """Without the `software` network that the chip was made from, every layer counts as Bayesian."""
     reads, maps = reads_of(chip, one_input), maps_by_label(chip)
-    drawing = maps if software is None else {each.label for each in find(as_layers(software), Layer) if draws_noise(each)}
+    drawing = (
+        maps if software is None else {each.label for each in find(as_layers(software), Layer) if draws_noise(each)}
+    )
     return [
-        Workload(label, array, reads[array], bool((array_map.gain != 1).any() or array_map.shift.any()), label in drawing)
+        Workload(
+            label, array, reads[array], bool((array_map.gain != 1).any() or array_map.shift.any()), label in drawing
+        )
         for label, array_map in maps.items()
         for array in find(array_map, Array)
     ]

@@ -173,7 +173,9 @@ def _sheet(result: Solution, units: bool) -> Table:
             each.enough
         ]
         enough += f", by {_times(each.factor)}" if each.enough is False and each.factor else ""
-        return [each.quantity, alone, together, has, enough, *([each.unit if each.unit != "seconds" else ""] * units)]
+        if units:
+            return [each.quantity, alone, together, has, enough, each.unit if each.unit != "seconds" else ""]
+        return [each.quantity + " / range" * (each.unit == "of the range"), alone, together, has, enough]
 
     header = [
         "Specification sheet" if units else "",

@@ -24,6 +24,19 @@ MARGINS = {
     "error rate": 0.02,
     "relative error": 0.03,
 }
+MEANINGS = {
+    "average": "the mean distance over the outputs",
+    "worst output": "the largest distance of one output",
+    "variance": "the factor between the variances",
+    "correlation": "the RMS change in two outputs' correlation",
+    "worst pair": "the largest change in a correlation",
+    "blow-ups": "the furthest sample over the reference's furthest",
+    "total variation": "the distance between the mean probabilities",
+    "agreement": "the share of decisions that change",
+    "shift": "the prediction's squared shift in predictive variances",
+    "error rate": "the rise in the error rate",
+    "relative error": "the relative rise in MAE",
+}
 _FEWEST_BLOW_UPS, _FEWEST_SAMPLES_FOR_BLOW_UPS, _FEWEST_IN_A_COLUMN = 3, 8, 10
 _POWER = 1.8  # an interval this much narrower than the gap to the margin clears it 19 times in 20
 

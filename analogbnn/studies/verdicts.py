@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from analogbnn.stats.checks import Check, overall
+from analogbnn.stats.checks import MEANINGS, Check, overall
 from analogbnn.stats.intervals import Verdict
 
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
@@ -82,7 +82,8 @@ class Comparison:
 
 def _reason(distance: Distance, check: Check) -> str:
     subject = f"worst output (no. {distance.worst_coordinate})" if check.name == "worst output" else check.name
-    text = f"The check of the {subject} gives {check.value:.3g}, against a margin of {check.margin:.3g}"
+    found = f"{MEANINGS[check.name]} is {check.value:.3g}"
+    text = f"{subject.capitalize()} check: {found}, against a margin of {check.margin:.3g}"
     if check.verdict == "different":
         return f"{text}."
     needs = {"samples": distance.samples_needed, "inputs": distance.inputs_needed}

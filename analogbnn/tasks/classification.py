@@ -115,14 +115,14 @@ class Classification(Task):
         logs = special.log_softmax(_by_token(draws), axis=3).transpose(0, 2, 1, 3)[counted]
         each, targets = np.exp(logs), _classes(targets, draws)[counted]
         mean, rows = each.mean(1), np.arange(len(targets))
-        aleatoric = special.entr(each).sum(2).mean(1)
+        aleatoric, varies = special.entr(each).sum(2).mean(1), (logs != logs[:, :1]).any((1, 2))
         return {
             "correct": mean.argmax(1) == targets,
             "confidence": mean.max(1),
             "nll": mixture_nll(logs[rows, :, targets]),
             "brier": (mean**2).sum(1) - 2 * mean[rows, targets] + 1,
             "mass_before_target": (mean * (mean > mean[rows, targets, None])).sum(1),
-            "epistemic": special.entr(mean).sum(1) - aleatoric,
+            "epistemic": np.where(varies, special.entr(mean).sum(1) - aleatoric, 0.0),
             "aleatoric": aleatoric,
         }
 

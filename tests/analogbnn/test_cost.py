@@ -138,7 +138,7 @@ def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detec
     result = analogbnn.study(model, x, model(x).argmax(1), samples=8, optimise=False, shifted=3 * x)
     cost = result.analog.cost
     assert (cost.samples, cost.digital_macs, cost.digital_random_numbers, cost.adc_conversions) == (1, 60, 0, 3)
-    assert result.shifted is None
+    assert result.shifted is None and result.analog.scores["epistemic_entropy"] == 0
 
 
 def test_only_the_bayesian_layers_of_a_digital_network_draw_their_weights():

@@ -9,7 +9,8 @@ import analogbnn
 import devices
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.training.hardware_aware import device_in_the_loop
-from crossbar import Hardware
+from crossbar import Array, Hardware
+from crossbar.mapping.nearest import held_means, nearest_targets
 from crossbar.programming.spec import specify
 
 MTJ = devices.load("mtj")
@@ -127,3 +128,12 @@ def test_better_hardware_is_never_much_worse(settings, name, device, optimise, s
         for each in (settings, better)
     )
     assert np.sqrt(after) < 1.4 * np.sqrt(before) + 0.02
+
+
+@pytest.mark.parametrize("slices", [None, 2])
+def test_the_held_means_are_those_of_an_array_without_programming_errors(slices):
+    mean, hardware = X[:40].double(), Hardware.ideal(levels=16, slices=slices)
+    spec = specify(MTJ, hardware)
+    held = held_means(nearest_targets(mean.T.numpy(), np.zeros((24, 40)), spec), spec)
+    assert pytest.approx(Array(mean, 0.0, MTJ, hardware).mean.numpy(), abs=1e-6) == held.T
+    assert np.abs(held.T - mean.numpy()).max() > 1e-3

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 import math
@@ -111,6 +112,14 @@ def test_the_written_hardware_is_the_design_and_holds_on_another_seed(linear, so
 def test_a_printed_solution_has_its_energy_and_all_its_columns(solved):
     text = repr(solved[0])
     assert f"{solved[0].cost.energy:.3g} J" in text and "needs_together" in text
+
+
+def test_the_headline_says_when_slow_noise_makes_a_prediction_slow(solved, tmp_path):
+    quick = solved[0]
+    cost = dataclasses.replace(quick.cost, read_period=0.1, latency=2.0)
+    slow = dataclasses.replace(quick, given=Hardware(read_interval=0.1), cost=cost)
+    quick_page, slow_page = (analogbnn.write_report(each, tmp_path).read_text() for each in (quick, slow))
+    assert "far apart" not in quick_page and "far apart: a prediction takes 2" in slow_page
 
 
 def test_a_rerun_tries_nothing_again_even_where_a_job_was_cut_off(linear, solved, monkeypatch):

@@ -80,7 +80,7 @@ def test_a_distance_at_the_margin_is_measured_and_is_not_equivalent(level, case)
 def test_what_the_average_hides_is_found_and_named(outputs, other, check):
     found = analogbnn.compare(Function(lambda x: noise(x, outputs)), Function(other), X).outputs
     assert found.distance < found.margin and (found.verdict, found.failed) == ("different", check)
-    assert check in found.reason
+    assert check in found.reason.lower()
 
 
 @pytest.mark.parametrize("task", [None, CLASSES])

@@ -13,24 +13,12 @@ from analogbnn.report.study import findings, first_screen, hardware_panels, laye
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.task_panels import task_panels
+from analogbnn.stats.checks import MEANINGS
 from analogbnn.studies.results import Study
 from analogbnn.studies.verdicts import Distance
 from analogbnn.tasks.scoring import SCORE_SAMPLES
 
 _MOST_POINTS = 1500
-_MEANINGS = {
-    "average": "the distance, over all outputs",
-    "worst output": "the largest distance of one output",
-    "variance": "the factor between the variances",
-    "correlation": "the RMS change in two outputs' correlation",
-    "worst pair": "the largest change in a correlation",
-    "blow-ups": "the furthest sample, over software's",
-    "total variation": "between the mean probabilities",
-    "agreement": "the share of decisions that change",
-    "shift": "the prediction's, squared, in predictive variances",
-    "error rate": "its rise",
-    "relative error": "the rise in MAE, as a share",
-}
 _UNSET = {"analog": "all", "bayesian": "all", "rank": "full", "train": "none", "validation": "none"}
 _FROM_THE_CARD = "conductance_range", "levels", "noise_ratio", "programming_error", "noise_spread", "correlation_time"
 
@@ -107,7 +95,7 @@ def _distances(result: Study) -> Panel:
 def _checks(result: Study) -> Panel:
     outputs = result.analog.comparison.outputs
     rows = [
-        (LEVELS[level], c.name, _MEANINGS[c.name], c.verdict, show_estimate(c.value, c.low, c.high), f"{c.margin:.3g}")
+        (LEVELS[level], c.name, MEANINGS[c.name], c.verdict, show_estimate(c.value, c.low, c.high), f"{c.margin:.3g}")
         for level, distance in result.analog.comparison.levels.items()
         for c in distance.checks
     ]

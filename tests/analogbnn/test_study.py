@@ -15,7 +15,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import analogbnn
 import devices
 from analogbnn.cli import chip_run
-from analogbnn.studies import samples
+from analogbnn.nn.examples import Examples
+from analogbnn.studies import duration, samples
+from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
@@ -240,3 +242,14 @@ def test_an_engine_under_another_name_draws_an_embeddings_shape(monkeypatch):
     bnn = analogbnn.to_bayesian(nn.Embedding(2, 1))
     chip = analogbnn.deploy(bnn, devices.load("two-level:0.5"), Hardware.ideal(), engine="other")
     assert len(chip(torch.zeros(100, dtype=torch.int64)).unique()) == 2
+
+
+def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):
+    monkeypatch.setattr(duration, "seconds_an_example", lambda *_: 1.0)
+
+    def seconds(bayesian, noisy, samples):
+        settings = Sampling(engine="auto", samples=samples, inputs=20, optimise=False)
+        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 0, bayesian, noisy)
+
+    assert seconds(False, False, 10) == seconds(False, False, 1000) < seconds(False, True, 10) < seconds(True, True, 10)
+    assert seconds(False, True, 1010) - seconds(False, True, 10) >= 1000 * 20  # no chip beats the float network

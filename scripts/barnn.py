@@ -104,7 +104,7 @@ def lorenz(seeds: range) -> Iterator[str]:
 
 
 def smiles(seeds: range) -> Iterator[str]:
-    """The KL's weight is chosen after a training of one epoch."""
+    """The KL's weight is chosen after a training of one epoch. At 0, alpha is free to vary."""
     problem: Any = find_model("smiles").load(None)
     tokens = problem.data.validation.inputs[problem.data.validation.inputs != END]
     best = yield from choose_kl_weight("smiles", seeds, tokens, epochs=1)
@@ -116,10 +116,8 @@ def smiles(seeds: range) -> Iterator[str]:
         return [nll, written["validity"], written["ring_closure_errors"], variation_of_alpha(network, tokens)]
 
     yield "| Method | NLL for each token | Valid | With a ring left open | Std of ln alpha |"
-    for label, setting in (
-        (f"state-dependent alpha, KL weight {best:g}", f"kl={best}"),
-        ("constant alpha", "alpha=constant"),
-    ):
+    methods = {f"state-dependent alpha, KL weight {weight:g}": f"kl={weight}" for weight in (best, 0)}
+    for label, setting in (methods | {"constant alpha": "alpha=constant"}).items():
         networks = [barnn("smiles", seed, setting).network for seed in seeds]
         yield row(label, [figures(network, seed) for seed, network in enumerate(networks)])
         yield row("on `mtj`", [figures(on_chip(network, problem, k), k) for k, network in enumerate(networks)])

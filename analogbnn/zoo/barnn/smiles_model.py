@@ -13,7 +13,7 @@ from analogbnn.zoo.barnn.smiles_data import TOKENS, load_smiles
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 
-_CHOSEN = {"kl": 1e-5, "relative_std": 0.1}
+_CHOSEN = {"kl": 1e-4, "relative_std": 0.1}
 
 
 class _NextToken(nn.Module):

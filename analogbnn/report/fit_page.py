@@ -33,7 +33,7 @@ def report(fit: Fit) -> Report:
 
 def _page(fit: Fit) -> Page:
     subject, (density, *tails) = _SUBJECTS[fit.options.kind], fit_charts.densities(fit)
-    shape = "a mixture of Gaussians" if fit.family == "mixture" else fit.shape.describe(3)
+    shape = "a mixture of Gaussians" if fit.family in ("mixture", "empirical") else fit.shape.describe(3)
     text = f"The noise of each state is standardised, and the states are pooled. The shape is {fit.shape.describe(3)}."
     if fit.family != "gaussian":
         text += (

@@ -81,14 +81,15 @@ def _page(result: Sweep) -> Page:
         Panel("Every point", "results.csv has every score and cost too.", tables=[_table(result, rows, full=True)]),
         Panel("Fixed settings", tables=[Table(("", ""), stated)], folded=True),
     ]
-    fixed = {name: str(grid.fixed[name]) for name in ("model", "data", "device") if grid.fixed.get(name) is not None}
+    same: dict[str, object] = {name: str(grid.fixed[name]) for name in ("model", "data") if grid.fixed.get(name)}
+    same["device"] = [*grid.cards] if len(grid.cards) > 1 else next(iter(grid.cards))
     return Page(
         title=f"A sweep of {', '.join(map(_short, grid.axes)) or 'one point'}",
         headline=headline,
         tone="good" if good == len(rows) else "open",
         warnings=cautions,
         lead=lead,
-        next_step=NextStep("search all of the circuit's settings at once.", "solve", fixed, keeps_arguments=False),
+        next_step=NextStep("search all of the circuit's settings at once.", "solve", same, keeps_arguments=False),
         picture=charts[0] if charts else None,
         panels=panels,
     )

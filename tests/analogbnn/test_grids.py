@@ -182,3 +182,9 @@ def test_a_bad_stress_test_is_refused_at_once(refused):
     assert "widths" in refused("stress", "--width", 0)
     assert "48,000,000 points" in refused("stress", "--seeds", 10**6)
     assert "no finite variance" in refused("stress", "--shape", "scipy.cauchy")
+
+
+def test_the_next_command_after_a_sweep_has_all_its_devices(run, tmp_path):
+    (tmp_path / "two.toml").write_text('device = ["ecram", "pcm"]\nepochs = 1\nsamples = 4\ninputs = 5\n')
+    run("sweep", tmp_path / "two.toml", "--workers", 1)
+    assert "--device ecram --device pcm" in (tmp_path / "out" / "report.html").read_text()

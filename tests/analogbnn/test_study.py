@@ -79,6 +79,7 @@ def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
     alone = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
     pd.testing.assert_frame_equal(both.distances.loc["pcm"], alone.distances)
     assert [*both.summary["devices"]] == ["mtj (1)", "pcm", "mtj (3)"]
+    assert "pcm: Main cause: " in analogbnn.write_report(both, tmp_path / "both").read_text()
     summary = run("deploy", "--device", "mtj", "--device", "laplace", *FLAGS)
     assert [each["device"]["name"] for each in summary["devices"].values()] == ["mtj", "laplace"]
     assert "The devices side by side" in (tmp_path / "out" / "report.html").read_text()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from analogbnn.report.content import NextStep, Page, Panel, Report, Table, Tone
 from analogbnn.report.cost_panel import ENERGY_NOTE, show_cost
 from analogbnn.report.labels import LEVELS, MAIN_SCORES, score_name, show_score
+from analogbnn.report.study.first_screen import main_cause
 from analogbnn.report.study.hardware_panels import distance_chart, with_interval
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.study_page import study_page
@@ -28,7 +29,7 @@ def _page(result: DeviceStudies) -> Page:
     text = f"Every device has the same inputs and seeds. Each one's own report follows. {ENERGY_NOTE}"
     panels = [Panel("The devices side by side", text, tables=[_table(result)])]
     for name, page in pages.items():
-        panels.append(Panel(f"{name}: {page.headline}", " ".join(page.lead), [*filter(None, [page.picture])]))
+        panels.append(Panel(f"{name}: Verdict", " ".join([page.headline, *page.lead]), [*filter(None, [page.picture])]))
         panels += [replace(panel, title=f"{name}: {panel.title}", folded=True) for panel in page.panels]
     levels = (
         [each.label, *(page.highlights[k].value for page in pages.values())]
@@ -42,7 +43,8 @@ def _page(result: DeviceStudies) -> Page:
         table=Table(("", *studies), [*levels]),
         warnings=shared + own,
         lead=[
-            f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}."
+            f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}.",
+            *(f"{name}: {main_cause(studies[name])}" for name in studies if distances[name].verdict == "different"),
         ],
         next_step=step if studies[closest].has_hardware else pages[closest].next_step,
         picture=distance_chart("Devices", [*studies], {"": [*distances.values()]}),

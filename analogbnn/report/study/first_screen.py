@@ -80,7 +80,7 @@ def lead(result: Study) -> list[str]:
             "What to try: a longer read_interval in `hardware`, or a device with faster noise."
         ]
     if outputs.verdict == "different":
-        return [f"{_main_cause(result)} {advice(result)}".strip()]
+        return [f"{main_cause(result)} {advice(result)}".strip()]
     if outputs.verdict == "inconclusive":
         return [outputs.reason or ""]
     if result.shifted and (found := result.detection.get("shifted")):
@@ -92,7 +92,7 @@ def lead(result: Study) -> list[str]:
     return []
 
 
-def _main_cause(result: Study) -> str:
+def main_cause(result: Study) -> str:
     if (ideal := result.chips[IDEAL].comparison.outputs).verdict == "different":
         return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."
     for cause, distance in result.causes.items():

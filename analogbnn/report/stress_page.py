@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from analogbnn.report.content import LOG_AXIS_NOTE, Chart, NextStep, Page, Panel, Report, Series, Table, on_log_axis
@@ -60,7 +61,7 @@ def _page(result: StressTest) -> Page:
     step = NextStep(
         "try the shapes under a real network.",
         "stress",
-        {"model": "digits", "width": None, "depth": None, "full": False, "seeds": None},
+        {"model": "digits", "width": None, "depth": None, "full": False, "seeds": None, "out": Path("digits")},
     )
     if model := settings["networks"]["model"]:
         data = settings["networks"]["data"]
@@ -85,7 +86,7 @@ def _page(result: StressTest) -> Page:
 def _short_table(result: StressTest) -> Table:
     if not result.safe_widths:
         return _table(result.rows, short=True)
-    never = f"over {max(result.settings['widths'])}"
+    never = f"none to {max(result.settings['widths'])}"
     rows, depths = dict[str, list[object]](), dict.fromkeys(each["depth"] for each in result.safe_widths)
     for each in result.safe_widths:
         rows.setdefault(each["shape"], [each["shape"]]).extend(each[part] or never for part in ("bulk", "tails"))
@@ -96,7 +97,7 @@ def _short_table(result: StressTest) -> Table:
 def _table(rows: list[Row], short: bool = False) -> Table:
     def cells(row: Row) -> list[object]:
         shift = (
-            None if row.tail_shift is None else f"{row.tail_shift:+.0%} ({row.tail_low:+.0%} to {row.tail_high:+.0%})"
+            None if row.tail_shift is None else f"{row.tail_shift:z.0%} ({row.tail_low:z.0%} to {row.tail_high:z.0%})"
         )
         found: list[object] = [
             row.shape,

@@ -46,6 +46,8 @@ def test_stress_tells_the_bulk_from_the_tails(run, tmp_path):
     assert summary["safe_widths"][0] == {"shape": "gaussian", "depth": 1, "bulk": 1, "tails": 1}
     with (tmp_path / "out" / "results.csv").open() as file:
         assert [row["shape"] for row in csv.DictReader(file)][-1] == "'=1+1"
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "none to 4" in page and f"--out {tmp_path / 'out' / 'digits'}" in page
 
 
 def test_stress_under_a_model(run):

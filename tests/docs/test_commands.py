@@ -22,7 +22,8 @@ from analogbnn.zoo.uci import uci_data
 
 ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 NEEDS_DATA = (
-    "utkface|mnist|smiles|code.vae|uci|bvae|bidirectional.py shapes|relaxdata|measurements cards|benchmark|validate_c"
+    "utkface|mnist|sst2 |smiles|code.vae|uci|bvae|bidirectional.py shapes|relaxdata|measurements cards|benchmark"
+    "|validate_c"
 )
 SLOW = r"scripts/(?!deploy|example_measurements)|^python -m|^pytest|^dask|--scheduler"
 # Where a command's last option wins, these make it small.
@@ -41,7 +42,7 @@ SMALLER = {
 }
 # These take minutes at any size, so they are only started.
 SMALLER |= dict.fromkeys(
-    ("exhaustive.py", "pretrained.py", "mnist 25", "smiles", "py shapes", "vae.py score"), "--help"
+    ("exhaustive.py", "pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
 )
 
 

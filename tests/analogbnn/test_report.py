@@ -7,8 +7,10 @@ from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analogbnn import Regression
 from analogbnn.cli.app import main
 from analogbnn.report.figures import decimals, show_distance, show_estimate
+from analogbnn.report.labels import score_name
 
 QUICK = "--model", "digits", "--epochs", 3, "--inputs", 20
 
@@ -69,3 +71,8 @@ def test_the_next_command_keeps_the_options_and_runs(poor_chip, tmp_path, capsys
     with pytest.raises(SystemExit, match=r"^0$"):
         main(command)
     assert next_command(capsys.readouterr().out)[0] == "solve"
+
+
+@pytest.mark.parametrize(("unit", "name"), [("age (years)", "MAE (years)"), ("kg", "MAE (kg)"), ("target", "MAE")])
+def test_a_score_has_the_targets_unit(unit, name):
+    assert score_name("mae", Regression(unit=unit)) == name

@@ -16,6 +16,7 @@ import analogbnn
 import devices
 from analogbnn.cli import chip_run
 from analogbnn.nn.examples import Examples
+from analogbnn.report.study.first_screen import main_cause
 from analogbnn.studies import duration, samples
 from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks import monte_carlo
@@ -85,6 +86,13 @@ def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
     assert "The devices side by side" in (tmp_path / "out" / "report.html").read_text()
     with h5py.File(tmp_path / "out" / "samples.h5") as file:
         assert not np.array_equal(file["devices/0/analog/outputs"], file["devices/1/analog/outputs"])
+
+
+def test_a_cause_that_exceeds_the_whole_chips_distance_is_only_likely(bnn):
+    found = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
+    whole = found.analog.comparison.outputs.high
+    assert main_cause(dataclasses.replace(found, causes={"ADC": whole})).startswith("Main cause: ADC")
+    assert main_cause(dataclasses.replace(found, causes={"ADC": 3 * whole})).startswith("Likely main cause: ADC")
 
 
 @pytest.mark.parametrize("task", [None, analogbnn.Classification()])

@@ -90,7 +90,7 @@ def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
 
 def test_a_cause_that_exceeds_the_whole_chips_distance_is_only_likely(bnn):
     found = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
-    whole = found.analog.comparison.outputs.high
+    whole = found.analog.comparison.outputs.distance
     assert main_cause(dataclasses.replace(found, causes={"ADC": whole})).startswith("Main cause: ADC")
     assert main_cause(dataclasses.replace(found, causes={"ADC": 3 * whole})).startswith("Likely main cause: ADC")
 

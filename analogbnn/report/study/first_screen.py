@@ -97,7 +97,7 @@ def main_cause(result: Study) -> str:
         return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."
     for cause, distance in result.causes.items():
         alone = f"{non_ideality(cause)}, which alone gives a distance of about {roughly(distance)}"
-        if distance > 2 * result.analog.comparison.outputs.high:
+        if distance > 2 * result.analog.comparison.outputs.distance:
             return f"Likely main cause: {alone}. The whole chip has less, so the causes interact."
         return f"Main cause: {alone}."
     return "The cause is in the device's limits or the circuit."

@@ -52,9 +52,8 @@ def non_ideality(key: str) -> str:
 def score_name(key: str, task: object = None) -> str:
     """With its unit. A task has the targets'."""
     unit = "nats" if key in _IN_NATS else getattr(task, "unit", "target") if key in _IN_THE_TARGETS_UNIT else "target"
-    if unit.endswith(")"):  # as in "age (years)"
-        unit = unit[unit.find("(") + 1 : -1]
-    return _SCORES.get(key, key.replace("_", " ")) + ("" if unit == "target" else f" ({unit})")
+    name = _SCORES.get(key, key.replace("_", " "))
+    return name if unit == "target" else f"{name}, {unit}" if "(" in unit else f"{name} ({unit})"
 
 
 def show_score(key: str, value: object, change: Change | None = None) -> str:

@@ -73,6 +73,6 @@ def test_the_next_command_keeps_the_options_and_runs(poor_chip, tmp_path, capsys
     assert next_command(capsys.readouterr().out)[0] == "solve"
 
 
-@pytest.mark.parametrize(("unit", "name"), [("age (years)", "MAE (years)"), ("kg", "MAE (kg)"), ("target", "MAE")])
+@pytest.mark.parametrize(("unit", "name"), [("W/(m K)", "MAE, W/(m K)"), ("kg", "MAE (kg)"), ("target", "MAE")])
 def test_a_score_has_the_targets_unit(unit, name):
     assert score_name("mae", Regression(unit=unit)) == name

@@ -88,6 +88,12 @@ def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
         assert not np.array_equal(file["devices/0/analog/outputs"], file["devices/1/analog/outputs"])
 
 
+def test_compared_devices_name_correlated_reads_as_the_cause(bnn, tmp_path):
+    slow = Hardware.ideal(read_interval=1, correlation_time=1000)
+    both = analogbnn.study(bnn, X, Y, ["mtj", "laplace"], hardware=slow, **QUICK)
+    assert "laplace: Main cause: the noise hardly changes" in analogbnn.write_report(both, tmp_path).read_text()
+
+
 def test_a_cause_that_exceeds_the_whole_chips_distance_is_only_likely(bnn):
     found = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
     whole = found.analog.comparison.outputs.distance

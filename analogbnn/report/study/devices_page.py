@@ -5,6 +5,7 @@ from dataclasses import replace
 from analogbnn.report.content import NextStep, Page, Panel, Report, Table, Tone
 from analogbnn.report.cost_panel import ENERGY_NOTE, show_cost
 from analogbnn.report.labels import LEVELS, MAIN_SCORES, score_name, show_score
+from analogbnn.report.study.advice import loses_samples
 from analogbnn.report.study.first_screen import main_cause
 from analogbnn.report.study.hardware_panels import distance_chart, with_interval
 from analogbnn.report.study.samples_file import samples_file
@@ -44,7 +45,11 @@ def _page(result: DeviceStudies) -> Page:
         warnings=shared + own,
         lead=[
             f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}.",
-            *(f"{name}: {main_cause(studies[name])}" for name in studies if distances[name].verdict == "different"),
+            *(
+                f"{name}: {main_cause(study)}"
+                for name, study in studies.items()
+                if distances[name].verdict == "different" or loses_samples(study)
+            ),
         ],
         next_step=step if studies[closest].has_hardware else pages[closest].next_step,
         picture=distance_chart("Devices", [*studies], {"": [*distances.values()]}),

@@ -75,10 +75,8 @@ def lead(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
     outputs = result.analog.comparison.outputs
     if loses_samples(result):
-        return [
-            "Main cause: the noise hardly changes between reads, so one prediction sees too few different networks. "
-            "What to try: a longer read_interval in `hardware`, or a device with faster noise."
-        ]
+        cure = "a longer read_interval in `hardware`, or a device with faster noise"
+        return [f"{main_cause(result)} What to try: {cure}."]
     if outputs.verdict == "different":
         return [f"{main_cause(result)} {advice(result)}".strip()]
     if outputs.verdict == "inconclusive":
@@ -93,6 +91,8 @@ def lead(result: Study) -> list[str]:
 
 
 def main_cause(result: Study) -> str:
+    if loses_samples(result):
+        return "Main cause: the noise hardly changes between reads, so one prediction sees too few different networks."
     if (ideal := result.chips[IDEAL].comparison.outputs).verdict == "different":
         return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."
     for cause, distance in result.causes.items():

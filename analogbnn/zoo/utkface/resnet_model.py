@@ -18,6 +18,7 @@ from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from analogbnn.zoo.utkface.utkface_data import load_utkface
+from crossbar import Hardware
 
 _SIZE, _EXAMPLES_FOR_NOISE = 96, 1000
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -72,4 +73,5 @@ def make(name: str, options: Options) -> Model:
         calibration_inputs=1024,
         posterior="laplace",
         sampling={"engine": "auto", "inputs": 100, "samples": 32},
+        hardware=Hardware(input_scaling="per-read"),
     )

@@ -37,13 +37,13 @@ class ReadCost:
     sum_area: float
 
 
-def read_cost(array: Array, hardware: Hardware | None = None) -> ReadCost:
+def read_cost(array: Array, hardware: Hardware | None = None, looks_up: bool = False) -> ReadCost:
     """With other `hardware`, that of the same cells behind its tiles and converters.
 
-    An array that is read by row number, as an embedding is, drives one row of average conductance.
+    An array that `looks_up` a row by its number, as an embedding does, drives one row of average conductance.
     """
     hardware, readout, turned = hardware or array.spec.hardware, array.readout, isinstance(array, Transposed)
-    constants, banks, looks_up = hardware.cost, array.cells, bool(readout.rows_looked_up)
+    constants, banks = hardware.cost, array.cells
     rows, columns = (hardware.columns, hardware.rows) if turned else (hardware.rows, hardware.columns)
     row_tiles, column_tiles = split_evenly(array.inputs, rows), split_evenly(array.outputs, columns)
     dac = Dac(hardware, readout.dac.unsigned)
@@ -63,8 +63,8 @@ def read_cost(array: Array, hardware: Hardware | None = None) -> ReadCost:
         tile_reads=terms * len(column_tiles),
         dac_conversions=sum(pulses) * driven,
         adc_conversions=terms * array.outputs,
-        gain_operations=_gain_operations(array, hardware),
-        cell_energy=_cell_energy(array, hardware, dac),
+        gain_operations=_gain_operations(array, hardware, looks_up),
+        cell_energy=_cell_energy(array, hardware, dac, looks_up),
         dac_energy=driven * sum(each.energy for each in drivers),
         adc_energy=terms * array.outputs * adc.energy,
         sum_energy=(terms - 1) * array.outputs * adder.energy,
@@ -75,20 +75,20 @@ def read_cost(array: Array, hardware: Hardware | None = None) -> ReadCost:
     )
 
 
-def _cell_energy(array: Array, hardware: Hardware, dac: Dac) -> float:
+def _cell_energy(array: Array, hardware: Hardware, dac: Dac, looks_up: bool) -> float:
     """activity x V^2 x G x time for each pulse, and a tunable noise cell's own."""
     constants, (_, noise_cells, conductance) = hardware.cost, array.store.totals
     pulse = constants.read_voltage**2 * conductance * circuits.pulse_time(constants)
     noise = noise_cells * constants.noise_cell_energy
-    if array.readout.rows_looked_up:
+    if looks_up:
         return float(pulse + noise) / array.inputs
     noise_pulses = dac.pulses(hardware.bit_serial and hardware.noise_pulse == "bit-serial")
     return float(constants.activity * pulse * dac.pulses(array.cells[0].serial) + noise * noise_pulses)
 
 
-def _gain_operations(array: Array, hardware: Hardware) -> int:
+def _gain_operations(array: Array, hardware: Hardware, looks_up: bool) -> int:
     gains = array.outputs if array.readout.column_gains else 0
     if isinstance(array, Transposed) and (array.input_gain != 1).any():
         gains = array.inputs
-    scales_reads = hardware.input_scaling == "per-read" and not array.readout.rows_looked_up
+    scales_reads = hardware.input_scaling == "per-read" and not looks_up
     return gains + (array.inputs + array.outputs if scales_reads else 0)

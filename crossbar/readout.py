@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from crossbar.cells import Cells
-from crossbar.converters import Adc, Converter, Dac
+from crossbar.converters import Adc, Dac
 from crossbar.engines import Engine
 from crossbar.engines.draws import GAUSSIAN, draws
 from crossbar.engines.products import product
@@ -18,8 +18,13 @@ from crossbar.programming.spec import Spec
 from crossbar.streams import derive
 from crossbar.tiling import split_evenly
 
-_MUCH_CLIPPING = 0.05
+CLIPPING_ADVICE = "the calibration inputs are not typical of these, or errors in earlier layers have changed them"
+_MUCH_CLIPPING, _FEWEST_CLIPPED = 0.05, 50
 _VALUES_A_CHUNK, _VALUES_ON_A_GPU = 1 << 20, 1 << 24
+
+
+def is_much_clipping(clipped: int, conversions: int) -> bool:
+    return clipped > max(_FEWEST_CLIPPED, _MUCH_CLIPPING * conversions)
 
 
 class Readout(nn.Module):
@@ -56,7 +61,8 @@ class Readout(nn.Module):
         self.column_tiles = split_evenly(banks[0].mean.shape[1], self.hardware.columns)
         self.engines = [engine.for_bank(cells, spec) for cells in banks]
         self.memories = nn.ModuleList(each for each in self.engines if each.correlated)  # those with a state to store
-        self.reads_made = self.rows_looked_up = 0  # on all streams, for the cost
+        self.rows_looked_up = 0  # on all streams
+        self._warns_of_clipping = True  # once, and not within a run whose owner reports its final count
 
         def worst_case(cells: Cells, rows: slice) -> torch.Tensor:
             return self._shared_in_tile(
@@ -125,12 +131,15 @@ class Readout(nn.Module):
                     own.clamp_(min=self._shared_in_tile(self.adc.reach(*self.tile_outputs(cells, bank, chunk, rows))))
 
     def forward(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
-        self.reads_made += len(x)
         if len(x) <= (size := self._chunk_size(x)):
-            return self._read_chunk(banks, x)
-        y = x.new_empty(len(x), len(self.offset))
-        for chunk, part in zip(x.split(size), y.split(size), strict=True):
-            part.copy_(self._read_chunk(banks, chunk))
+            y = self._read_chunk(banks, x)
+        else:
+            y = x.new_empty(len(x), len(self.offset))
+            for chunk, part in zip(x.split(size), y.split(size), strict=True):
+                part.copy_(self._read_chunk(banks, chunk))
+        if self._warns_of_clipping and (caution := self._about_clipping()):
+            self._warns_of_clipping = False
+            warnings.warn(caution, stacklevel=2)
         return y
 
     def observe_rows(self, banks: Sequence[Cells]) -> None:
@@ -147,9 +156,8 @@ class Readout(nn.Module):
         for bank, (cells, ranges) in enumerate(zip(banks, self.output_ranges, strict=True)):
             part = self.engines[bank].look_up(rows, cells, self._key(bank), int(self.reads))
             part = self._with_adc_errors(self._at_the_adc(part, cells, bank, int(self.reads), 0), bank, tiles)
-            self._converted(self.adc, part, ranges[tiles], y)
+            self.adc.convert(part, ranges[tiles], y)
         self.reads += len(rows)
-        self.reads_made += len(rows)
         self.rows_looked_up += len(rows)
         return y
 
@@ -166,9 +174,11 @@ class Readout(nn.Module):
         before = self.stream_state()
         self.key.fill_(derive(seed, "branch", int(self.key)))
         self.reads.zero_()
+        warns, self._warns_of_clipping = self._warns_of_clipping, False
         try:
             yield
         finally:
+            self._warns_of_clipping = warns
             self.rewind(before)
 
     def _stream(self) -> dict[str, torch.Tensor]:
@@ -177,7 +187,7 @@ class Readout(nn.Module):
     def _read_chunk(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
         first, total = int(self.reads), None
         x, scale = self.scaled(x)
-        drive = self._converted(self.dac, x, self.input_range)
+        drive = self.dac.convert(x, self.input_range)
         for bank, cells in enumerate(banks):
             if cells.serial:
                 pulses, planes = self.dac.pulses(serial=True), self.dac.bit_planes(x, self.input_range)
@@ -208,7 +218,7 @@ class Readout(nn.Module):
             else:
                 part = self.engines[bank].product(drive[:, rows], cells, rows, key, first)
             part = self._with_adc_errors(self._at_the_adc(part, cells, bank, first, rows.start), bank, tile)
-            total = self._converted(self.adc, part, ranges, total)
+            total = self.adc.convert(part, ranges, total)
         assert total is not None
         return total.contiguous()
 
@@ -240,25 +250,17 @@ class Readout(nn.Module):
     def _chunk_size(self, x: torch.Tensor) -> int:
         return max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(x.shape[1], len(self.offset)))
 
-    def _converted(
-        self, converter: Converter, values: torch.Tensor, bound: torch.Tensor, onto: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        before = converter.clipped
-        levels = converter.convert(values, bound, onto)
-        clipped = converter.clipped - before
-        if clipped and not self.calibrated:
-            warnings.warn(
-                "the converters of an uncalibrated array clipped: they are set for inputs in [-1, 1]; "
-                "pass `calibration` or call calibrate()",
-                stacklevel=2,
-            )
-        elif clipped and converter.clipped > max(50, _MUCH_CLIPPING * converter.conversions):
-            warnings.warn(
-                f"over {_MUCH_CLIPPING:.0%} of an array's {type(converter).__name__.upper()} conversions clip: "
-                "the calibration inputs are not typical of these, or errors in earlier layers have changed them",
-                stacklevel=2,
-            )
-        return levels
+    def _about_clipping(self) -> str | None:
+        for name, converter in (("DAC", self.dac), ("ADC", self.adc)):
+            if converter.clipped and not self.calibrated:
+                return (
+                    "the converters of an uncalibrated array clipped: they are set for inputs in [-1, 1]; "
+                    "pass `calibration` or call calibrate()"
+                )
+            if is_much_clipping(converter.clipped, converter.conversions):
+                count = f"{converter.clipped_share:.0%} of an array's {converter.conversions:,} {name} conversions clip"
+                return f"{count}: {CLIPPING_ADVICE}"
+        return None
 
     def _shared_in_tile(self, reach: torch.Tensor) -> torch.Tensor:
         """From (reads, columns) to each column's range. A tile's ADCs have one range in current, so a column's digital

@@ -16,12 +16,14 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.studies.grids.stress import SKEW_OVER_SEEDS
 from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.verdicts import Comparison
+from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.task import Task
 
 Pair = tuple[nn.Module, nn.Module, Task | None]
@@ -54,7 +56,8 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Task | None]]] = {
 def judged(pair: Pair, inputs: int, samples: int | None, seed: int) -> Comparison:
     reference, other, task = pair
     examples = Examples(torch.randn(inputs, 8, generator=torch.Generator().manual_seed(seed)))
-    return Rounds(reference, examples, samples, task, seed, silent, yardstick=False).judge(other, "")[1]
+    size = prediction_samples(None, is_stochastic(reference, task, examples))
+    return Rounds(reference, examples, samples, size, task, seed, silent, yardstick=False).judge(other, "")[1]
 
 
 def shift_for(distance: float) -> float:

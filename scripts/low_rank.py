@@ -19,7 +19,7 @@ from analogbnn.studies.size import parameter_count
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.tasks.monte_carlo import draw
-from analogbnn.tasks.scoring import SCORE_SAMPLES, auroc
+from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES, auroc
 from analogbnn.tasks.task import Statistics
 from analogbnn.training.loop import maximise_elbo
 from analogbnn.training.splits import Problem
@@ -40,7 +40,9 @@ def figures(members: Sequence[nn.Module], problem: Problem, seed: int) -> list[f
     shifted = Examples(data.shift.apply(test.inputs, torch.Generator().manual_seed(0)), test.targets)
 
     def statistics(examples: Examples) -> Statistics:
-        each = [draw(member, examples.inputs, SCORE_SAMPLES // len(members), task, seed) for member in members]
+        each = [
+            draw(member, examples.inputs, USUAL_PREDICTION_SAMPLES // len(members), task, seed) for member in members
+        ]
         draws = {name: np.concatenate([one[name] for one in each], axis=1) for name in each[0]}
         return task.statistics(draws, examples.targets.numpy())
 

@@ -8,6 +8,7 @@ import torch
 
 import devices
 from analogbnn.cli import terminal
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
 from analogbnn.studies.duration import study_seconds
@@ -92,7 +93,9 @@ class ChipRun:
         model, data = self.model, problem.data
         calibration = min(len(data.train), model.calibration_inputs or CALIBRATION_INPUTS)
         laplace = laplace_examples(data.validation) if model.posterior == "laplace" else 0
-        given = model.build(), data.test, calibration, self.sampling, laplace, model.posterior != "none"
+        is_bayesian = model.posterior != "none"
+        samples = prediction_samples(self.hardware, is_bayesian)
+        given = model.build(), data.test, calibration, self.sampling, samples, laplace, is_bayesian
         seconds = sum(study_seconds(*given, card.kind == "intrinsic") for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil
         about = (

@@ -6,7 +6,7 @@ from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.deploy import balanced_layers
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
-from crossbar import Array
+from crossbar import Array, Hardware
 from devices.errors import InputError
 
 
@@ -41,3 +41,8 @@ def with_one_layer_on_chip(network: nn.Module, chip: nn.Module, array_map: Array
 
 def has_correlated_reads(network: nn.Module) -> bool:
     return any(array.correlated for array in find(network, Array))
+
+
+def hardware_of(network: nn.Module) -> Hardware | None:
+    """None for a network that is not on a chip."""
+    return next((array_map.hardware for array_map in find(network, ArrayMap)), None)

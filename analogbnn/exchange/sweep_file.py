@@ -12,7 +12,7 @@ from analogbnn.studies.grids.grid import Grid, grid_of
 from analogbnn.studies.grids.runner import Workers
 from analogbnn.studies.grids.sweep import Sweep, figures_at, run_sweep
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import NEAREST_LEVELS, Sampling, Testbench
+from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
@@ -30,15 +30,10 @@ from devices.settings import Settings, unknown
 _DEFAULTS = {"model": "digits", "device": "mtj"}
 _TRAINING = ["epochs", "kl_weight", "training_seed", "train_for_device", "train_noise"]
 _TOP = [*_DEFAULTS, *Options.model_fields, *Sampling.model_fields, *_TRAINING]
-_NEWER = {"input_scaling", "unsigned_inputs", "range_percentile", "range_headroom", "layers"}
 _TABLES = ("hardware", "card", "find")
 
 
-class Extras(Settings):
-    """The first two are never set. They stay because a stored point is named by a hash of all these fields."""
-
-    budget: bool = False
-    chips: int = 1
+class DeviceTraining(Settings):
     train_for_device: bool = False
     train_noise: Literal["gaussian", "device"] = "gaussian"
 
@@ -50,7 +45,7 @@ class ModelPoint(Settings):
     content: str
     options: Options
     training: Training
-    extras: Extras
+    for_device: DeviceTraining
     sampling: Sampling
     device: Device
     hardware: Hardware
@@ -80,9 +75,7 @@ def read_grid(path: Path) -> Grid:
 
 
 def sweep_models(grid: Grid, folder: Path, workers: Workers, progress: Progress) -> Sweep:
-    return run_sweep(
-        grid, partial(model_point, grid, cache(content_of)), _try_chip, folder, workers, progress, _as_released
-    )
+    return run_sweep(grid, partial(model_point, grid, cache(content_of)), _try_chip, folder, workers, progress)
 
 
 def model_point(grid: Grid, content: Callable[[str, Options], str], settings: dict[str, Any]) -> ModelPoint:
@@ -94,7 +87,7 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
         content=content(model, options.replace(rank=None, start=None)),
         options=options,
         training=_defaults(model, options).training.replace(**given, seed=seed),
-        extras=Extras.among(settings),
+        for_device=DeviceTraining.among(settings),
         sampling=_defaults(model, options).sampling_with(settings),
         device=device,
         hardware=hardware,
@@ -102,27 +95,10 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
     )
 
 
-def _as_released(point: ModelPoint) -> str | None:
-    """Release 0.1.0 drew 100 samples by default, took the nearest levels, and lacked some settings."""
-    chips = [point.hardware, *(point.baseline[1:] if point.baseline else ())]
-    if (
-        point.sampling.optimise
-        or point.options.posterior
-        or any(getattr(each, name) != getattr(Hardware(), name) for each in chips for name in _NEWER)
-    ):
-        return None
-    of_hardware = dict.fromkeys(_NEWER, True) | {"cost": {"overrides"}}
-    newer: Any = {"sampling": {*NEAREST_LEVELS}, "hardware": of_hardware, "baseline": {1: of_hardware}}
-    newer |= {"options": {"posterior", "calibration"}, "training": {"mixed_precision"}}
-    return point.replace(sampling=point.sampling.replace(samples=point.sampling.samples or 100)).model_dump_json(
-        exclude=newer
-    )
-
-
 def _try_chip(point: ModelPoint) -> dict[str, Any]:
     spec = check_setup(point.device, point.hardware, point.sampling.engine)
-    noise = point.device if point.extras.train_noise == "device" else None
-    within = spec if point.extras.train_for_device else None
+    noise = point.device if point.for_device.train_noise == "device" else None
+    within = spec if point.for_device.train_for_device else None
     check_run(*_loaded(point.model, point.options, point.content), point.sampling, [spec])
     bench = _bench(point.sampling, point.model, point.options, point.content, point.training, noise, within)
     return figures_at(bench, point.device, point.hardware, point.baseline)

@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from analogbnn.nn.batches import as_inputs, count
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
@@ -32,12 +33,27 @@ def as_data(network: nn.Module, x: object, y: object = None, name: str = "x") ->
         x = {key: value for key, value in x.items() if key != "labels"}
     if not isinstance(x, DataLoader):
         return _examples(as_inputs(x, network, name), targets, name)
-    if targets is not None and not isinstance(x.sampler, SequentialSampler):
-        raise InputError(f"y cannot be matched to {name}, a DataLoader that shuffles; let it yield (inputs, targets)")
+    if targets is not None and not _keeps_the_order(x):
+        raise InputError(
+            f"y cannot be matched to {name}, a DataLoader that shuffles or reorders; let it yield (inputs, targets)"
+        )
     stream = Stream(_Replay(x, network, targets, name))
     if next(stream.parts(), None) is None:
         raise InputError(f"{name} must hold at least one input, and the DataLoader gave none")
     return stream
+
+
+def _keeps_the_order(loader: DataLoader) -> bool:
+    """Whether it gives its data set's examples from the first to the last, by whichever kind of sampler."""
+    if isinstance(loader.dataset, IterableDataset) or (loader.num_workers > 1 and not loader.in_order):
+        return False
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    for seed in range(2):
+        with forked_torch_generator(seed):
+            order = np.concatenate([np.empty(0), *(np.ravel(each) for each in sampler)])
+        if not np.array_equal(order, np.arange(len(order))):
+            return False
+    return True
 
 
 class _Replay:
@@ -67,7 +83,9 @@ class _Replay:
             )
 
     def _batches(self, seed: int) -> Iterator[Any]:
-        own = self.loader.generator or getattr(self.loader.sampler, "generator", None) or torch.Generator()
+        batches_of = self.loader.batch_sampler or self.loader.sampler
+        owners = self.loader, getattr(batches_of, "sampler", None), batches_of
+        own = next(filter(None, (getattr(each, "generator", None) for each in owners)), None) or torch.Generator()
         before = own.get_state()
         own.manual_seed(seed)
         try:

@@ -71,7 +71,8 @@ class MeanFieldMap(WeightMap):
         if posterior.held is not None:
             return operation.native(x, posterior.held)
         if self.std_gain == 0:
-            return operation.native(x, posterior.moments()[0])
+            mean = at_least_single(posterior.mean) if posterior.constraint is None else posterior.moments()[0]
+            return operation.native(x, mean)
         if looks_up or posterior.shape:
             weight, std = posterior.moments()
             if not looks_up:

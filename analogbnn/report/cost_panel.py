@@ -34,7 +34,8 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
         ("TOPS/mm², at the peak", cost.tops_per_mm2 and f"{cost.tops_per_mm2:.3g}", None),
         ("tiles", cost.tiles, None),
         ("tile reads", cost.tile_reads, None),
-        ("multiply-adds", None, cost.digital_macs),
+        ("digital multiply-adds", cost.digital_layer_macs, cost.digital_macs),
+        ("share of the multiply-adds on arrays", f"{cost.analog_share:.1%}", None),
         ("random numbers", None, cost.digital_random_numbers),
     ]
     parts = [
@@ -43,12 +44,17 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
         ("ADC conversions", cost.adc_conversions, cost.adc_energy, cost.adc_area),
         ("digital sums", None, cost.sum_energy, cost.sum_area),
         ("digital gains and shifts", cost.gain_operations, cost.gain_energy, None),
+        ("layers that stay digital", cost.digital_layer_macs, cost.digital_layer_energy, None),
     ]
+    digital_share = ""
+    if cost.digital_layer_energy and cost.energy:
+        digital_share = f"Layers that stay digital take {cost.digital_layer_energy / cost.energy:.1%} of the energy. "
     text = (
-        f"For one prediction of {plural(cost.samples, 'sample')}. The counts are exact. {ENERGY_NOTE} A hardware "
+        f"For one prediction of {plural(cost.samples, 'sample')}, as a mean over the test inputs. {digital_share}"
+        f"{ENERGY_NOTE} A hardware "
         "file's [cost] table sets the constants below. Layers run one after another. "
         f"{'The digital network uses the local reparameterisation. ' * bool(cost.digital_random_numbers)}"
-        "Biases, activations and moving data are left out on both sides."
+        "Biases, activations, attention's products and moving data are left out on both sides."
     )
     tables = [
         Table(("", "chip", "digital"), totals),

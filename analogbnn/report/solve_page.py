@@ -124,6 +124,9 @@ def _about_the_device(result: Solution) -> str:
 
 def _about_the_design(result: Solution) -> list[str]:
     hardware, cost = result.hardware, result.cost
+    if not (hardware and cost) and result.confirmation and result.causes.get("correlated reads", 0) > 1:
+        samples, worth = result.confirmation["cost"]["samples"], result.confirmation["effective_samples"]
+        return [f"A prediction's {samples} samples are worth {worth:.1f} independent ones. Try a longer read_interval."]
     if not (hardware and cost):
         return ["Short of a better device, try `write_verify` or `train_for_device`."]
 
@@ -216,7 +219,8 @@ def _design_panel(result: Solution) -> Panel | None:
     ]
     text = (
         f"{'The design' if result.hardware else 'The last design that the search offered'} was studied on "
-        f"{found['inputs']} inputs that the search did not see, with {found['samples']} samples each, the "
+        f"{found['inputs']} inputs that the search did not see, with {found['samples']} samples each for the "
+        f"distances and {found['cost']['samples']} for a prediction, the "
         f"{result.sampling.engine} engine and seed {found['seed']}. Only the {LEVELS[result.goal.level]} had to be "
         f"decided. {found[result.goal.level]['reason'] or ''}"
     )
@@ -294,8 +298,9 @@ def _front_panel(result: Solution) -> Panel:
         "levels, so the design's own cost differs a little from its row here. A circuit must pass every check, of "
         f"which this distance is one. {LOG_AXIS_NOTE}"
     )
-    rows = [(show_cost(name, row[name]), show_distance(row["distance"]), *[*row.values()][:7]) for row in front]
-    return Panel("The front", text, [chart], [Table((name, "distance", *[*result.tried[0]][:7]), rows)])
+    settings = [*circuit_settings(result.given), "samples"]
+    rows = [(show_cost(name, row[name]), show_distance(row["distance"]), *map(row.get, settings)) for row in front]
+    return Panel("The front", text, [chart], [Table((name, "distance", *settings), rows)])
 
 
 def _as_typed(hardware: Hardware) -> dict[str, Any]:

@@ -36,6 +36,7 @@ MEANINGS = {
     "shift": "the prediction's squared shift in predictive variances",
     "error rate": "the rise in the error rate",
     "relative error": "the relative rise in MAE",
+    "correlated reads": "the correlation between the samples of one prediction",
 }
 _FEWEST_BLOW_UPS, _FEWEST_SAMPLES_FOR_BLOW_UPS, _FEWEST_IN_A_COLUMN = 3, 8, 10
 _POWER = 1.8  # an interval this much narrower than the gap to the margin clears it 19 times in 20
@@ -134,12 +135,14 @@ _RULES = {
     "shift": _Rule(_largest, 1),
     "error rate": _Rule(_signed, 0.5),
     "relative error": _Rule(_signed, 0.5),
+    "correlated reads": _Rule(_signed, 0.5),
 }
 
 
 def checks_of(evidence: Evidence, margin: float) -> list[Check]:
     """One for each tally that has a rule, the level's own figure first. `margin` is that figure's."""
-    margins = MARGINS | {"average": margin, "upper": margin, "worst output": WORST_OVER_AVERAGE * margin}
+    margins = MARGINS | dict.fromkeys(("average", "upper", "correlated reads"), margin)
+    margins["worst output"] = WORST_OVER_AVERAGE * margin
     checks = [_check(evidence, name, margins[name]) for name in _RULES if name in evidence.tallies]
     if "blow-ups" in evidence.tallies:
         checks.append(_blow_ups(evidence))
@@ -149,12 +152,13 @@ def checks_of(evidence: Evidence, margin: float) -> list[Check]:
 def error_check(
     name: str, before: np.ndarray, after: np.ndarray, again: np.ndarray | None, samples: int, risk: float
 ) -> Check:
-    """The rise in each example's error. `again` holds the reference's own errors with another seed."""
-    scale = max(float(before.mean()), 1e-30) if name == "relative error" else 1.0
+    """The rise in the errors of (examples, columns). `again` holds the reference's own with another seed. A relative
+    rise is taken for each column, so that none counts by its unit."""
+    scale = before.mean(0).clip(1e-30) if name == "relative error" else 1.0
 
     def rise(errors: np.ndarray) -> dict[str, Tally]:
         tally = Tally()
-        tally.add((errors - before)[:, None] / scale)
+        tally.add(((errors - before) / scale).mean(1, keepdims=True))
         return {name: tally}
 
     return _check(Evidence(rise(after), {} if again is None else rise(again), samples, risk), name, MARGINS[name])

@@ -1,7 +1,7 @@
 """What the checks on the outputs take from each input's samples. Those are (inputs, samples, coordinates)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from analogbnn.stats.tally import Terms, padded_sum
 
 ROUNDING = 1e-5  # of an output's size: what float32 sums in another order can differ by
 MOST_CORRELATED = 128
-_MASK_BELOW = -1e4
+_MASK_BELOW, _LOWEST_HALF = -1e4, -65504
+# As shares of what is typical: the least spread that an error is set against, the spread below which an output of no
+# known unit is nearly constant, and the noise below which an output counts as deterministic.
+_LEAST_SPREAD, _NEARLY_CONSTANT, _NEGLIGIBLE_NOISE = 0.25, 0.02, 0.02
 _LARGEST = 1e12  # of one output's relative squared error, so that its powers stay finite
 
 
@@ -19,16 +22,38 @@ class Scales:
     """Of each coordinate of the reference, over all inputs, with masked values left out.
 
     `noise` is the root mean square of its standard deviation over samples, `spread` the standard deviation of its mean
-    over inputs, and `resolution` the largest difference that rounding explains.
+    over inputs, and `size` the root mean square of that mean. `resolution` is the noise that counts as none.
     """
 
     noise: np.ndarray
     spread: np.ndarray
+    size: np.ndarray
     resolution: np.ndarray
 
     @property
     def varies(self) -> np.ndarray:
         return self.noise > self.resolution
+
+    def with_typical(self, spread: np.ndarray | float) -> "Scales":
+        """An output that hardly varies between inputs is judged against a share of that `spread`."""
+        return replace(self, spread=np.maximum(self.spread, _LEAST_SPREAD * spread))
+
+    def in_one_unit(self) -> "Scales":
+        """For outputs that are alike, such as logits, where all of them say what is typical."""
+        used = self.size > 0
+        if not used.any():
+            return self
+        noise, spread = (np.sqrt(np.mean(each[used] ** 2)) for each in (self.noise, self.spread))
+        return replace(self, resolution=np.maximum(self.resolution, _NEGLIGIBLE_NOISE * noise)).with_typical(spread)
+
+    def in_unknown_units(self) -> "Scales":
+        """An output may be small for its unit alone. So only those that are nearly constant for their own size are
+        judged against that size, and against no more than the other outputs' spread."""
+        constant = self.spread < _NEARLY_CONSTANT * self.size
+        if constant.all() or not constant.any():
+            return self
+        typical = min(np.median(self.size[constant]), np.median(self.spread[~constant]))
+        return self.with_typical(constant * np.minimum(typical, self.size / _NEARLY_CONSTANT))
 
     @classmethod
     def of(cls, blocks: Iterable[tuple[np.ndarray, np.ndarray]], rounding: float) -> "Scales":
@@ -37,8 +62,7 @@ class Scales:
         for first, second in blocks:
             both = np.concatenate([first, second], axis=1)
             mean, variance = both.mean(1, dtype=float), both.var(1, dtype=float)
-            # A mask is a large, negative, round constant.
-            counted = ~((mean <= _MASK_BELOW) & (mean == mean.round()) & (variance == 0))
+            counted = ~(is_mask(mean) & (variance == 0))
             mean, variance = mean * counted, variance * counted
             sums = padded_sum(sums, np.stack([counted.sum(0), mean.sum(0), (mean**2).sum(0), variance.sum(0)]))
         mean, square, variance = sums[1:] / sums[0].clip(1)
@@ -46,7 +70,18 @@ class Scales:
         # An output that no input moves is judged against its own size, or failing that against the others' spread.
         spread = np.where(spread > rounding / 10 * size, spread, size)
         spread = np.where(spread > 0, spread, np.median(spread[spread > 0]) if spread.any() else 1.0)
-        return cls(np.sqrt(variance), spread, rounding * size)
+        return cls(np.sqrt(variance), spread, size, rounding * size)
+
+
+def is_mask(values: np.ndarray) -> np.ndarray:
+    """Whether each is a number that masks are filled with: large, negative and round. An output in a small unit is
+    large too."""
+    found = values <= _MASK_BELOW
+    sizes = -values[found].astype(float)
+    leading_digits = sizes / 10 ** np.floor(np.log10(sizes) - 1)
+    has_two_digits = np.abs(leading_digits - leading_digits.round()) < 1e-5
+    found[found] = has_two_digits | (np.log2(sizes) % 1 == 0) | (sizes == -_LOWEST_HALF)
+    return found
 
 
 def output_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray, scales: Scales) -> Terms:
@@ -61,7 +96,7 @@ def output_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray, sc
     if not varies.all():
         fixed = ~varies
         distances[:, fixed] = _relative_squared_errors(x[..., fixed], y[..., fixed], z[..., fixed], spread[fixed])
-        live |= ~varies & (x[:, 0] > _MASK_BELOW)
+        live |= ~varies & ~is_mask(x[:, 0])
     terms: Terms = {}
     if varies.any():
         x, y, z = (each[..., varies] for each in (x, y, z))

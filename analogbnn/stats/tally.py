@@ -10,7 +10,7 @@ from analogbnn.stats.intervals import skew_allowance
 
 # Named figures of (inputs, columns), whose means over the inputs are estimates. NaN stands where there is none.
 Terms = dict[str, np.ndarray]
-_GROUPS = 10
+JACKKNIFE_GROUPS = 10
 _CHI_SQUARE_SKEW = 2.0  # about that of one input's distance between equal distributions
 
 
@@ -84,7 +84,10 @@ class Tally:
 
 def jackknife_masks(samples: int) -> list[np.ndarray]:
     """Each leaves out one group of the runs. There are none for fewer than 10."""
-    return [np.arange(samples) % _GROUPS != group for group in range(_GROUPS if samples >= _GROUPS else 0)]
+    return [
+        np.arange(samples) % JACKKNIFE_GROUPS != group
+        for group in range(JACKKNIFE_GROUPS if samples >= JACKKNIFE_GROUPS else 0)
+    ]
 
 
 def padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """Comparing a network with a reference."""
 
+import itertools
 import math
 import numbers
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.deployment.chip_layers import has_correlated_reads
+from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads
+from analogbnn.deployment.clipping import about_clipping, counting_clipped
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, first_example
 from analogbnn.nn.held_weights import shares_weights
@@ -21,28 +23,30 @@ from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, scaled_stds
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
-from analogbnn.stats.correlated_reads import effective_samples
+from analogbnn.stats.correlated_reads import correlation_margin, correlation_terms, effective_samples
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.output_terms import ROUNDING, Scales, output_terms
-from analogbnn.stats.tally import Tally, Terms, jackknife_masks
+from analogbnn.stats.tally import Tally, Terms
 from analogbnn.studies.samples import Samples
+from analogbnn.studies.tallying import Source, Tallies, tallied
 from analogbnn.studies.verdicts import NO_VERDICT, Comparison, Distance
 from analogbnn.tasks.classification import Classification
-from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks
+from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks, is_stochastic
 from analogbnn.tasks.shared_draws import shares_draws
-from analogbnn.tasks.task import Draws, Task, output_variances
+from analogbnn.tasks.task import Draws, Task, by_prediction, each_prediction_apart, output_variances
 from crossbar.streams import derive
 from devices.errors import InputError
 
 YARDSTICK_GAIN = 1.5
-_INPUTS_AT_A_TIME = 250
-_Tallies = dict[str, dict[str, Tally]]  # by level, then by name
+
+_Drawing = Callable[[Samples], Iterable[Draws]]
 
 
 class Reference:
     """A reference network's samples, against which any number of others are judged on the same inputs.
 
-    `risk` is the chance of calling a true distance at the margin `equivalent`.
+    A prediction takes `prediction_samples`, and `samples` only sets how well the distances are known. `risk` is the
+    chance of calling a true distance at the margin `equivalent`.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class Reference:
         network: nn.Module,
         inputs: Data,
         samples: int,
+        prediction_samples: int,
         task: Task | None,
         seed: int,
         progress: Progress = silent,
@@ -58,16 +63,21 @@ class Reference:
         risk: float = RISK_OF_EQUIVALENT,
     ) -> None:
         check_size(len(inputs), samples)
-        self.blocks, self.example = in_blocks(inputs, network, task, samples), first_example(inputs).inputs
-        self.count, self.task, self.seed, self.risk, self._progress = samples, task, seed, risk, progress
+        self.count, self.prediction_samples = samples, prediction_samples
+        self.seed = seed
+        self.risk = risk
+        self._progress = progress
+        self.task = task and task.against(network)
+        self.decides = bool(task and task.error_check)
+        self.blocks = in_blocks(inputs, network, task, max(samples, 2 * prediction_samples * self.decides))
+        self.example = first_example(inputs).inputs
         self.samples = self._samples(network, "reference", label)
         self.again = self._samples(network, "floor", f"{label} again")
-        pairs = ((first["outputs"], second["outputs"]) for first, second in zip(self.samples, self.again, strict=True))
-        self.scales = Scales.of(pairs, rounding_of(network))
-        self.null = self._tallies(self.again, self.samples.order is Order.RUNS)
-        self._wider: _Tallies = {}
+        self.scales = scales_of(zip(self.samples, self.again, strict=True), network, task)
+        self.null = self._tallies(self.again)
+        self._wider: Tallies = {}
         if yardstick and find(network, MeanFieldMap) and self.scales.varies.any():
-            self._wider = self._tallies(_with_scaled_stds(self._samples(network, "yardstick", "yardstick")), False)
+            self._wider = self._tallies(self._samples(network, "yardstick", "yardstick"), _with_scaled_stds)
 
     @cached_property
     def passes_against_itself(self) -> bool:
@@ -77,17 +87,11 @@ class Reference:
     def judge(
         self, network: nn.Module, label: str = "second network", margin: float = MARGIN
     ) -> tuple[Samples, Comparison]:
-        """The network's samples as it gives them one after another, and the comparison."""
         other = self._samples(network, "other", label)
-        comparison = self.judge_samples(other, margin)
-        if not has_correlated_reads(network):
-            return other, comparison
-        first, second = (self._samples(network, f"run {k}", f"{label}, run {k}", Order.CONSECUTIVE) for k in (1, 2))
-        worth = effective_samples(*(each.kept()["outputs"] for each in (first, second, other)))
-        return first, replace(comparison, effective_samples=worth)
+        return other, self.judge_samples(other, margin)
 
     def judge_samples(self, other: Samples, margin: float = MARGIN) -> Comparison:
-        tallies = self._tallies(other, Order.RUNS in (other.order, self.samples.order))
+        tallies = self._tallies(other)
         margins = {
             "outputs": margin,
             "predictive": self.task.predictive_margin if self.task else margin,
@@ -96,59 +100,105 @@ class Reference:
         levels = {
             level: self._distance(level, tallies[level], margins[level]) for level in margins if tallies.get(level)
         }
-        ours, theirs = (tallies["uncertainty"][side].mean for side in ("reference", "other"))
-        uncertain = ours > 0 if len(ours) != len(self.scales.varies) else self.scales.varies & (ours > 0)
-        kept = (
-            float(np.mean(theirs[uncertain] / ours[uncertain]))
-            if uncertain.any() and self.scales.varies.any()
-            else None
+        comparison = Comparison(
+            outputs=levels["outputs"],
+            predictive=levels.get("predictive"),
+            decisions=levels.get("decisions"),
+            uncertainty_kept=self._uncertainty_kept(tallies),
+            samples=self.count,
+            prediction_samples=self.prediction_samples,
         )
-        return Comparison(levels["outputs"], levels.get("predictive"), None, levels.get("decisions"), kept, self.count)
+        if has_correlated_reads(other.network) and self.prediction_samples > 1:
+            return self._with_correlated_reads(comparison, other)
+        return comparison
 
-    def _samples(self, network: nn.Module, stream: str, label: str, order: Order | None = None) -> Samples:
-        if order is None and (has_correlated_reads(network) or shares_weights(network)):
+    def errors(self, samples: Samples) -> np.ndarray:
+        """Of each input's decisions, for the samples of this reference or of a network that it has judged."""
+        assert self.task
+        blocks = zip(self.blocks.parts(), self._decisions(samples).blocks, strict=True)
+        return np.concatenate([self.task.errors(decisions, np.asarray(block.targets)) for block, decisions in blocks])
+
+    def _samples(self, network: nn.Module, stream: str, label: str) -> Samples:
+        if has_correlated_reads(network) or shares_weights(network):
             order = Order.RUNS
-        elif order is None:
+        else:
             order = Order.SINGLY if shares_draws(network, self.task, self.example) else Order.CONSECUTIVE
         return Samples(
             network, self.blocks, self.count, self.task, derive(self.seed, stream), label, self._progress, order
         )
 
-    def _tallies(self, other: Iterable[Draws], by_runs: bool) -> _Tallies:
-        tallies: _Tallies = defaultdict(lambda: defaultdict(Tally))
-        for blocks in zip(self.samples, other, self.again, strict=True):
-            for start in range(0, len(blocks[0]["outputs"]), _INPUTS_AT_A_TIME):
-                inputs = slice(start, start + _INPUTS_AT_A_TIME)
-                masks: list = jackknife_masks(self.count) if by_runs else []
-                whole, *subsets = (
-                    self._terms(*({name: values[inputs, mask] for name, values in block.items()} for block in blocks))
-                    for mask in (slice(None), *masks)
-                )
-                for level, terms in whole.items():
-                    for name, values in terms.items():
-                        tallies[level][name].add(values, [each[level][name] for each in subsets] if by_runs else None)
+    def _tallies(self, other: Samples, drawn: _Drawing = iter) -> Tallies:
+        ours, again = (Source(each, each.by_runs) for each in (self.samples, self.again))
+        tallies = tallied(self._terms, ours, Source(drawn(other), other.by_runs), again)
+        if task := self.decides and self.task:
+            sides = self._decisions(self.samples), self._decisions(other, drawn), self._decisions(self.again)
+            tallies |= tallied(lambda *each: {"decisions": task.decision_terms(*each)}, *sides)
         return tallies
 
     def _terms(self, reference: Draws, other: Draws, again: Draws) -> dict[str, Terms]:
         if (ours := reference["outputs"].shape[2]) != (theirs := other["outputs"].shape[2]):
             raise InputError(f"the first network gives {ours} outputs, and the second {theirs}")
-        epistemic: Callable[[Draws], np.ndarray] = self.task.epistemic if self.task else output_variances
         terms = {
             "outputs": output_terms(reference["outputs"], other["outputs"], again["outputs"], self.scales),
-            "uncertainty": {"reference": epistemic(reference), "other": epistemic(other)},
+            "uncertainty": {"reference": self._epistemic(reference), "other": self._epistemic(other)},
         }
         if self.task:
             terms["predictive"] = self.task.predictive_terms(reference, other, again)
-            terms["decisions"] = self.task.decision_terms(reference, other)
         return terms
 
-    def _distance(self, level: str, tallies: dict[str, Tally], margin: float) -> Distance:
-        def figure(of: dict[str, Tally]) -> float:
-            return checks_of(Evidence(of, {}, self.count, self.risk), margin)[0].value
+    def _epistemic(self, draws: Draws) -> np.ndarray:
+        return self.task.epistemic(draws) if self.task else output_variances(draws)
 
-        checks = checks_of(
-            Evidence(tallies, self.null[level], self.count, self.risk, bool(self.scales.varies.any())), margin
+    def _predictions(self, samples: Samples, reduce: Callable[[Draws, int], Draws], drawn: _Drawing = iter) -> Source:
+        own = samples.for_predictions(self.prediction_samples)
+        return Source((reduce(draws, self.prediction_samples) for draws in drawn(own)), own.by_runs)
+
+    def _decisions(self, samples: Samples, drawn: _Drawing = iter) -> Source:
+        assert self.task
+        return self._predictions(samples, self.task.decisions, drawn)
+
+    def _uncertainty_kept(self, tallies: Tallies) -> float | None:
+        ours, theirs = (tallies["uncertainty"][side].mean for side in ("reference", "other"))
+        varies = self.scales.varies
+        uncertain = (ours > 0) & (varies if len(ours) == len(varies) else varies.any())
+        return float(np.mean(theirs[uncertain] / ours[uncertain])) if uncertain.any() else None
+
+    def _with_correlated_reads(self, comparison: Comparison, other: Samples) -> Comparison:
+        """The distances are across independent runs. A prediction has only the noise that varies within it."""
+        size = self.prediction_samples
+
+        def within_each(draws: Draws, size: int) -> Draws:
+            outputs = by_prediction(draws["outputs"].astype(float), size)
+            epistemic = self._epistemic(each_prediction_apart(draws, size)).reshape(*outputs.shape[:2], -1)
+            return {"mean": outputs.mean(2), "variance": outputs.var(2, ddof=1), "epistemic": epistemic}
+
+        def terms(ours: Draws, theirs: Draws) -> dict[str, Terms]:
+            return {
+                "reads": correlation_terms(theirs["mean"], theirs["variance"], size),
+                "uncertainty": {"reference": ours["epistemic"].mean(1), "other": theirs["epistemic"].mean(1)},
+            }
+
+        tallies = tallied(terms, *(self._predictions(each, within_each) for each in (self.samples, other)))
+        drawn = other.for_predictions(size).count
+        (check,) = checks_of(Evidence(tallies["reads"], {}, drawn, self.risk), correlation_margin(size))
+        comparison = replace(comparison, effective_samples=effective_samples(check.value, size))
+        if comparison.uncertainty_kept is None:  # the reference needs no sampler
+            return comparison
+        return replace(
+            comparison,
+            outputs=comparison.outputs.with_checks(check),
+            predictive=comparison.predictive and comparison.predictive.with_checks(check),
+            uncertainty_kept=self._uncertainty_kept(tallies),
         )
+
+    def _distance(self, level: str, tallies: dict[str, Tally], margin: float) -> Distance:
+        samples = self.samples.for_predictions(self.prediction_samples).count if level == "decisions" else self.count
+
+        def figure(of: dict[str, Tally]) -> float:
+            return checks_of(Evidence(of, {}, samples, self.risk), margin)[0].value
+
+        evidence = Evidence(tallies, self.null[level], samples, self.risk, bool(self.scales.varies.any()))
+        checks = checks_of(evidence, margin)
         main = checks[0]
         by_coordinate = tallies["worst output"].mean if "worst output" in tallies else np.array([main.value])
         distance = Distance(
@@ -165,6 +215,15 @@ class Reference:
         return distance if self.passes_against_itself else distance.withheld()
 
 
+def scales_of(pairs: Iterable[Sequence[Draws]], network: nn.Module, task: Task | None) -> Scales:
+    """From two independent sets of the network's draws for each block."""
+    blocks = iter(pairs)
+    first = next(blocks)
+    outputs = ((one["outputs"], other["outputs"]) for one, other in itertools.chain([first], blocks))
+    scales = Scales.of(outputs, _rounding_of(network))
+    return task.floored(scales, first[0]) if task else scales.in_unknown_units()
+
+
 def about_dropout(network: nn.Module) -> str | None:
     kinds = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout
     if not any(type(module) in kinds and module.p > 0 for module in find(network, nn.Module)):  # type: ignore[operator]
@@ -175,7 +234,7 @@ def about_dropout(network: nn.Module) -> str | None:
     )
 
 
-def rounding_of(network: nn.Module) -> float:
+def _rounding_of(network: nn.Module) -> float:
     """As a share of an output's size."""
     steps = [torch.finfo(each.dtype).eps for each in network.parameters() if each.is_floating_point()]
     return max([ROUNDING, *(step / 2 for step in steps)])
@@ -205,8 +264,8 @@ def compare(
     """Do two modules give the same distribution for each of the inputs?
 
     The result has `.outputs`, judged against `margin`, and with a task also `.predictive` and `.decisions`.
-    Both modules run in eval
-    mode on streams that follow `seed`, and are left as they were.
+    A prediction has the samples that `other`'s hardware gives it. If that is silent and its reads are correlated, all
+    the `samples` make one. Both modules run in eval mode on streams that follow `seed`, and are left as they were.
     """
     task = Classification() if task == "classification" else task  # type: ignore[comparison-overlap]
     if task is not None and not isinstance(task, Task):
@@ -216,8 +275,13 @@ def compare(
     if not isinstance(margin, int | float | np.number) or not 0 < float(margin) < math.inf:
         raise InputError(f"margin must be above 0, not {margin!r}")
     data = as_data(reference, inputs, name="inputs")
-    found = Reference(reference, data, int(samples), task, seed).judge(other, margin=float(margin))[1]
+    hardware = hardware_of(other)
+    size = prediction_samples(hardware, is_stochastic(reference, task, data))
+    if has_correlated_reads(other) and hardware and not hardware.cost.samples and size > 1:
+        size = int(samples)
+    with counting_clipped(other) as clipping:
+        found = Reference(reference, data, int(samples), size, task, seed).judge(other, margin=float(margin))[1]
     no_verdict = found.outputs.reason if found.outputs.failed == NO_VERDICT else None
-    for caution in filter(None, (about_dropout(reference), no_verdict)):
+    for caution in filter(None, (about_dropout(reference), no_verdict, about_clipping(clipping))):
         warnings.warn(caution, stacklevel=2)
     return found

@@ -10,7 +10,6 @@ from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
 from analogbnn.studies.rounds import ROUNDS, USUAL_SAMPLES
 from analogbnn.studies.testbench import Sampling
-from analogbnn.tasks.scoring import SCORE_SAMPLES
 
 # In passes of the ordinary network. A convolution's reads cost a chip more than a dense layer's.
 _NOISY_CHIP, _QUIET_CHIP, _NOISY_SOFTWARE, _CONVOLUTIONS = {"exact": 15.0}, 1.1, 2.0, 2.5
@@ -31,13 +30,20 @@ def seconds_an_example(network: nn.Module, examples: Examples) -> float:
 
 
 def study_seconds(
-    network: nn.Module, test: Examples, calibration: int, settings: Sampling, laplace: int, bayesian: bool, noisy: bool
+    network: nn.Module,
+    test: Examples,
+    calibration: int,
+    settings: Sampling,
+    prediction_samples: int,
+    laplace: int,
+    bayesian: bool,
+    noisy: bool,
 ) -> float:
     """`laplace` counts its examples. `noisy` says whether the device has read noise even where a weight has no std."""
     inputs, layers = min(settings.inputs, len(test)), [each for each in network.modules() if _has_a_matrix(each)]
     slower = _CONVOLUTIONS if any(each.get_parameter("weight").ndim > 2 for each in layers) else 1.0
     for_distances = (settings.samples or USUAL_SAMPLES) * inputs
-    once, sampled = len(test) + 2 * inputs, SCORE_SAMPLES * len(test) + for_distances
+    once, sampled = len(test) + 2 * inputs, prediction_samples * len(test) + for_distances
     quiet, loud = slower * _QUIET_CHIP, slower * _NOISY_CHIP.get(settings.engine, 1.5)
     passes = (
         _NOISY_SOFTWARE * (sampled + for_distances + 40 * laplace) + loud * sampled if bayesian else (1 + quiet) * once

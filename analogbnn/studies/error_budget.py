@@ -77,6 +77,7 @@ def causes(
         replace(bench.subject, calibration=bench.calibration.sample(_CALIBRATION_FOR_CAUSES, 0)),
         settings,
         bench.progress,
+        hardware=hardware,
     )
     if bench.subject.is_large:
         found = _on_one_chip(bench, chip, active)

@@ -26,7 +26,17 @@ def against_held(bench: Testbench, samples: Mapping[str, Samples]) -> HeldCompar
     """To save time several inputs share a draw, which leaves each one's distribution as it is."""
     seed, label = bench.seed("held"), "network with held weights"
     held = Held(bench.network, math.ceil(len(bench.examples) / _GROUPS))
-    rounds = Rounds(held, bench.examples, bench.sampling.samples, bench.task, seed, bench.progress, label, False)
+    rounds = Rounds(
+        held,
+        bench.examples,
+        bench.sampling.samples,
+        bench.prediction_samples,
+        bench.task,
+        seed,
+        bench.progress,
+        label,
+        False,
+    )
     scores = {}
     if bench.task and bench.scored:
         held = Held(bench.network, _TOGETHER_FOR_SCORES)

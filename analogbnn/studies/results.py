@@ -1,6 +1,7 @@
 """The result of a study."""
 
 import html
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.detection import Detection
 from analogbnn.studies.error_budget import Budget
 from analogbnn.studies.held_comparison import HeldComparison
+from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.size import Size
 from analogbnn.studies.subject import Provenance
 from analogbnn.studies.testbench import Chip, Sampling, Side
@@ -37,19 +39,17 @@ class Mitigation:
     trained_for_device: bool
 
 
-@dataclass(frozen=True)
-class OutOfDistribution:
-    description: str
-    auroc: dict[str, float]  # by network
-    uncertainty: dict[str, np.ndarray]  # by network, of each shifted input
-
-
-class _Tables:
+class _Tables(ABC):
     """How a result shows in a terminal and in a notebook."""
 
     title: str
     scores: pd.DataFrame
     distances: pd.DataFrame
+
+    @property
+    @abstractmethod
+    def prediction_samples(self) -> int:
+        """Of the scores, the decisions and the cost."""
 
     def __repr__(self) -> str:
         return "\n\n".join([self.title, *(table.to_string(float_format="{:.4g}".format) for table in self._tables())])
@@ -61,7 +61,9 @@ class _Tables:
     def _tables(self) -> Iterable[pd.DataFrame]:
         tables = (
             self.distances[["verdict", "distance", "low", "high", "margin", "failed"]].fillna({"failed": ""}),
-            self.scores,
+            self.scores.rename_axis(
+                columns=f"{self.prediction_samples} sample{'s' * (self.prediction_samples > 1)} a prediction"
+            ),
         )
         return (table for table in tables if not table.empty)
 
@@ -123,7 +125,29 @@ class Study(_Tables):
     @property
     def title(self) -> str:  # type: ignore[override]
         verdicts = ", ".join(f"{level} {each.verdict}" for level, each in self.analog.comparison.levels.items())
-        return f"{self.provenance.name} on {self.device.name}: {verdicts}"
+        return " ".join(
+            [f"{self.provenance.name} on {self.device.name}: {verdicts}{'.' * bool(self.losses)}", *self.losses]
+        )
+
+    @property
+    def losses(self) -> list[str]:
+        """Where the chip loses its uncertainty in ways that a distance on the test inputs does not show."""
+        comparison = self.analog.comparison
+        found = []
+        if comparison.loses_samples:
+            found.append(
+                f"Reads are correlated: a prediction's {comparison.prediction_samples} samples are worth "
+                f"{comparison.effective_samples:.1f} independent ones."
+            )
+        if self.shifted and self.shifted.is_lost:
+            found.append(
+                f"On shifted inputs the chip keeps only {self.shifted.uncertainty_kept:.0%} of the uncertainty."
+            )
+        return found
+
+    @property
+    def prediction_samples(self) -> int:
+        return self.analog.cost.samples
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -199,7 +223,12 @@ class Study(_Tables):
             "placement": self.placement,
             "size": self.size,
             "held": self.held,
-            "shifted": self.shifted and {"set": self.shifted.description, "auroc": self.shifted.auroc},
+            "shifted": self.shifted
+            and {
+                "set": self.shifted.description,
+                "auroc": self.shifted.auroc,
+                "uncertainty_kept": self.shifted.uncertainty_kept,
+            },
             "detection": self.detection,
             "generation": self.generation if self.generation.get("software") else None,
             "budget": self.budget,
@@ -228,7 +257,16 @@ class DeviceStudies(_Tables):
 
     @property
     def title(self) -> str:  # type: ignore[override]
-        return f"{self.studies[0].provenance.name} on {', '.join(self.by_device)}"
+        subject = f"{self.studies[0].provenance.name} on {', '.join(self.by_device)}"
+        return f"{subject}. {' '.join(self.losses)}" if self.losses else subject
+
+    @property
+    def losses(self) -> list[str]:
+        return [f"{name}: {text}" for name, each in self.by_device.items() for text in each.losses]
+
+    @property
+    def prediction_samples(self) -> int:
+        return self.studies[0].prediction_samples
 
     @property
     def scores(self) -> pd.DataFrame:

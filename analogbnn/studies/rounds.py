@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from torch import nn
 
@@ -31,6 +32,7 @@ class Rounds:
         network: nn.Module,
         inputs: Data,
         samples: int | None,
+        prediction_samples: int,
         task: Task | None,
         seed: int,
         progress: Progress,
@@ -42,22 +44,23 @@ class Rounds:
         self.counts = (
             [samples] if samples else self._affordable(len(inputs), count_outputs(network, task, next(inputs.parts())))
         )
-        self._arguments = (
+        self._reference = partial(
+            Reference,
             network,
             inputs,
-            task,
-            seed,
-            progress,
-            label,
-            yardstick,
-            RISK_OF_EQUIVALENT if samples else RISK_IN_A_ROUND,
+            prediction_samples=prediction_samples,
+            task=task,
+            seed=seed,
+            progress=progress,
+            label=label,
+            yardstick=yardstick,
+            risk=RISK_OF_EQUIVALENT if samples else RISK_IN_A_ROUND,
         )
         self._references: dict[int, Reference] = {}
 
     def at(self, samples: int) -> Reference:
         if samples not in self._references:
-            network, inputs, *others = self._arguments
-            self._references[samples] = Reference(network, inputs, samples, *others)  # type: ignore[arg-type]
+            self._references[samples] = self._reference(samples)
         return self._references[samples]
 
     def judge(

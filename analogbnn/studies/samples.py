@@ -1,15 +1,18 @@
 """A network's Monte Carlo samples, in bounded memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import nn
 
+from analogbnn.deployment.chip_layers import has_correlated_reads
 from analogbnn.nn.examples import Data
 from analogbnn.progress import Progress
+from analogbnn.stats.tally import JACKKNIFE_GROUPS
 from analogbnn.tasks.monte_carlo import Order, draw_blocks
 from analogbnn.tasks.task import Draws, Task
+from crossbar.streams import derive
 
 KEPT_VALUES = 20_000_000
 
@@ -27,9 +30,32 @@ class Samples:
     label: str
     progress: Progress
     order: Order
-    _kept: list[Draws] = field(default_factory=list)
-    _full: bool = False
-    _whole: bool = False
+    run_length: int = 1
+    _kept: list[Draws] = field(default_factory=list, init=False)
+    _full: bool = field(default=False, init=False)
+    _whole: bool = field(default=False, init=False)
+    _apart: dict[int, "Samples"] = field(default_factory=dict, init=False)
+
+    @property
+    def by_runs(self) -> bool:
+        return self.order is Order.RUNS
+
+    def for_predictions(self, size: int) -> "Samples":
+        """Samples that make several independent predictions, each of `size` in a row. These serve if they are enough,
+        unless reads are correlated: a prediction's then follow each other on the chip."""
+        fewest = JACKKNIFE_GROUPS if self.by_runs else 2
+        run_length = size if has_correlated_reads(self.network) else 1
+        if self.count >= fewest * size and run_length == 1:
+            return self
+        if size not in self._apart:
+            count = max(fewest, self.count // size) * size
+            seed, label = derive(self.seed, "predictions"), f"{self.label}'s predictions"
+            self._apart[size] = replace(self, count=count, seed=seed, label=label, run_length=run_length)
+        return self._apart[size]
+
+    def as_read(self) -> "Samples":
+        """One after another, as the chip gives them."""
+        return replace(self, order=Order.CONSECUTIVE) if has_correlated_reads(self.network) else self
 
     def __iter__(self) -> Iterator[Draws]:
         position = len(self._kept)
@@ -37,7 +63,7 @@ class Samples:
         if self._whole:
             return
         arguments = self.count, self.task, self.seed, self.label, self.progress, self.order
-        for _, draws in draw_blocks(self.network, self.blocks, *arguments, skip=position):
+        for _, draws in draw_blocks(self.network, self.blocks, *arguments, skip=position, run_length=self.run_length):
             if position == len(self._kept) and not self._full:
                 self._keep(draws)
             position += 1

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from analogbnn.deployment.cost import Cost, prediction_cost
+from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
 from analogbnn.deployment.deploy import deploy
+from analogbnn.deployment.workload import software_workload
 from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.held_weights import Held
 from analogbnn.nn.latent import Latent
@@ -79,7 +80,8 @@ def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement
                 inputs,
                 layers=analog if bench.sampling.analog else None,
             )
-            cost = prediction_cost(chip, inputs, bench.samples_a_prediction(hardware), full)
+            work = software_workload(full, bench.subject.test, bench.task, bench.is_stochastic)
+            cost = cost_of(placed_arrays(chip), work, bench.prediction_samples)
     return Size(parameter_count(network), _bound(bench), factors, parameter_count(full), cost)
 
 

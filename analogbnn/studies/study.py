@@ -14,7 +14,7 @@ from torch import nn
 
 import devices
 from analogbnn.deployment.chip_layers import has_correlated_reads
-from analogbnn.deployment.cost import reads_of
+from analogbnn.deployment.clipping import about_clipping, clipping_so_far
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import Inputs, place_of
 from analogbnn.nn.conversion.selection import Choices, names_of, placement
@@ -34,17 +34,16 @@ from analogbnn.studies.results import (
     UNLIMITED,
     DeviceStudies,
     Mitigation,
-    OutOfDistribution,
     Study,
 )
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.samples import Samples
+from analogbnn.studies.shifted_inputs import out_of_distribution
 from analogbnn.studies.size import measure_size
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import NEAREST_LEVELS, Sampling, Testbench
 from analogbnn.studies.verdicts import NO_VERDICT
 from analogbnn.tasks.classification import Classification
-from analogbnn.tasks.scoring import auroc
 from analogbnn.tasks.task import Task
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
@@ -162,7 +161,9 @@ def run_study(
     baseline: tuple[Device, Hardware] | None = None,
 ) -> Study:
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from that chip."""
-    start, subject = time.monotonic(), bench.subject
+    start = time.monotonic()
+    bench = bench.for_hardware(hardware)
+    subject = bench.subject
     circuits = {IDEAL: Hardware.ideal()} if hardware is None or not analyses.brief else {}
     if hardware and bench.sampling.optimise and not (analyses.brief or subject.is_large):
         circuits[NEAREST] = hardware
@@ -188,7 +189,7 @@ def run_study(
         placement=placement(chip),
         compute=str(place_of(bench.network) or "cpu"),
     )
-    result = replace(result, cautions=_cautions(bench, result))
+    result = replace(result, cautions=_cautions(bench, result, chip))
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=3)
     if not analyses.brief:
@@ -203,14 +204,17 @@ def _first_targets(examples: Data, count: int) -> np.ndarray:
     return np.stack([*itertools.islice(rows, count)])
 
 
-def _cautions(bench: Testbench, result: Study) -> tuple[str, ...]:
-    """What makes the software network a poor reference."""
+def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ...]:
+    """What makes the software network a poor reference, or the chip's figures incomplete."""
     outputs, error = result.analog.comparison.outputs, result.software.scores.get("calibration_error", 0.0)
     finished = "posterior" in (result.provenance.training or {})  # where its variation comes from was chosen
     found = [
         None if finished else about_dropout(bench.network),
         outputs.reason if outputs.failed == NO_VERDICT else None,
+        about_clipping(clipping_so_far(chip)),
     ]
+    if result.has_hardware and (uncounted := bench.workload.uncounted):
+        found.append(f"The cost leaves out these digital weights, whose use cannot be seen: {', '.join(uncounted)}.")
     if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.subject.test) ** 0.5):
         found.append(
             f"The software network is itself badly calibrated, with a calibration error of {error:.2f}. A chip that "
@@ -227,7 +231,8 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
     }
     if subject.unconstrained is not None or bench.sampling.recalibrate:
         network = bench.network if subject.unconstrained is None else subject.unconstrained
-        plain = Testbench(replace(subject, network=network), bench.sampling.replace(recalibrate=False), bench.progress)
+        settings = bench.sampling.replace(recalibrate=False)
+        plain = Testbench(replace(subject, network=network), settings, bench.progress, hardware=hardware)
         before, _ = plain.examine(plain.program(device, hardware), "chip before mitigation", most=USUAL_SAMPLES)
         software = plain.software(before.comparison.samples)
         changes = plain.changes(software, result.analog)
@@ -255,7 +260,7 @@ def _of_the_network(
     if (
         can_hold
         and result.analog.comparison.uncertainty_kept is not None
-        and max(reads_of(chip, bench.example.inputs).values()) > 1
+        and max(layer.reads for layer in bench.workload.layers.values()) > 1
     ):
         independent = {
             name: each for name, each in samples.items() if name != NEAREST and not has_correlated_reads(networks[name])
@@ -266,9 +271,7 @@ def _of_the_network(
     if task and subject.shifted is not None and result.analog.comparison.uncertainty_kept is not None:
         description = subject.shifted.description if isinstance(subject.shifted, Shift) else "the one that was given"
         shifted = {name: bench.on_shifted(network, name) for name, network in networks.items()}
-        doubts = {name: task.uncertainty(shifted[name]) for name in result.sides}
-        aurocs = {name: auroc(task.uncertainty(side.statistics), doubts[name]) for name, side in result.sides.items()}
-        found["shifted"] = OutOfDistribution(description, aurocs, doubts)
+        found["shifted"] = out_of_distribution(description, task, result.sides, shifted)
     if bayesian and isinstance(task, Classification) and bench.scored:
         found["detection"] = detection(bench, result.software.statistics, shifted.get("software"))
     if task and bench.example.targets is not None:

@@ -10,21 +10,23 @@ from pydantic import Field, model_validator
 from torch import nn
 
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
-from analogbnn.deployment.cost import Cost, prediction_cost
+from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.deployment.deploy import deploy_with
 from analogbnn.deployment.site import Programming
+from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.conversion.selection import Names
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
-from analogbnn.studies.rounds import USUAL_SAMPLES, Rounds
+from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.samples import Samples
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.verdicts import Comparison
-from analogbnn.tasks.monte_carlo import in_blocks
-from analogbnn.tasks.scoring import SCORE_SAMPLES, Change, changes, measure, scores_of
+from analogbnn.tasks.monte_carlo import is_stochastic
+from analogbnn.tasks.scoring import Change, changes, measure, scores_of
 from analogbnn.tasks.task import Draws, Statistics
 from analogbnn.training.distillation import distil
 from analogbnn.training.splits import Shift
@@ -92,9 +94,15 @@ class Testbench:
     __test__ = False  # for pytest, which goes by the name
 
     def __init__(
-        self, subject: Subject, sampling: Sampling, progress: Progress = silent, level: str | None = None
+        self,
+        subject: Subject,
+        sampling: Sampling,
+        progress: Progress = silent,
+        level: str | None = None,
+        hardware: Hardware | None = None,
     ) -> None:
-        """With a `level`, sampling stops once that verdict is clear."""
+        """With a `level`, sampling stops once that verdict is clear. `hardware` says how many samples a prediction
+        takes, on every chip that is tried here and in software."""
         self.level = level
         self.subject, self.network, self.sampling, self.progress = subject, subject.network, sampling, progress
         self.task = subject.task
@@ -103,6 +111,28 @@ class Testbench:
         self.examples = subject.test.sample(sampling.inputs, self.seed("test inputs"))
         self.example = first_example(self.examples)
         self.scored = self.task is not None and (self.example.targets is not None or not self.task.needs_targets)
+        self.is_stochastic = is_stochastic(self.network, self.task, self.examples)
+        self.prediction_samples = prediction_samples(hardware, self.is_stochastic)
+        self._last_sibling: Testbench | None = None
+
+    def for_hardware(self, hardware: Hardware | None) -> "Testbench":
+        """This bench, or one like it whose predictions take that hardware's samples."""
+        wanted = prediction_samples(hardware, self.is_stochastic)
+        if wanted == self.prediction_samples:
+            return self
+        if self._last_sibling is None or self._last_sibling.prediction_samples != wanted:
+            self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware)
+        return self._last_sibling
+
+    @cached_property
+    def workload(self) -> Workload:
+        self.progress("Counting the reads", 0, 1)
+        found = software_workload(self.network, self.subject.test, self.task, self.is_stochastic)
+        self.progress("Counting the reads", 1, 1)
+        return found
+
+    def cost(self, chip: nn.Module) -> Cost:
+        return cost_of(placed_arrays(chip), self.workload, self.prediction_samples)
 
     def seed(self, purpose: str) -> int:
         return derive(self.sampling.seed, purpose)
@@ -122,7 +152,7 @@ class Testbench:
         return self.rounds_of(self.network)
 
     def rounds_of(self, network: nn.Module) -> Rounds:
-        settings = self.sampling.samples, self.task, self.sampling.seed, self.progress
+        settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
         return Rounds(
             network, self.examples, *settings, yardstick=not (self.subject.is_large or self.level), level=self.level
         )
@@ -152,28 +182,22 @@ class Testbench:
         side, arrays, maps = self._scored(chip, label), arrays_by_label(chip), maps_by_label(chip)
         amend = None if rounds else partial(self._with_error_check, side)
         samples, comparison = (rounds or self.rounds).judge(chip, label, most, amend)
-        hardware, varies = next(iter(maps.values())).hardware, comparison.uncertainty_kept is not None
-        needed = self.samples_a_prediction(hardware) if varies or rounds else hardware.cost.samples or 1
         found = Chip(
-            draws=samples.kept(),
+            draws=samples.as_read().kept(),
             statistics=side.statistics,
             scores=side.scores,
-            hardware=hardware,
+            hardware=next(iter(maps.values())).hardware,
             mapping={name: array_map.steps for name, array_map in maps.items()},
             comparison=comparison,
             changes=self.changes(self._software_scores, side),
             layers={name: usage(array) for name, array in arrays.items()},
-            cost=prediction_cost(chip, self.example.inputs, needed, self.network),
+            cost=self.cost(chip),
         )
         return found, samples
 
-    def samples_a_prediction(self, hardware: Hardware) -> int:
-        return hardware.cost.samples or self.sampling.samples or USUAL_SAMPLES
-
     def statistics(self, network: nn.Module, data: Data, seed: int, label: str) -> Statistics:
         assert self.task
-        blocks = in_blocks(data, self.network, self.task, SCORE_SAMPLES)
-        return measure(network, self.task, blocks, seed, label, self.progress)
+        return measure(network, self.task, data, seed, self.prediction_samples, label, self.progress)
 
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
         if not (self.task and self.scored):
@@ -193,7 +217,7 @@ class Testbench:
 
     @cached_property
     def _shifted(self) -> Data:
-        """Their targets are a test example's, and mean nothing."""
+        """Shifted inputs, with dummy targets."""
         shift, seed, target = self.subject.shifted, self.seed("shifted"), self.example.targets
         most = _SHIFTED_INPUTS // (10 if self.subject.is_large else 1)
         if isinstance(shift, Shift):
@@ -208,7 +232,9 @@ class Testbench:
         if not (self.task and self.scored):
             return Side({}, {}, {})
         statistics = self.statistics(network, self.subject.test, self.seed("scores"), f"{label} for scores")
-        paired = self.task.paired_scores(self.network, network, self.examples, self.seed("paired scores"))
+        paired = self.task.paired_scores(
+            self.network, network, self.examples, self.prediction_samples, self.seed("paired scores")
+        )
         return Side({}, statistics, scores_of(self.task, statistics) | paired)
 
     def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
@@ -218,17 +244,10 @@ class Testbench:
         if not (task and task.error_check and self.scored and comparison.decisions):
             return comparison
 
-        def errors(each: Samples) -> np.ndarray:
-            blocks = zip(reference.blocks.parts(), each, strict=True)
-            return np.concatenate([task.errors(draws, np.asarray(block.targets)) for block, draws in blocks])
-
         if 2 * len(self.examples) >= len(self.subject.test):
-            before, after, again = map(errors, (reference.samples, samples, reference.again))
+            before, after, again = map(reference.errors, (reference.samples, samples, reference.again))
         else:
-            before, after, again = (
-                self._software_scores.statistics["decision_error"],
-                chip.statistics["decision_error"],
-                None,
-            )
+            before, after = (side.statistics["decision_error"] for side in (self._software_scores, chip))
+            again = None
         check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk)
         return replace(comparison, decisions=comparison.decisions.with_checks(check))

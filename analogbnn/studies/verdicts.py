@@ -63,7 +63,8 @@ class Distance:
 class Comparison:
     """The levels are the `outputs`, with the weights' uncertainty; the `predictive` distribution; and the `decisions`.
 
-    `effective_samples` is set if reads are correlated: what one input's consecutive samples are worth.
+    `samples` were drawn for each input's distances, and a prediction takes `prediction_samples`. `effective_samples`
+    is set if reads are correlated: what those of a prediction are worth.
     `uncertainty_kept` is the second network's epistemic uncertainty over the reference's, and None if that has none.
     """
 
@@ -73,11 +74,17 @@ class Comparison:
     decisions: Distance | None = None
     uncertainty_kept: float | None = None
     samples: int = 0
+    prediction_samples: int = 1
 
     @property
     def levels(self) -> dict[str, Distance]:
         found = {"outputs": self.outputs, "predictive": self.predictive, "decisions": self.decisions}
         return {level: distance for level, distance in found.items() if distance is not None}
+
+    @property
+    def loses_samples(self) -> bool:
+        """Whether correlated reads keep the chip from sampling."""
+        return any(check.name == "correlated reads" and check.verdict == "different" for check in self.outputs.checks)
 
 
 def _reason(distance: Distance, check: Check) -> str:

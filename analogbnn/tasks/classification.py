@@ -10,17 +10,17 @@ from torch import nn
 from analogbnn.nn.batches import Inputs, call, count, token_mask
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.outputs import main_output
+from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks import selective
 from analogbnn.tasks.likelihoods import mixture_nll
-from analogbnn.tasks.task import Draws, Statistics, Task, random_signs
+from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs
 from devices.errors import InputError
 
 BINS = 15
 NO_TARGET = -100  # torch's ignore_index
 MASKED, _MASKING_GAP = -1e9, 1000.0
-_SAMPLES_A_DECISION = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,24 +67,35 @@ class Classification(Task):
 
     def predictive_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
         terms = variation_terms(*map(probabilities, (reference, other, again)))
-        return {name: values / _share_counted(reference) for name, values in terms.items()}
+        return {name: values / share_counted(reference) for name, values in terms.items()}
 
-    def decision_terms(self, reference: Draws, other: Draws) -> Terms:
-        """P(the two disagree) - the mean of P(each disagrees with itself), which is 0 for equal networks."""
-        ours, theirs = _decisions(reference), _decisions(other)
-        size = ours.shape[1]
-        within = (_disagreement(ours, ours) + _disagreement(theirs, theirs)) / 2 * size / (size - 1)
-        return {"agreement": (_disagreement(ours, theirs) - within)[:, None] / _share_counted(reference)}
+    def floored(self, scales: Scales, draws: Draws) -> Scales:
+        return scales.in_one_unit()
 
-    def errors(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
-        decisions = _decisions(draws, fewest=1)
-        targets = _classes(targets, draws)[:, None]
-        wrong = ((decisions != targets) & (targets != NO_TARGET)).mean(1)
-        return wrong.sum(1) / (targets[:, 0] != NO_TARGET).sum(1).clip(1)
+    def decisions(self, draws: Draws, samples: int) -> Draws:
+        """The likeliest class of each token, by the mean probabilities."""
+        classes = by_prediction(probabilities(draws), samples).sum(2).argmax(3)
+        if "counted" not in draws:
+            return {"class": classes}
+        return {"class": classes, "counted": by_prediction(draws["counted"], samples)[:, :, 0]}
+
+    def decision_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
+        """P(the two disagree), less P(the reference disagrees with itself): the share of decisions that the other
+        changes. A quiet network lowers that by agreeing with the reference's likeliest decision, which could hide a
+        bias. So the second column takes off the mean of both networks' disagreements with themselves."""
+        across = _disagreement(reference["class"], other["class"])
+        ours, theirs = (_self_disagreement(side["class"]) for side in (reference, other))
+        columns = np.stack([across - ours, across - (ours + theirs) / 2], axis=1)
+        return {"agreement": columns / share_counted(reference)}
+
+    def errors(self, decisions: Draws, targets: np.ndarray) -> np.ndarray:
+        targets = _classes(targets, decisions)
+        counted = targets != NO_TARGET
+        wrong = (decisions["class"] != targets[:, None]).mean(1) * counted
+        return wrong.sum(1, keepdims=True) / counted.sum(1, keepdims=True).clip(1)
 
     def epistemic(self, draws: Draws) -> np.ndarray:
-        each = probabilities(draws)
-        return (special.entr(each.mean(1)).sum(2) - special.entr(each).sum(3).mean(1)).mean(1, keepdims=True)
+        return mutual_information(probabilities(draws))
 
     def check_targets(self, targets: torch.Tensor, draws: Draws) -> None:
         tokens = draws["class"].shape[2]
@@ -107,7 +118,7 @@ class Classification(Task):
         return statistics["epistemic"]
 
     def bounded_loss(self, draws: Draws, targets: np.ndarray, known: np.ndarray) -> np.ndarray:
-        return self.errors(draws, targets)[:, None]
+        return self.errors(self.decisions(draws, 1), targets)
 
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
         """A row for each token that has a target."""
@@ -170,7 +181,12 @@ def categorical_probe(logits: torch.Tensor, counted: torch.Tensor | None) -> tor
     return (products if counted is None or counted.shape != products.shape else products * counted).sum()
 
 
-def _share_counted(draws: Draws) -> np.ndarray | float:
+def mutual_information(each: np.ndarray) -> np.ndarray:
+    """From probabilities of (inputs, samples, tokens, classes) to (inputs, 1)."""
+    return (special.entr(each.mean(1)).sum(2) - special.entr(each).sum(3).mean(1)).mean(1, keepdims=True)
+
+
+def share_counted(draws: Draws) -> np.ndarray | float:
     return draws["counted"][:, :1].mean(2).clip(1e-9) if "counted" in draws else 1.0
 
 
@@ -179,12 +195,9 @@ def _classes(targets: np.ndarray, draws: Draws) -> np.ndarray:
     return np.where(draws["counted"][:, 0], classes, NO_TARGET) if "counted" in draws else classes
 
 
-def _decisions(draws: Draws, fewest: int = 2) -> np.ndarray:
-    """(inputs, decisions, tokens). Each is the likeliest class over 10 samples, or fewer if that gives `fewest`."""
-    each = probabilities(draws)
-    size = min(_SAMPLES_A_DECISION, each.shape[1] // fewest)
-    groups = each[:, : each.shape[1] // size * size].reshape(len(each), -1, size, *each.shape[2:])
-    return groups.sum(2).argmax(3)
+def _self_disagreement(decisions: np.ndarray) -> np.ndarray:
+    count = decisions.shape[1]
+    return _disagreement(decisions, decisions) * count / (count - 1)
 
 
 def _disagreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -2,28 +2,36 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, call, count, split, tensors_in, token_mask
-from analogbnn.nn.examples import Data, Examples
+from analogbnn.nn.examples import Data, Examples, fingerprint
 from analogbnn.nn.outputs import main_output
 from analogbnn.nn.randomness import draws_noise, sampling
+from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
-from analogbnn.stats.total_variation import VARIATION_MARGIN
-from analogbnn.tasks.classification import MASKED, NO_TARGET, Classification, categorical_probe, reliability
+from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
+from analogbnn.tasks.classification import (
+    MASKED,
+    NO_TARGET,
+    Classification,
+    categorical_probe,
+    mutual_information,
+    reliability,
+    share_counted,
+)
 from analogbnn.tasks.likelihoods import mixture_nll
-from analogbnn.tasks.scoring import SCORE_SAMPLES
-from analogbnn.tasks.task import Draws, Statistics, Task
+from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction
+from analogbnn.tasks.vocabulary import LIKELIEST, Probes, group_logits, likeliest_of_mean, with_the_rest
 from crossbar.streams import derive
 from devices.errors import InputError
 
-GROUPS = 128
 _TOKENS_A_CALL = 512
-_OVER_GROUPS = Classification()
+_OF_EACH_TOKEN = Classification()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,11 +39,11 @@ class LanguageModelling(Task):
     """The network gives (examples, tokens, vocabulary) logits, each for the token after its own.
 
     The tokens are the keyword `input_ids`, or the first input, so no targets are needed. Padding is left out, and so
-    are targets of -100. Scores are exact. Distances are taken on 128 groups of the vocabulary, by token number modulo
-    128, so that a sample stays small; a total variation between groups is at most that between tokens.
+    are targets of -100. So that a sample stays small, the outputs are the logits of 128 groups of the vocabulary, and
+    the total variation over the whole vocabulary is estimated from 128 tokens that are drawn for each position.
     """
 
-    predictive_measure = f"total variation, over {GROUPS} groups of the vocabulary"
+    predictive_measure = "total variation"
     predictive_margin = VARIATION_MARGIN
     epistemic_measure = "mutual information"
     error_check = "error rate"
@@ -52,8 +60,14 @@ class LanguageModelling(Task):
         return categorical_probe(logits, counted)
 
     def draw(self, network: nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
-        parts = [_reduced(*_predictions(network, part)) for part in _in_calls(inputs)]
+        parts = [_reduced(*_predictions(network, part), self._probes(part)) for part in _in_calls(inputs)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def against(self, reference: nn.Module) -> Task:
+        return _Compared(reference=reference)
+
+    def floored(self, scales: Scales, draws: Draws) -> Scales:
+        return scales.in_one_unit()
 
     def check_targets(self, targets: torch.Tensor, draws: Draws) -> None:
         following = draws["following"][0, 0]
@@ -67,25 +81,33 @@ class LanguageModelling(Task):
             )
 
     def predictive_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
-        return _OVER_GROUPS.predictive_terms(reference, other, again)
+        terms = variation_terms(*(with_the_rest(side["probed"]) for side in (reference, other, again)))
+        return {name: values / share_counted(reference) for name, values in terms.items()}
 
-    def decision_terms(self, reference: Draws, other: Draws) -> Terms:
-        return _OVER_GROUPS.decision_terms(reference, other)
+    def decisions(self, draws: Draws, samples: int) -> Draws:
+        tokens, confidence = likeliest_of_mean(draws["likeliest"], draws["their_probabilities"], samples)
+        same_in_all = {name: by_prediction(draws[name], samples)[:, :, 0] for name in ("following", "counted")}
+        return {"class": tokens, "confidence": confidence, **same_in_all}
+
+    def decision_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
+        return _OF_EACH_TOKEN.decision_terms(reference, other, again)
 
     def epistemic(self, draws: Draws) -> np.ndarray:
-        return _OVER_GROUPS.epistemic(draws)
+        return mutual_information(draws["probed"].astype(float))
 
-    def errors(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
-        counted = _counted(draws, targets)
-        return ((draws["class"] != draws["following"]).mean(1) * counted).sum(1) / counted.sum(1).clip(1)
+    def errors(self, decisions: Draws, targets: np.ndarray) -> np.ndarray:
+        counted = _counted(decisions, targets)
+        wrong = (decisions["class"] != decisions["following"]).mean(1) * counted
+        return wrong.sum(1, keepdims=True) / counted.sum(1, keepdims=True).clip(1)
 
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
-        """A row for each token. Accuracy and confidence are those of single samples."""
+        """A row for each token."""
         counted = _counted(draws, targets)
+        decided = self.decisions(draws, samples=draws["following"].shape[1])
         return {
             "nll": mixture_nll(draws["log_likelihood"].mT[counted].astype(float)),
-            "correct": (draws["class"] == draws["following"]).mean(1)[counted],
-            "confidence": draws["confidence"].mean(1)[counted],
+            "correct": (decided["class"] == decided["following"])[:, 0][counted],
+            "confidence": decided["confidence"][:, 0][counted],
         }
 
     def scores(self, statistics: Statistics) -> dict[str, float]:
@@ -97,19 +119,44 @@ class LanguageModelling(Task):
             "calibration_error": float(np.average(np.abs(confidence - accuracy), weights=sizes)),
         }
 
-    def paired_scores(self, reference: nn.Module, other: nn.Module, data: Data, seed: int) -> dict[str, float]:
+    def paired_scores(
+        self, reference: nn.Module, other: nn.Module, data: Data, samples: int, seed: int
+    ) -> dict[str, float]:
         """Between the two mean distributions over the whole vocabulary, for each token: how often their likeliest
         tokens agree, and KL(reference || other) in nats."""
         agreeing, divergence, tokens = 0.0, 0.0, 0
         for number, inputs in enumerate(some for part in data.parts() for some in _in_calls(part.inputs)):
             ours, theirs = (
-                _log_mean(network, inputs, derive(seed, number, side))
+                _log_mean(network, inputs, samples, derive(seed, number, side))
                 for side, network in enumerate((reference, other))
             )
             agreeing += float((ours.argmax(1) == theirs.argmax(1)).sum())
             divergence += float((ours.exp() * (ours - theirs)).nan_to_num_(0).sum(dtype=torch.float64))
             tokens += len(ours)
         return {"top1_agreement": agreeing / tokens, "token_kl": divergence / tokens}
+
+    def _probes(self, inputs: Inputs) -> Probes | None:
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Compared(LanguageModelling):
+    """Every network's draws keep the same probes of a sequence, which one sample of the `reference` chooses."""
+
+    reference: nn.Module = field(repr=False)
+    known: dict[str, Probes] = field(default_factory=dict, repr=False)
+
+    def _probes(self, inputs: Inputs) -> Probes:
+        each = [self._of_sequence(sequence) for sequence in split(inputs, 1)]
+        return Probes(*map(torch.stack, zip(*each, strict=True)))
+
+    def _of_sequence(self, sequence: Inputs) -> Probes:
+        if (key := fingerprint(Examples(sequence))) not in self.known:
+            seed = derive(0, "probes", key)
+            with sampling(self.reference, seed):
+                logits, _, _ = _predictions(self.reference, beside(self.reference, sequence, copy=True))
+            self.known[key] = Probes.of(logits[0].softmax(1), torch.Generator().manual_seed(seed))
+        return self.known[key]
 
 
 def _tokens(inputs: Inputs) -> torch.Tensor:
@@ -133,31 +180,37 @@ def _predictions(network: nn.Module, inputs: Inputs) -> tuple[torch.Tensor, torc
     return logits[:, :-1].float(), tokens[:, 1:], mask[:, :-1] & mask[:, 1:]
 
 
-def _reduced(logits: torch.Tensor, following: torch.Tensor, counted: torch.Tensor) -> dict[str, torch.Tensor]:
+def _reduced(
+    logits: torch.Tensor, following: torch.Tensor, counted: torch.Tensor, probes: Probes | None
+) -> dict[str, torch.Tensor]:
+    """Padding is one constant on every network, so that no distance sees it."""
     logs = logits.log_softmax(2)
-    likelihood, (largest, classes) = logs.gather(2, following[..., None])[..., 0], logs.max(2)
-    each, groups = logs.exp_(), min(GROUPS, logits.shape[2])
-    whole = logits.shape[2] // groups * groups
-    grouped = each[..., :whole].unflatten(2, (-1, groups)).sum(2)
-    grouped[..., : logits.shape[2] - whole] += each[..., whole:]
-    grouped = grouped.clamp_min_(1e-30).log_()
-    return {
-        "outputs": (grouped - grouped.mean(2, keepdim=True)).masked_fill(~counted[..., None], MASKED).flatten(1),
-        "class": classes * counted,
+    likelihood = logs.gather(2, following[..., None])[..., 0]
+    probabilities, padding = logs.exp_(), ~counted[..., None]
+    likeliest = probabilities.topk(min(LIKELIEST, logits.shape[2]), dim=2)
+    found = {
+        "outputs": group_logits(probabilities).masked_fill(padding, MASKED).flatten(1),
+        "likeliest": likeliest.indices.masked_fill(padding, 0),
+        "their_probabilities": likeliest.values.masked_fill(padding, 0),
         "following": following,
         "counted": counted,
         "log_likelihood": likelihood * counted,
-        "confidence": largest.exp() * counted,
     }
+    if probes is None:
+        return found
+    if probes.tokens.max() >= logits.shape[2]:
+        raise InputError("the two language models have vocabularies of different sizes")
+    return found | {"probed": probes.read(probabilities).masked_fill(padding, 0)}
 
 
 def _counted(draws: Draws, targets: np.ndarray) -> np.ndarray:
     return (draws["counted"][:, 0] > 0) & (targets[:, 1:] != NO_TARGET if targets.ndim == 2 else True)
 
 
-def _log_mean(network: nn.Module, inputs: Inputs, seed: int) -> torch.Tensor:
+def _log_mean(network: nn.Module, inputs: Inputs, samples: int, seed: int) -> torch.Tensor:
     """(counted tokens, vocabulary)"""
-    samples, total = SCORE_SAMPLES if draws_noise(network) else 1, torch.zeros(())
+    samples = samples if draws_noise(network) else 1
+    total = torch.zeros(())
     with sampling(network, seed):
         for _ in range(samples):
             logits, _, counted = _predictions(network, beside(network, inputs, copy=True))

@@ -68,6 +68,7 @@ def draw_blocks(
     progress: Progress = silent,
     order: Order = Order.CONSECUTIVE,
     skip: int = 0,
+    run_length: int = 1,
 ) -> Iterator[tuple[Examples, Draws]]:
     """Each block but the first `skip`, with its draws. A block has a seed of its own, so it can be drawn again.
 
@@ -85,7 +86,8 @@ def draw_blocks(
             yield block, {name: values.repeat(samples, axis=1) for name, values in draws.items()}
         elif number >= skip:
             own_seed = derive(seed, "block", number) if number else seed
-            how = draw_by_runs if order is Order.RUNS else partial(draw, singly=order is Order.SINGLY)
+            by_runs = partial(draw_by_runs, run_length=run_length)
+            how = by_runs if order is Order.RUNS else partial(draw, singly=order is Order.SINGLY)
             yield block, how(network, block.inputs, samples, task, own_seed, label, advance)
         done += len(block) * samples
 
@@ -146,10 +148,21 @@ def draw_by_runs(
     seed: int,
     label: str = "network",
     progress: Progress = silent,
+    run_length: int = 1,
 ) -> Draws:
-    """For a network whose consecutive samples are not independent. Within a run the inputs still share their noise."""
+    """For a network whose consecutive samples are not independent: independent runs, each of `run_length` consecutive
+    samples. Within a run the inputs still share their noise."""
     runs = []
-    for run in range(samples):
-        runs.append(draw(network, inputs, 1, task, derive(seed, "run", run), label))
-        progress(label, (run + 1) * count(inputs), samples * count(inputs))
+    for run in range(samples // run_length):
+        runs.append(draw(network, inputs, run_length, task, derive(seed, "run", run), label))
+        progress(label, (run + 1) * run_length * count(inputs), samples * count(inputs))
     return {name: np.concatenate([run[name] for run in runs], axis=1) for name in runs[0]}
+
+
+def is_stochastic(network: nn.Module, task: Task | None, examples: Data) -> bool:
+    """Whether its samples differ: by its weights, or by noise that its forward or its task draws."""
+    if draws_noise(network):
+        return True
+    inputs = next(examples.parts())[:_INPUTS_TO_COMPARE].inputs
+    first, second = (draw(network, inputs, 1, task, seed)["outputs"] for seed in range(2))
+    return not np.array_equal(first, second)

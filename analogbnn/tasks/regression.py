@@ -12,11 +12,12 @@ from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, Examples
 from analogbnn.nn.outputs import output_of
 from analogbnn.stats.energy_distance import MARGIN, distance_scale
+from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks import selective
 from analogbnn.tasks.likelihoods import distance_terms, mixture_nll
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
-from analogbnn.tasks.task import Draws, Statistics, Task, random_signs
+from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs, sample_variance
 from crossbar.torch_modes import at_least_single
 from devices.errors import InputError
 
@@ -75,17 +76,34 @@ class Regression(Task):
                 energy = energy + sign * _mean_distance(first[0] - mean, np.hypot(first[1], noise))
         return distance_terms(energy / len(shifts) / _predictive_scale(reference, other))
 
-    def decision_terms(self, reference: Draws, other: Draws) -> Terms:
-        """The squared difference of the predictive means, unbiased, in predictive variances."""
-        x, y = reference["mean"].astype(float), other["mean"].astype(float)
-        squares = (y.mean(1) - x.mean(1)) ** 2 - (x.var(1, ddof=1) + y.var(1, ddof=1)) / x.shape[1]
-        return {"shift": (squares / _predictive_scale(reference, other) ** 2).mean(1, keepdims=True)}
+    def floored(self, scales: Scales, draws: Draws) -> Scales:
+        """A mean matters in proportion to its target's noise, and a raw noise level r to 1 / (d ln(noise) / dr)."""
+        noise = np.sqrt(np.square(draws["noise"], dtype=float).mean((0, 1))) / self.scale
+        raw_levels = draws["outputs"][..., len(noise) :].mean((0, 1), dtype=float)
+        of_levels = (np.logaddexp(0, raw_levels) + _LEAST_NOISE) / special.expit(raw_levels).clip(_LEAST_NOISE)
+        return scales.with_typical(np.concatenate([noise, of_levels]))
 
-    def errors(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
-        return np.abs(draws["mean"].mean(1, dtype=float) - targets.reshape(len(targets), -1)).mean(1)
+    def decisions(self, draws: Draws, samples: int) -> Draws:
+        """Each prediction's mean, and its share of the second moment about the mean of all."""
+        means = draws["mean"].astype(float)
+        squares = (means - means.mean(1, keepdims=True)) ** 2 + np.square(draws["noise"], dtype=float)
+        return {"mean": by_prediction(means, samples).mean(2), "variance": by_prediction(squares, samples).mean(2)}
+
+    def decision_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
+        """In the reference's predictive variances, and unbiased: the squared bias of the other's predictions; and that
+        plus the variance that they have beyond the reference's."""
+        ours, theirs = reference["mean"], other["mean"]
+        our_variance, their_variance = ours.var(1, ddof=1), theirs.var(1, ddof=1)
+        of_sampling = our_variance / ours.shape[1] + their_variance / theirs.shape[1]
+        bias = (theirs.mean(1) - ours.mean(1)) ** 2 - of_sampling
+        columns = np.stack([bias, bias + their_variance - our_variance], axis=1)
+        return {"shift": (columns / again["variance"].mean(1, keepdims=True)).mean(2)}
+
+    def errors(self, decisions: Draws, targets: np.ndarray) -> np.ndarray:
+        return np.abs(decisions["mean"] - targets.reshape(len(targets), 1, -1)).mean(1)
 
     def epistemic(self, draws: Draws) -> np.ndarray:
-        return draws["mean"].var(1, ddof=1, dtype=float)
+        return sample_variance(draws["mean"])
 
     def check_targets(self, targets: torch.Tensor, draws: Draws) -> None:
         outputs = draws["outputs"].shape[2]
@@ -100,11 +118,11 @@ class Regression(Task):
         return float(-stats.norm.logpdf(targets, known.mean(0), known.std(0).clip(1e-30)).sum(1).mean())
 
     def uncertainty(self, statistics: Statistics) -> np.ndarray:
-        return np.sqrt(statistics["epistemic"] + statistics["aleatoric"])
+        return np.sqrt(statistics["epistemic"].mean(1) + statistics["aleatoric"])
 
     def bounded_loss(self, draws: Draws, targets: np.ndarray, known: np.ndarray) -> np.ndarray:
         errors = np.abs(draws["mean"] - targets.reshape(len(targets), 1, -1))
-        return (errors / target_spread(torch.from_numpy(known))).clip(max=1).mean(2)
+        return (errors / np.array(target_spread(torch.from_numpy(known)))).clip(max=1).mean(2)
 
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
         """The predictive distribution is the equal mixture of the samples' Gaussians."""
@@ -118,7 +136,7 @@ class Regression(Task):
             "nll": mixture_nll(stats.norm.logpdf(y, mean, noise).sum(2)),
             "crps": (_mean_distance(y - mean, noise) - spread / (2 * samples)).mean(1),
             "coverage": (levels[..., None] <= LEVELS).mean(1),
-            "epistemic": mean.var(1, ddof=1).mean(1),
+            "epistemic": sample_variance(mean),
             "aleatoric": (noise**2).mean((1, 2)),
         }
 
@@ -149,7 +167,7 @@ class SharedNoise(Regression):
     square error of the batch in training, and of the validation set afterwards."""
 
     noise: tuple[float, ...] = (1.0,)
-    spread: float = 1.0  # of the targets; the noise is at least a thousandth of it
+    spread: tuple[float, ...] = (1.0,)  # of each target; its noise is at least a thousandth of it
     outputs_a_target = 1
 
     @classmethod
@@ -162,7 +180,7 @@ class SharedNoise(Regression):
     def loss(self, network: nn.Module, batch: Examples, examples: int) -> torch.Tensor:
         mean, _ = self._gaussian(output_of(network, batch.inputs))
         squares = (batch.targets.reshape(mean.shape) - mean).square()
-        variance = squares.detach().mean(0) + (_LEAST_NOISE * self.spread) ** 2
+        variance = squares.detach().mean(0) + (_LEAST_NOISE * mean.new_tensor(self.spread)) ** 2
         return (squares / variance + (2 * math.pi * variance).log()).sum(1) / 2
 
     def fitted(self, network: nn.Module, held_out: Data) -> Task:
@@ -171,9 +189,11 @@ class SharedNoise(Regression):
             ((draws["mean"].mean(1) - block.targets.numpy().reshape(len(block), -1)) ** 2).sum(0)
             for block, draws in drawn
         )
-        return replace(self, noise=tuple((np.sqrt(squares / len(held_out)) + _LEAST_NOISE * self.spread).tolist()))
+        noise = np.sqrt(squares / len(held_out)) + _LEAST_NOISE * np.array(self.spread)
+        return replace(self, noise=tuple(noise.tolist()))
 
     def _gaussian(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = at_least_single(outputs)
         return self.shift + self.scale * outputs, outputs.new_tensor(self.noise).expand_as(outputs)
 
 
@@ -190,6 +210,8 @@ def _mean_distance(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     return (std * folded.numpy()).mean(1)
 
 
-def target_spread(targets: torch.Tensor) -> float:
-    """The targets' mean standard deviation, or 1 if they do not vary."""
-    return float(targets.float().std(0).nan_to_num().mean()) or 1.0
+def target_spread(targets: torch.Tensor) -> tuple[float, ...]:
+    """Each target's standard deviation. For one that does not vary it is its size, or failing that 1."""
+    columns = targets.double().reshape(len(targets), -1)
+    stds, sizes = columns.std(0, correction=0).tolist(), columns.abs().mean(0).tolist()
+    return tuple(std or size or 1.0 for std, size in zip(stds, sizes, strict=True))

@@ -10,11 +10,12 @@ from analogbnn.nn.examples import Data, first_example
 from analogbnn.nn.held_weights import shares_weights
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.intervals import bootstrap
-from analogbnn.tasks.monte_carlo import Order, draw_blocks
+from analogbnn.tasks.monte_carlo import Order, draw_blocks, in_blocks
 from analogbnn.tasks.shared_draws import shares_draws
 from analogbnn.tasks.task import Statistics, Task
+from devices.errors import InputError
 
-SCORE_SAMPLES = 10
+USUAL_PREDICTION_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,24 @@ class Change:
 
 
 def measure(
-    network: nn.Module, task: Task, blocks: Data, seed: int, label: str = "network", progress: Progress = silent
+    network: nn.Module,
+    task: Task,
+    data: Data,
+    seed: int,
+    samples: int = USUAL_PREDICTION_SAMPLES,
+    label: str = "network",
+    progress: Progress = silent,
 ) -> Statistics:
-    """Each example's statistics. `blocks` come from `in_blocks`, unless there are few outputs."""
-    shared = shares_weights(network) or shares_draws(network, task, first_example(blocks).inputs)
-    drawn = draw_blocks(
-        network, blocks, SCORE_SAMPLES, task, seed, label, progress, Order.RUNS if shared else Order.CONSECUTIVE
-    )
+    """Each example's statistics, of one prediction from that many samples."""
+    is_shared = shares_weights(network) or shares_draws(network, task, first_example(data).inputs)
+    order = Order.RUNS if is_shared else Order.CONSECUTIVE
+    blocks = in_blocks(data, network, task, samples)
     each = []
-    for block, draws in drawn:
-        each.append(task.statistics(draws, np.asarray(block.targets)))
+    for block, draws in draw_blocks(network, blocks, samples, task, seed, label, progress, order):
+        targets = np.asarray(block.targets)
+        each.append(task.statistics(draws, targets))
         if task.error_check:
-            each[-1]["decision_error"] = task.errors(draws, np.asarray(block.targets))
+            each[-1]["decision_error"] = task.errors(task.decisions(draws, samples), targets)
     return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
 
 
@@ -59,5 +66,7 @@ def changes(task: Task, reference: Statistics, other: Statistics, seed: int) -> 
         return np.array([after[name] - before[name] for name in before])
 
     size = len(next(iter(reference.values())))
+    if size < 2:
+        raise InputError("scores need at least 2 labelled examples; give more, or leave out y to compare the outputs")
     columns = zip(difference(np.arange(size)), *bootstrap(difference, size, seed), strict=True)
     return {name: Change(*map(float, column)) for name, column in zip(task.scores(reference), columns, strict=True)}

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs
+from analogbnn.nn.batches import Inputs, call
 from analogbnn.nn.examples import Data, Examples
+from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from devices.errors import InputError
 
@@ -53,12 +54,29 @@ class Task(ABC):
         """The NLL of a guess that ignores the inputs, and is fitted to the `known` targets."""
         return None
 
-    def decision_terms(self, reference: Draws, other: Draws) -> Terms:
-        """How far the two networks' decisions disagree, beyond sampling. Empty for a task that makes none."""
-        return {}
+    def predict(self, network: nn.Module, inputs: Inputs) -> None:
+        """Run all that one sample of a prediction takes, and nothing that only scores it. The cost counts this."""
+        call(network, inputs)
 
-    def errors(self, draws: Draws, targets: np.ndarray) -> np.ndarray:
-        """Of each example's decision, if the task has an `error_check`."""
+    def against(self, reference: nn.Module) -> "Task":
+        """The task, with draws that suit a comparison with that network."""
+        return self
+
+    def floored(self, scales: Scales, draws: Draws) -> Scales:
+        """The outputs' scales, raised for those that hardly vary. `draws` are some of the reference's."""
+        return scales.in_unknown_units()
+
+    def decisions(self, draws: Draws, samples: int) -> Draws:
+        """What each prediction of that many consecutive samples decides, as (inputs, predictions, ...), if the task has
+        an `error_check`."""
+        raise InputError("this task makes no decisions")
+
+    def decision_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
+        """From `decisions`: how far the two networks' disagree, beyond sampling."""
+        raise InputError("this task makes no decisions")
+
+    def errors(self, decisions: Draws, targets: np.ndarray) -> np.ndarray:
+        """The mean error of each example's decisions, as (examples, columns). Columns may differ in unit."""
         raise InputError("this task makes no decisions")
 
     def epistemic(self, draws: Draws) -> np.ndarray:
@@ -70,8 +88,10 @@ class Task(ABC):
         loss, which gives the empirical Fisher information."""
         return self.loss(network, batch, len(batch)).sum()
 
-    def paired_scores(self, reference: nn.Module, other: nn.Module, data: Data, seed: int) -> dict[str, float]:
-        """Scores that need both networks' whole outputs at once."""
+    def paired_scores(
+        self, reference: nn.Module, other: nn.Module, data: Data, samples: int, seed: int
+    ) -> dict[str, float]:
+        """Scores that need both networks' whole outputs at once, of predictions from that many samples."""
         return {}
 
     def uncertainty(self, statistics: Statistics) -> np.ndarray:
@@ -105,10 +125,26 @@ class Task(ABC):
         """Scores over any selection of examples. A report needs `nll` and `calibration_error`."""
 
 
+def by_prediction(values: np.ndarray, samples: int) -> np.ndarray:
+    """(inputs, all samples, ...) as (inputs, predictions, samples, ...). Samples that are left over are dropped."""
+    predictions = values.shape[1] // samples
+    return values[:, : predictions * samples].reshape(len(values), predictions, samples, *values.shape[2:])
+
+
+def each_prediction_apart(draws: Draws, samples: int) -> Draws:
+    """As (inputs x predictions, samples, ...), as if each prediction were of an input of its own."""
+    return {name: np.concatenate(by_prediction(values, samples)) for name, values in draws.items()}
+
+
+def sample_variance(values: np.ndarray) -> np.ndarray:
+    """Over the samples of (inputs, samples, ...). One sample shows no spread, and gives 0."""
+    return values.var(1, ddof=int(values.shape[1] > 1), dtype=float)
+
+
 def random_signs(like: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(like).bernoulli_().mul_(2).sub_(1)
 
 
 def output_variances(draws: Draws) -> np.ndarray:
     outputs = draws["outputs"]
-    return (outputs - outputs[:, :1]).var(1, ddof=1, dtype=float)  # about the first sample, a constant is exactly 0
+    return sample_variance(outputs - outputs[:, :1])  # about the first sample, a constant is exactly 0

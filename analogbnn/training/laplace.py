@@ -1,10 +1,11 @@
 """A posterior without training: the diagonal Laplace approximation, tempered on held-out examples."""
 
+import bisect
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -23,17 +24,17 @@ from analogbnn.nn.posterior import Posterior
 from analogbnn.nn.randomness import own_seed, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.inference import task_for
-from analogbnn.tasks.monte_carlo import in_blocks
-from analogbnn.tasks.scoring import SCORE_SAMPLES, measure
-from analogbnn.tasks.task import Statistics, Task
+from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
+from analogbnn.tasks.task import Task, each_prediction_apart
 from crossbar.streams import derive
 from crossbar.torch_modes import at_least_single, with_ordinary_tensors
 from devices.errors import InputError
 
 _FEWEST_EXAMPLES, _BATCH, _TOKENS_A_BATCH = 8, 16, 512
 _FACTORS = 2.0 ** np.arange(-14, 1)  # on the stds; its square is the temperature
-# How much worse than the deterministic network's a score may be, at one standard error above its estimate.
-_NATS, _ERROR_RATE, _RELATIVE_ERROR = 0.005, 0.005, 0.005
+# The mean rise in the NLL that one weight draw may cause. A prediction of 10 samples loses about a tenth of it.
+_ALLOWED_NATS = 0.05
+_DRAWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 8000, 4, 200  # of scored rows, and then of each example
 
 
 @with_ordinary_tensors
@@ -51,7 +52,7 @@ def laplace(
     """A Bayesian copy of a trained network, from a few hundred examples that are not those of its test.
 
     A weight's variance is T / (its Fisher information over the examples + 1 / its layer's mean square weight). The
-    temperature T is the largest of 1, 1/4, 1/16, ... that leaves the NLL and the error no worse than the model's own
+    temperature T, at most 1, is that at which one draw of the weights raises the NLL by 0.05 nats on average,
     on `validation`, which is (x, y) or a DataLoader, or else on half of x. By default embeddings stay deterministic.
     """
     known = as_data(model, x, y)
@@ -85,21 +86,38 @@ def laplace_posterior(
     with mean_weights(network):
         task = task.fitted(network, held_out)
         information = fisher_information(network, task, known, seed, progress)
-        plain = _statistics(network, task, held_out, seed, "deterministic network", progress)
+        plain = _nll_of_draws(network, task, held_out, 1, seed, "deterministic network", progress)
     posteriors = [each for each in find(network, Posterior) if not each.fixed]
     for each in posteriors:
         variance = float(at_least_single(each.mean.detach()).square().mean()) or 1e-12
         each.log_std.data.copy_((information.pop(each, torch.zeros(())) + 1 / variance).log() / -2)
         each.prior_std = variance**0.5
-    low, high = 0, len(_FACTORS)
-    while high - low > 1:
-        with scaled_stds(network, _FACTORS[middle := (low + high) // 2]):
-            label = f"posterior at a temperature of {_FACTORS[middle] ** 2:.1g}"
-            tempered = _statistics(network, task, held_out, seed, label, progress)
-        low, high = (middle, high) if _no_worse(task, plain, tempered) else (low, middle)
+    draws = min(max(_DRAWS_IN_ALL // len(plain), _FEWEST_DRAWS), _MOST_DRAWS)
+
+    @cache
+    def rise_at(factor: float) -> float:
+        with scaled_stds(network, factor):
+            label = f"posterior at a temperature of {factor**2:.1g}"
+            return _nll_of_draws(network, task, held_out, draws, seed, label, progress).mean() - plain.mean()
+
+    factor = _factor_for(rise_at)
     for each in posteriors:
-        each.log_std.data += np.log(_FACTORS[low])
-    return network, float(_FACTORS[low] ** 2)
+        each.log_std.data += np.log(factor)
+    return network, factor**2
+
+
+def _factor_for(rise_at: Callable[[float], float]) -> float:
+    """Where the rise reaches what is allowed: a bisection on the ladder, then a power law between two rungs.
+
+    The mean over single draws is smooth in the factor. A prediction's error rate, or its NLL, is not: it hardly moves
+    until the posterior is far too wide, so that luck would choose.
+    """
+    above = bisect.bisect(_FACTORS, _ALLOWED_NATS, key=rise_at)
+    if above in (0, len(_FACTORS)):
+        return float(_FACTORS[min(above, len(_FACTORS) - 1)])
+    low, high = _FACTORS[above - 1], _FACTORS[above]
+    rises = max(rise_at(low), _ALLOWED_NATS / 16), rise_at(high)
+    return float(np.exp(np.interp(np.log(_ALLOWED_NATS), np.log(rises), np.log([low, high]))))
 
 
 def fisher_information(
@@ -175,15 +193,12 @@ def _batches(data: Data) -> Iterator[Examples]:
         yield from (part[start : start + size] for start in range(0, len(part), size))
 
 
-def _statistics(network: nn.Module, task: Task, data: Data, seed: int, label: str, progress: Progress) -> Statistics:
-    blocks = in_blocks(data, network, task, SCORE_SAMPLES)
-    return measure(network, task, blocks, derive(seed, "tempering"), label, progress)
-
-
-def _no_worse(task: Task, plain: Statistics, tempered: Statistics) -> bool:
-    allowed = {"nll": _NATS}
-    if task.error_check:
-        relative = task.error_check == "relative error"
-        allowed["decision_error"] = _RELATIVE_ERROR * plain["decision_error"].mean() if relative else _ERROR_RATE
-    rises = {name: tempered[name].astype(float) - plain[name] for name in allowed}
-    return all(rise.mean() + rise.std() / len(rise) ** 0.5 <= allowed[name] for name, rise in rises.items())
+def _nll_of_draws(
+    network: nn.Module, task: Task, data: Data, samples: int, seed: int, label: str, progress: Progress
+) -> np.ndarray:
+    """Of each example or token under each single draw. Every temperature has the same random numbers."""
+    blocks, found = in_blocks(data, network, task, samples), []
+    for block, draws in draw_blocks(network, blocks, samples, task, derive(seed, "tempering"), label, progress):
+        targets = np.asarray(None if block.targets is None else block.targets.repeat_interleave(samples, dim=0))
+        found.append(task.statistics(each_prediction_apart(draws, 1), targets)["nll"])
+    return np.concatenate(found).astype(float)

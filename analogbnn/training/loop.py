@@ -17,8 +17,7 @@ from analogbnn.nn.examples import Data, Examples, Stream
 from analogbnn.nn.network import kl
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
-from analogbnn.tasks.monte_carlo import in_blocks
-from analogbnn.tasks.scoring import SCORE_SAMPLES, measure, scores_of
+from analogbnn.tasks.scoring import measure, scores_of
 from analogbnn.tasks.task import Task
 from analogbnn.training.checkpoint import load_checkpoint, save_checkpoint
 from analogbnn.training.splits import Splits
@@ -94,8 +93,7 @@ def maximise_elbo(
 
 def _validate(network: nn.Module, task: Task, validation: Data, seed: int) -> dict[str, float]:
     task = task.fitted(network, validation)
-    blocks = in_blocks(validation, network, task, SCORE_SAMPLES)
-    return scores_of(task, measure(network, task, blocks, derive(seed, "validation")))
+    return scores_of(task, measure(network, task, validation, derive(seed, "validation")))
 
 
 def _batches(data: Splits | TrainingData, size: int, generator: torch.Generator) -> tuple[int, Iterable[Examples]]:

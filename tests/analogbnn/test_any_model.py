@@ -88,7 +88,7 @@ def test_without_noise_each_equals_the_original_and_with_it_each_layer_is_read(n
     with torch.no_grad():
         for network in (whole, factored, *chips, analogbnn.load_chip(tmp_path / "chip.h5", module)):
             torch.testing.assert_close(network(*arguments), expected)
-        assert all(array.readout.reads_made for chip in chips for array in find(chip, Array))
+        assert all(array.readout.reads for chip in chips for array in find(chip, Array))
         noisy = analogbnn.to_bayesian(module)
         assert not torch.allclose(flat(noisy(*arguments)), flat(noisy(*arguments)))
     assert set(analogbnn.placement(chips[0]).values()) == {"analog"}

@@ -65,7 +65,7 @@ def test_a_missing_modality_is_not_read_on_a_chip():
     vae, x = linear()
     chip = analogbnn.deploy(analogbnn.to_bayesian(vae), devices.load("mtj"), Hardware.ideal())
     x[0, 2] = math.nan
-    assert chip(x, present=[0]).isfinite().all() and not chip.encoders[1].map.arrays[0].readout.reads_made
+    assert chip(x, present=[0]).isfinite().all() and not chip.encoders[1].map.arrays[0].readout.reads
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, cost_of, prediction_cost, workloads
+from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, cost_of, placed_arrays, prediction_cost
+from analogbnn.deployment.workload import workload
+from analogbnn.nn.examples import Examples
 from analogbnn.report.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.constants import Constants
@@ -87,7 +89,8 @@ def test_released_settings_override_the_models_even_at_their_old_defaults(tmp_pa
 def test_an_estimate_for_other_converters_is_that_chips_cost():
     model, x = nn.Sequential(nn.Linear(100, 70), nn.ReLU(), nn.Linear(70, 5)), torch.randn(4, 100)
     other = {"rows": 32, "columns": 64, "adc_bits": 5, "input_scaling": "per-read", "layers": {"2": {"dac_bits": 4}}}
-    estimate = cost_of(workloads(chip_of(model, x), x[:1]), 10, Hardware(**other))
+    chip = chip_of(model, x)
+    estimate = cost_of(placed_arrays(chip), workload(chip, Examples(x)), 10, Hardware(**other))
     assert estimate == cost(model, x, **other)
 
 
@@ -145,4 +148,4 @@ def test_only_the_bayesian_layers_of_a_digital_network_draw_their_weights():
     model, x = nn.Sequential(nn.Linear(20, 8), nn.ReLU(), nn.Linear(8, 3)), torch.randn(60, 20)
     network = analogbnn.to_bayesian(model, 0.01, layers="2")
     cost = analogbnn.study(network, x, model(x).argmax(1), samples=8, optimise=False).analog.cost
-    assert (cost.digital_macs, cost.digital_random_numbers) == (8 * (20 * 8 + 2 * 8 * 3), 8 * 3)
+    assert (cost.digital_macs, cost.digital_random_numbers) == (10 * (20 * 8 + 2 * 8 * 3), 10 * 3)

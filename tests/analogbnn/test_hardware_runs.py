@@ -73,7 +73,7 @@ def test_the_effective_samples_head_the_report(run, tmp_path):
     summary = run("deploy", "--device", "rram", "--hardware", tmp_path / "chip.toml", *QUICK)
     assert summary["effective_samples"] < 3
     report = (tmp_path / "out" / "report.html").read_text()
-    assert re.search('class="headline [a-z]+">Reads are correlated: 40 samples are worth', report)
+    assert re.search('class="headline bad">Different: .* Reads are correlated: .{1,20} 10 samples are worth', report)
     assert "a longer read_interval" in report and "more Monte Carlo samples" not in report
     assert "faster noise went unmeasured" in report
 

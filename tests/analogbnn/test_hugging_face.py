@@ -77,7 +77,7 @@ def test_generate_uses_its_cache(name):
     chip = analogbnn.deploy(model, MTJ, Hardware.ideal())
     options = {"attention_mask": torch.ones_like(prompt), "max_new_tokens": 8, "do_sample": False}
     assert torch.equal(chip.generate(prompt, **options), model.generate(prompt, **options))
-    assert max(array.readout.reads_made for array in arrays_by_label(chip).values()) == 3 + 7
+    assert max(array.readout.reads for array in arrays_by_label(chip).values()) == 3 + 7
 
 
 @pytest.mark.parametrize("optimise", [False, True])

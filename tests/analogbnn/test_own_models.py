@@ -73,7 +73,9 @@ def test_a_users_function_is_trained_factorised_deployed_and_reported(module, ru
     assert summary["size"]["full_cost"]["cells"] == 3 * (2 * 18 + 6 * 18)
     assert summary["held"]["comparisons"].keys() == {"software", "ideal device", "realistic chip"}
     page = (tmp_path / "out" / "report.html").read_text()
-    assert all(text in page for text in ("not on arrays: head", "Spectrum", "PAC-Bayes", "One draw for each input"))
+    assert all(
+        text in page for text in ("of the multiply-adds: head", "Spectrum", "PAC-Bayes", "One draw for each input")
+    )
     assert "ignores the inputs" not in page and "only the first" not in page
 
 

@@ -58,7 +58,7 @@ def test_bisection_finds_the_last_that_passes_however_wrong_its_guess(count, las
 def test_paired_samples_give_the_closed_form_distance_with_little_noise():
     ideal, shift = {"outputs": np.random.default_rng(0).normal(size=(400, 32, 1))}, 0.1
     scales = Scales.of([tuple(each["outputs"] for each in halves(ideal))], 1e-5)
-    found = paired_terms("outputs", None, scales, ideal, {"outputs": ideal["outputs"] + shift})["average"]
+    found = paired_terms("outputs", None, scales, ideal, {"outputs": ideal["outputs"] + shift}, 1)["average"]
     exact = 2 * stats.foldnorm.mean(shift / 2**0.5, scale=2**0.5) - 4 / math.sqrt(math.pi)
     assert found.mean() == pytest.approx(exact, rel=0.15) and found.std() < 0.015  # unpaired, it is 0.05
     assert not paired_terms("outputs", None, scales, ideal, ideal)["average"].any()

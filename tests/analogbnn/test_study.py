@@ -264,7 +264,7 @@ def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):
 
     def seconds(bayesian, noisy, samples):
         settings = Sampling(engine="auto", samples=samples, inputs=20, optimise=False)
-        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 0, bayesian, noisy)
+        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 10, 0, bayesian, noisy)
 
     assert seconds(False, False, 10) == seconds(False, False, 1000) < seconds(False, True, 10) < seconds(True, True, 10)
     assert seconds(False, True, 1010) - seconds(False, True, 10) >= 1000 * 20  # no chip beats the float network

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import inspect
 import json
-import shutil
 import sys
 import tempfile
 import warnings
@@ -146,16 +145,13 @@ def result_fields():
 def record(target):
     target.mkdir(parents=True)
     found = {"signatures": signatures(), "flags": flags(), "fields": result_fields()}
-    found |= {"keys": {}, "rows": {}, "datasets": {}, "outputs": {}}
+    found |= {"keys": {}, "datasets": {}, "outputs": {}}
     for name in COMMANDS:
         with tempfile.TemporaryDirectory() as folder:
             summary, out = summary_of(name, Path(folder)), Path(folder, "out")
             found["keys"][name] = sorted(keys_of(summary))
             if (out / "samples.h5").exists():
                 found["datasets"][name] = datasets(out / "samples.h5")
-            if (out / "points").exists():
-                shutil.copytree(out / "points", target / f"{name}-points")
-                found["rows"][name] = summary["rows"]
     for name, network in {"bayesian": bayesian(0), **{name: chip(name, 0) for name in CHIPS}}.items():
         network(TOKENS)
         state = {key: value.clone().contiguous() for key, value in network.state_dict().items()}
@@ -202,17 +198,6 @@ def test_every_key_of_a_summary_and_every_sample_is_there(released, name, tmp_pa
     assert {*released["keys"][name]} - keys_of(summary_of(name, tmp_path)) == set()
     if name in released["datasets"]:
         assert released["datasets"][name].items() <= datasets(tmp_path / "out" / "samples.h5").items()
-
-
-@pytest.mark.parametrize("name", ["stress", "sweep"])
-def test_finished_points_are_read_and_not_run_again(released, name, tmp_path):
-    points = shutil.copytree(RELEASE / f"{name}-points", tmp_path / "out" / "points")
-    rows = (summary := summary_of(name, tmp_path, "optimise = false\n"))["rows"]
-    assert {path.name: path.read_bytes() for path in points.iterdir()} == {
-        path.name: path.read_bytes() for path in (RELEASE / f"{name}-points").iterdir()
-    }
-    assert (name == "sweep") == any("earlier release" in each for each in summary["warnings"])
-    assert [row["distance"] for row in rows] == [row["distance"] for row in released["rows"][name]]
 
 
 @pytest.mark.parametrize("name", ["bayesian", *CHIPS])

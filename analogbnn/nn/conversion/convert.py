@@ -125,11 +125,14 @@ def bayesian_copy(
     return network
 
 
-def as_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
+def as_layers(network: nn.Module, layers: Choices = None, without_hooks_only: bool = False) -> nn.Module:
     """A copy in software, in which the chosen deterministic modules are layers of std 0. To save memory its parameters
     share the network's, and must not be written to."""
     network = copied(network, share_weights=True)
-    network = convert(network, chosen_modules(network, layers), lambda mean: Posterior(mean, 0.0, 1.0), seed=0)
+    chosen = chosen_modules(network, layers)
+    if without_hooks_only:
+        chosen = {module for module in chosen if not (module._forward_hooks or module._forward_pre_hooks)}
+    network = convert(network, chosen, lambda mean: Posterior(mean, 0.0, 1.0), seed=0)
     _label_uniquely(network)
     return network.eval().requires_grad_(False)
 

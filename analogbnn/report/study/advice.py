@@ -38,15 +38,9 @@ def programming_over_read_noise(spec: Spec) -> float:
     return float(np.median(spec.fixed_error(span) / spec.device_std(span).clip(1e-30)))
 
 
-def loses_samples(result: Study) -> bool:
-    """Whether correlated reads cost over half of the samples. The verdict is across runs, and misses that."""
-    comparison = result.analog.comparison
-    return bool(comparison.effective_samples and comparison.effective_samples < comparison.samples / 2)
-
-
 def next_step(result: Study) -> NextStep | None:
     outputs, settings = result.analog.comparison.outputs, result.sampling
-    if loses_samples(result):
+    if result.analog.comparison.loses_samples:
         return NextStep("see how short a correlation time the device needs.", "solve", {})
     if outputs.verdict == "inconclusive":
         inputs = min(outputs.inputs_needed or 0, result.examples["test"] or 0)

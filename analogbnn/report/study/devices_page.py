@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from analogbnn.report.content import NextStep, Page, Panel, Report, Table, Tone
 from analogbnn.report.cost_panel import ENERGY_NOTE, show_cost
+from analogbnn.report.figures import plural
 from analogbnn.report.labels import LEVELS, MAIN_SCORES, score_name, show_score
-from analogbnn.report.study.advice import loses_samples
 from analogbnn.report.study.first_screen import main_cause
 from analogbnn.report.study.hardware_panels import distance_chart, with_interval
 from analogbnn.report.study.samples_file import samples_file
@@ -27,7 +27,10 @@ def _page(result: DeviceStudies) -> Page:
     tone: Tone = tones.pop() if len(tones) == 1 else "open"
     shared = [text for text in pages[closest].warnings if all(text in page.warnings for page in pages.values())]
     own = [f"{name}: {text}" for name, page in pages.items() for text in page.warnings if text not in shared]
-    text = f"Every device has the same inputs and seeds. Each one's own report follows. {ENERGY_NOTE}"
+    text = (
+        "Every device has the same inputs and seeds, and a prediction takes "
+        f"{plural(result.prediction_samples, 'sample')}. Each one's own report follows. {ENERGY_NOTE}"
+    )
     panels = [Panel("The devices side by side", text, tables=[_table(result)])]
     for name, page in pages.items():
         panels.append(Panel(f"{name}: Verdict", " ".join([page.headline, *page.lead]), [*filter(None, [page.picture])]))
@@ -39,7 +42,7 @@ def _page(result: DeviceStudies) -> Page:
     step = NextStep("find what each device must meet, and its cheapest chip.", "solve", {})
     return Page(
         title=result.title,
-        headline=f"On the outputs, {verdicts}.",
+        headline=" ".join([f"On the outputs, {verdicts}.", *result.losses]),
         tone=tone,
         table=Table(("", *studies), [*levels]),
         warnings=shared + own,
@@ -48,7 +51,7 @@ def _page(result: DeviceStudies) -> Page:
             *(
                 f"{name}: {main_cause(study)}"
                 for name, study in studies.items()
-                if distances[name].verdict == "different" or loses_samples(study)
+                if distances[name].verdict == "different"
             ),
         ],
         next_step=step if studies[closest].has_hardware else pages[closest].next_step,

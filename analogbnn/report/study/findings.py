@@ -1,7 +1,7 @@
 """A study's findings, and what limits them, in plain words."""
 
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import roughly, show_si
+from analogbnn.report.figures import plural, roughly, show_si
 from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import LARGE_ERROR, programming_over_read_noise
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
@@ -54,7 +54,10 @@ def cautions(result: Study) -> list[str]:
             "`calibration`."
         )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
-        found.append(f"These layers are not on arrays: {', '.join(digital)}.")
+        share = 1 - result.analog.cost.analog_share
+        found.append(
+            f"These layers are not on arrays, and take {share:.1%} of the multiply-adds: {', '.join(digital)}."
+        )
     if result.sampling.inputs < _FEW_INPUTS:
         found.append(f"With only {result.sampling.inputs} inputs the intervals are rough.")
     hardware, cost = result.analog.hardware, result.analog.cost
@@ -173,7 +176,9 @@ def _about_predictions(result: Study) -> list[str]:
         if key in result.software.scores
     ]
     if scores:
-        text += f"On the test set: {'; '.join(scores)}."
+        text += (
+            f"On the test set, with {plural(result.prediction_samples, 'sample')} a prediction: {'; '.join(scores)}."
+        )
     return [*found, text.strip()] if text else found
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
-from analogbnn.report.figures import roughly, show_distance
+from analogbnn.report.figures import plural, roughly, show_distance
 from analogbnn.report.labels import non_ideality, score_name, show_score
-from analogbnn.report.study.advice import advice, loses_samples
+from analogbnn.report.study.advice import advice
 from analogbnn.studies.results import IDEAL, Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
 
@@ -19,20 +19,15 @@ _INPUTS_SHOWN, _MOST_POINTS = 12, 1500
 
 
 def tone(result: Study) -> Tone:
-    return "bad" if loses_samples(result) else TONES[result.analog.comparison.outputs.verdict]
+    found = TONES[result.analog.comparison.outputs.verdict]
+    return "open" if result.losses and found == "good" else found
 
 
 def headline(result: Study) -> str:
     comparison = result.analog.comparison
     if comparison.outputs.failed == NO_VERDICT:
         return "No verdict: the software network does not pass against itself."
-    verdict = _HEADLINES[comparison.outputs.verdict].format([*result.chips][-1])
-    if comparison.effective_samples is None:
-        return verdict
-    return (
-        f"Reads are correlated: {comparison.samples} samples are worth {comparison.effective_samples:.1f} "
-        f"independent ones. Across independent runs the verdict is {verdict[0].lower()}{verdict[1:]}"
-    )
+    return " ".join([_HEADLINES[comparison.outputs.verdict].format([*result.chips][-1]), *result.losses])
 
 
 def verdicts(result: Study) -> list[Highlight]:
@@ -40,7 +35,8 @@ def verdicts(result: Study) -> list[Highlight]:
     comparison, found = result.analog.comparison, []
     kept = comparison.uncertainty_kept
     if decisions := comparison.decisions:
-        found.append(_verdict("Decisions", decisions, _main_score(result) or _against_margin(decisions)))
+        figure = _main_score(result) or _against_margin(decisions)
+        found.append(_verdict("Decisions", decisions, f"{figure}; from {plural(result.prediction_samples, 'sample')}"))
     if predictive := comparison.predictive:
         found.append(_verdict("Predictive distribution", predictive, _against_margin(predictive)))
     if kept is None:
@@ -74,7 +70,7 @@ def _main_score(result: Study) -> str | None:
 def lead(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
     outputs = result.analog.comparison.outputs
-    if loses_samples(result):
+    if result.analog.comparison.loses_samples:
         cure = "a longer read_interval in `hardware`, or a device with faster noise"
         return [f"{main_cause(result)} What to try: {cure}."]
     if outputs.verdict == "different":
@@ -91,7 +87,7 @@ def lead(result: Study) -> list[str]:
 
 
 def main_cause(result: Study) -> str:
-    if loses_samples(result):
+    if result.analog.comparison.loses_samples:
         return "Main cause: the noise hardly changes between reads, so one prediction sees too few different networks."
     if (ideal := result.chips[IDEAL].comparison.outputs).verdict == "different":
         return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."

@@ -61,7 +61,7 @@ def budget_panel(budget: Budget) -> Panel:
     if any(each.effect == "reachable stds" for each in effects):
         text += " Reachable stds means that the noise follows the conductance, so a weight cannot have any std."
     if any(each.alone.effective_samples for each in effects):
-        text += " Correlated reads keep each sample's distribution, so their harm shows in the effective samples only."
+        text += " Correlated reads keep each sample's distribution, so their harm shows in a check of their own."
     return Panel("Error budget", text, charts, tables)
 
 

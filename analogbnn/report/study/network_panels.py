@@ -11,7 +11,8 @@ from analogbnn.report.spectra import kept_shares, spectrum_chart
 from analogbnn.report.study.hardware_panels import with_interval
 from analogbnn.report.study.layer_panels import worst_of_each_layer
 from analogbnn.studies.held_comparison import HeldComparison
-from analogbnn.studies.results import OutOfDistribution, Study
+from analogbnn.studies.results import Study
+from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.size import RISK_EXAMPLES, Size
 
 _COUNTS = {
@@ -82,6 +83,8 @@ def shift_panel(result: Study, shifted: OutOfDistribution) -> Panel:
         f"The shifted set is {shifted.description}. The AUROC is the chance that "
         f"{result.task.uncertainty_measure} is higher for a shifted input than for a test input; 0.5 is guessing."
     )
+    if shifted.uncertainty_kept is not None:
+        text += f" On these inputs the chip has {shifted.uncertainty_kept:.0%} of the software's epistemic uncertainty."
     if shifted.auroc["software"] < 0.6:
         text += " Even in software, this network can hardly tell the shifted inputs from the others."
     rows = [(name, f"{value:.2f}") for name, value in shifted.auroc.items()]

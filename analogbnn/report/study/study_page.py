@@ -7,7 +7,7 @@ import numpy as np
 from analogbnn.report.content import Chart, Page, Panel, Report, Series, Table, listed
 from analogbnn.report.cost_panel import cost_panel
 from analogbnn.report.device_panel import device_panel
-from analogbnn.report.figures import show, show_distance, show_estimate
+from analogbnn.report.figures import plural, show, show_distance, show_estimate
 from analogbnn.report.labels import LEVELS, score_name, show_change, show_score
 from analogbnn.report.study import findings, first_screen, hardware_panels, layer_panels, network_panels
 from analogbnn.report.study.advice import next_step
@@ -16,7 +16,6 @@ from analogbnn.report.study.task_panels import task_panels
 from analogbnn.stats.checks import MEANINGS
 from analogbnn.studies.results import Study
 from analogbnn.studies.verdicts import Distance
-from analogbnn.tasks.scoring import SCORE_SAMPLES
 
 _MOST_POINTS = 1500
 _UNSET = {"analog": "all", "bayesian": "all", "rank": "full", "train": "none", "validation": "none"}
@@ -115,7 +114,8 @@ def _scores(result: Study) -> Panel:
 
     header, rows = ["", *result.sides, "change (95% interval)"], [*map(row, result.software.scores)]
     text = (
-        f"On all {result.examples['test']:,} test examples, with {SCORE_SAMPLES} samples each. The change is "
+        f"On all {result.examples['test']:,} test examples, with {plural(result.prediction_samples, 'sample')} "
+        "a prediction, as for the decisions and the cost; a hardware file's [cost] table sets that. The change is "
         f"from the software network to the {[*result.chips][-1]}, paired by example."
     )
     if any(name.endswith("_at_80") for name in result.software.scores):

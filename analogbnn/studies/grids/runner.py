@@ -8,14 +8,16 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
-from importlib import metadata
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import Field, field_validator
 
+import analogbnn
+import crossbar
+import devices
 from analogbnn.progress import Progress, silent
 from analogbnn.studies.grids.workers import Outcome, in_processes, on_dask
 from devices.errors import MISTAKES, InputError, explain
@@ -56,16 +58,11 @@ def run_points(
     folder: Path | None,
     workers: Workers,
     progress: Progress = silent,
-    as_released: Callable[[Any], str | None] | None = None,
 ) -> list[Outcome]:
-    """`work(point)` must give plain JSON values. A point that fails is not stored, so the next run tries it again.
-
-    `as_released` gives a point's JSON as an earlier release wrote it, by which its stored outcome is found too.
-    """
+    """`work(point)` must give plain JSON values. A point that fails is not stored, so the next run tries it again."""
     paths, done = [_place(folder, point.model_dump_json()) for point in points], {}
-    for path, point in zip(paths, points, strict=True) if folder else ():
-        earlier = as_released(point) if as_released else None
-        if outcome := _stored(path, (1, 2)) or (earlier and _stored(_place(folder, earlier), (1,))):
+    for path in paths if folder else ():
+        if outcome := _stored(path):
             done[path] = outcome
     pending = {
         path: partial(attempt, work, point) for path, point in zip(paths, points, strict=True) if path not in done
@@ -92,7 +89,7 @@ def remembered(folder: Path | None, name: str, work: Callable[[], Any]) -> Any:
     """A step within a long point, stored as a point is. `name` must say all that it depends on."""
     if folder is None:
         return work()
-    if (outcome := _stored(path := _place(folder, name), (2,))) is None:
+    if (outcome := _stored(path := _place(folder, name))) is None:
         _store(path, outcome := {"result": work(), "warnings": []})
     return outcome["result"]
 
@@ -125,17 +122,27 @@ def check_any_finished(outcomes: Sequence[Outcome], preamble: str = "every point
 
 
 def _place(folder: Path | None, name: str) -> Path:
-    key = hashlib.sha256(f"{metadata.version('analogbnn')} {name}".encode()).hexdigest()[:20]
+    key = hashlib.sha256(f"{_source_digest()} {name}".encode()).hexdigest()[:20]
     return Path(folder or "", f"{key}.json")
 
 
+@cache
+def _source_digest() -> str:
+    """A point that other code computed is stale."""
+    digest = hashlib.sha256()
+    for package in (analogbnn, crossbar, devices):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
 def _store(path: Path, outcome: Outcome) -> None:
-    write_whole({path: json.dumps({"format": "analogbnn-point", "version": 2, **outcome}).encode()})
+    write_whole({path: json.dumps({"format": "analogbnn-point", **outcome}).encode()})
 
 
-def _stored(path: Path, versions: tuple[int, ...]) -> Outcome | None:
+def _stored(path: Path) -> Outcome | None:
     try:
         stored = json.loads(path.read_bytes())
-        return {"result": stored["result"], "warnings": stored["warnings"]} if stored["version"] in versions else None
+        return {"result": stored["result"], "warnings": stored["warnings"]}
     except (OSError, ValueError, KeyError, TypeError):
         return None

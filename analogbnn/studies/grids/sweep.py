@@ -32,11 +32,6 @@ from devices.errors import MISTAKES, InputError, explain
 from devices.files import as_path
 from devices.settings import Settings
 
-_OF_AN_EARLIER_RELEASE = (
-    "The stored point is from an earlier release, whose verdict checks only the average distance. Delete it from "
-    "points/ to run it again."
-)
-
 
 class Point(Settings):
     """With `baseline`, the distances are from that chip. `content` is a hash of the network, its task and its data."""
@@ -159,19 +154,17 @@ def run_sweep(
     folder: Path | None,
     workers: Workers,
     progress: Progress = silent,
-    as_released: Callable[[Any], str | None] | None = None,
 ) -> Sweep:
     """`point_of` takes one combination's settings, and `work` gives that point's `figures_at`."""
     combinations, found = grid.combinations, points_of(grid, point_of)
     points = [each for each in found if isinstance(each, Settings)]
-    finished = iter(run_points(work, points, folder, workers, progress, as_released) if points else [])
+    finished = iter(run_points(work, points, folder, workers, progress) if points else [])
     outcomes = [next(finished) if isinstance(each, Settings) else each for each in found]
     check_any_finished(outcomes)
     rows, warned = [], defaultdict(list)
     for values, outcome in zip(combinations, outcomes, strict=True):
         rows.append(values | outcome.get("result", {}) | {"error": outcome.get("error")})
-        earlier = "result" in outcome and "samples_drawn" not in outcome["result"]
-        for text in [*outcome["warnings"], *([_OF_AN_EARLIER_RELEASE] if earlier else [])]:
+        for text in outcome["warnings"]:
             warned[text].append(", ".join(f"{name} = {value}" for name, value in values.items()))
     return Sweep(grid, rows, _answers(grid, rows), [_located(*each, len(rows)) for each in warned.items()])
 
@@ -199,6 +192,7 @@ def figures_at(
     }
     costs = {
         "samples_drawn": chip.comparison.samples,
+        "prediction_samples": chip.cost.samples,
         "effective_samples": chip.comparison.effective_samples,
         "energy": chip.cost.energy,
         "latency": chip.cost.latency,

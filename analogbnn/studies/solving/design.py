@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from analogbnn.deployment.cost import Cost, Workload, cost_of, workloads
+from analogbnn.deployment.cost import Cost, PlacedArray, cost_of, placed_arrays
 from analogbnn.studies.effects import active_effects
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.trials import Trial, Trials
@@ -33,7 +33,7 @@ class DesignSearch:
     def __init__(self, trials: Trials, device: Device, hardware: Hardware) -> None:
         self.trials, self.device, self.given, self.keep = trials, device, hardware, trials.goal.keep
         self.tried: dict[Hardware, Trial] = {}
-        self._loads: dict[int, list[Workload]] = {}
+        self._arrays: dict[int, list[PlacedArray]] = {}
         sliceable = specify(device, hardware).levels and "slices" not in self.keep
         most_slices = 30 / math.log2(specify(device, hardware).levels or 2)
         self.slices = [each for each in SLICES if each <= most_slices] if sliceable else [hardware.slices or 1]
@@ -69,17 +69,17 @@ class DesignSearch:
         self.tried[hardware] = self.trials(self.device, hardware)
         return self.tried[hardware].load
 
-    def cost(self, hardware: Hardware, samples: int = 1) -> Cost:
-        layers = self._workloads(hardware.slices or 1)
-        loads = [self._workloads(hardware.for_layer(each.layer).slices or 1)[k] for k, each in enumerate(layers)]
-        return cost_of(loads, samples, hardware)
+    def cost(self, hardware: Hardware) -> Cost:
+        layers = self._placed(hardware.slices or 1)
+        placed = [self._placed(hardware.for_layer(each.layer).slices or 1)[k] for k, each in enumerate(layers)]
+        return cost_of(placed, self.trials.workload, hardware.cost.samples or 1, hardware)
 
     def price(self, hardware: Hardware) -> Price:
         cost = self.cost(hardware)
         return float(f"{getattr(cost, self.trials.goal.minimise):.9g}"), cost.energy or 0.0
 
-    def _workloads(self, slices: int) -> list[Workload]:
-        if slices not in self._loads:
+    def _placed(self, slices: int) -> list[PlacedArray]:
+        if slices not in self._arrays:
             bench = self.trials.bench
             bare: dict[str, Any] = {
                 "row_resistance": None,
@@ -89,14 +89,14 @@ class DesignSearch:
             }
             plain = self.given.replace(**bare, column_scaling=self.given.column_scaling or bench.sampling.optimise)
             chip = self.trials.program(self.device, plain, recalibrate=False, **NEAREST_LEVELS)
-            self._loads[slices] = workloads(chip, bench.example.inputs)
-        return self._loads[slices]
+            self._arrays[slices] = placed_arrays(chip)
+        return self._arrays[slices]
 
     def _tilings(self, hardware: Hardware) -> list[Hardware]:
         """From the cheapest. Of tiles that hold every layer whole, the smallest stands for all."""
         if "tiles" in self.keep:
             return [hardware]
-        widest = max(max(each.array.inputs, each.array.outputs) for each in self._workloads(hardware.slices or 1))
+        widest = max(max(each.array.inputs, each.array.outputs) for each in self._placed(hardware.slices or 1))
         sizes = [size for size in TILES if size < 2 * widest] or TILES[-1:]
         return sorted((hardware.replace(rows=size, columns=size) for size in sizes), key=self.price)
 
@@ -144,7 +144,8 @@ class DesignSearch:
 
     def _settings(self) -> Iterator[tuple[str, str]]:
         """Each layer with each setting that it may have of its own. Those that the hardware names stay as they are."""
-        layers = dict.fromkeys(each.layer for each in self._workloads(self.slices[0]))
+        first_uses = {each.array: each.layer for each in reversed(self._placed(self.slices[0]))}
+        layers = dict.fromkeys(reversed(first_uses.values()))
         for layer in layers if len(layers) > 1 else ():
             if not any(names_layer(pattern, layer) for pattern in self.given.layers):
                 yield from ((layer, name) for name in ("adc_bits", "dac_bits", "slices"))

@@ -15,13 +15,17 @@ _BOUNDS = ("upper", "lower", "weight")  # on the total variation. Pairing only t
 _LINEAR = ("total variation", "variance", "correlation", "worst pair")
 
 
-def paired_terms(level: str, task: Task | None, scales: Scales, ideal: Draws, chip: Draws) -> Terms:
+def paired_terms(level: str, task: Task | None, scales: Scales, ideal: Draws, chip: Draws, samples: int) -> Terms:
+    """A prediction takes that many `samples`."""
+    if level == "decisions" and task:
+        ideal, chip = (task.decisions(each, samples) for each in (ideal, chip))
+
     def terms(reference: Draws, other: Draws, again: Draws) -> Terms:
         if level == "outputs" or task is None:
             return output_terms(reference["outputs"], other["outputs"], again["outputs"], scales)
         if level == "predictive":
             return task.predictive_terms(reference, other, again)
-        return task.decision_terms(reference, other)
+        return task.decision_terms(reference, other, again)
 
     found: Terms = {}
     for reference, other, twin in zip(halves(ideal), halves(chip)[::-1], halves(ideal)[::-1], strict=True):

@@ -1,36 +1,54 @@
 """How many Monte Carlo samples one prediction needs."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from analogbnn.nn.randomness import draws_noise
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
-from analogbnn.stats.tally import Tally
+from analogbnn.stats.tally import Terms
 from analogbnn.studies.comparison import Reference
 from analogbnn.studies.rounds import USUAL_SAMPLES
+from analogbnn.studies.tallying import Source, tallied
 from analogbnn.studies.testbench import Testbench
+from analogbnn.tasks.task import Draws, Task
 
-_COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70)
+_COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50)
 _FOR_A_VARIANCE = 20  # sqrt(2 / 19) is within the variance's margin of a third
+_SHARE_OF_THE_DECISIONS_MARGIN = 1 / 3  # the chip, which is judged against as few samples, takes its own
+_MORE_READS, _MOST_READS = (1, 2, 4, 8, 16), 100
 
 
 def samples_needed(bench: Testbench, level: str) -> int:
-    """The fewest whose own mixture is within the margin of the network's, in the predictive distribution or in the
-    decisions. The weights' uncertainty needs enough for a variance too."""
-    task, least = bench.task, _FOR_A_VARIANCE if level == "outputs" else 1
-    if not draws_noise(bench.network):
+    """The fewest with which the software network is near to what it gives with many, in the predictive distribution or
+    in the decisions. The weights' uncertainty needs enough for a variance too."""
+    least = _FOR_A_VARIANCE if level == "outputs" else 1
+    if not bench.is_stochastic:
         return 1
-    if task is None:
+    if bench.task is None:
         return least
-    reference = Reference(bench.network, bench.examples, USUAL_SAMPLES, task, bench.seed("samples"), yardstick=False)
-    for count in (each for each in _COUNTS if each >= least):
-        tallies = dict[str, Tally]()
-        for ours, again in zip(reference.samples, reference.again, strict=True):
-            chosen = np.random.default_rng(0).permutation(again["outputs"].shape[1]) % count
-            few = {name: values[:, chosen] for name, values in again.items()}
-            terms = task.decision_terms(ours, few) if level == "decisions" else task.predictive_terms(ours, few, again)
-            for name, values in terms.items():
-                tallies.setdefault(name, Tally()).add(values)
-        check = checks_of(Evidence(tallies, {}, USUAL_SAMPLES, RISK_OF_EQUIVALENT), task.predictive_margin)[0]
-        if check.value <= check.margin:
-            return count
-    return USUAL_SAMPLES
+    reference = Reference(
+        bench.network, bench.examples, USUAL_SAMPLES, 1, bench.task, bench.seed("samples"), yardstick=False
+    )
+    return next((count for count in _COUNTS if count >= least and _are_enough(reference, level, count)), USUAL_SAMPLES)
+
+
+def counts_to_try(needed: int, level: str) -> Iterator[int]:
+    """More samples average a chip's noise out of its decisions. They change no distribution."""
+    factors = _MORE_READS if level == "decisions" else _MORE_READS[:1]
+    return (needed * factor for factor in factors if factor == 1 or needed * factor <= _MOST_READS)
+
+
+def _are_enough(reference: Reference, level: str, count: int) -> bool:
+    task: Task = reference.task  # type: ignore[assignment]
+
+    def terms(ours: Draws, again: Draws) -> dict[str, Terms]:
+        drawn = again["outputs"].shape[1]
+        if level == "decisions":
+            many = task.decisions(ours, drawn // 2)
+            return {level: task.decision_terms(many, task.decisions(again, min(count, drawn // 2)), many)}
+        chosen = np.random.default_rng(0).permutation(drawn) % count
+        return {level: task.predictive_terms(ours, {name: values[:, chosen] for name, values in again.items()}, again)}
+
+    tallies = tallied(terms, Source(reference.samples), Source(reference.again))[level]
+    check = checks_of(Evidence(tallies, {}, USUAL_SAMPLES, RISK_OF_EQUIVALENT), task.predictive_margin)[0]
+    return check.value <= check.margin * (_SHARE_OF_THE_DECISIONS_MARGIN if level == "decisions" else 1)

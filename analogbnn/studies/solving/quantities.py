@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossbar import Hardware
+from crossbar.constants import Constants
 from crossbar.programming.retention import rms_change
 from crossbar.programming.spec import Spec
 from devices import Device
@@ -42,7 +43,8 @@ def ideal_setup(spec: Spec) -> Setup:
     )
     own = spec.hardware
     tiles = {name: min(getattr(own, name) or np.inf, _LARGEST_TILE_WITH_WIRES) for name in ("rows", "columns")}
-    return card, Hardware.ideal(device_limits=True, drift_compensation=own.drift_compensation, **tiles)
+    cost = Constants(samples=own.cost.samples)
+    return card, Hardware.ideal(device_limits=True, drift_compensation=own.drift_compensation, cost=cost, **tiles)
 
 
 def life(spec: Spec) -> float:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from analogbnn.nn.randomness import draws_noise
 from analogbnn.studies.effects import active_effects, without
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.paired import ALLOWED_LOAD
@@ -100,7 +99,8 @@ def requirements(
         found.append(_judged(name, quantity.unit, bound, needs, together.get(name), quantity.has(spec), any_tried))
     # Reads that are three correlation times apart correlate by 0.05.
     longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
-    has, any_will_do = correlation_time(spec.device, spec.hardware), not draws_noise(trials.subject.network)
+    has = correlation_time(spec.device, spec.hardware)
+    any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
     found.insert(-1, _judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
     return [*found, *(Requirement(WITHOUT_A_SCALE[name], enough=load <= ALLOWED_LOAD) for name, load in others.items())]
 

@@ -10,6 +10,7 @@ from torch import nn
 
 import devices
 from analogbnn.deployment.cost import Cost
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
@@ -18,7 +19,7 @@ from analogbnn.studies.grids.runner import Workers, check_any_finished, run_poin
 from analogbnn.studies.solving.design import DesignSearch
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.paired import ALLOWED_LOAD
-from analogbnn.studies.solving.prediction_samples import samples_needed
+from analogbnn.studies.solving.prediction_samples import counts_to_try, samples_needed
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, life
 from analogbnn.studies.solving.sheet import WITHOUT_A_SCALE, limit_alone, limits_together, loads_alone, requirements
 from analogbnn.studies.solving.solution import Solution, circuit_settings
@@ -26,7 +27,6 @@ from analogbnn.studies.solving.trials import TRYING, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling
-from analogbnn.tasks.monte_carlo import draw
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
@@ -119,8 +119,14 @@ def run_solve(
     """Other processes call `rebuild` for the subject; without it they are sent the subject."""
     if len(subject.test) < _FEWEST_EXAMPLES:
         raise InputError(f"a search and its confirmation need at least {_FEWEST_EXAMPLES} test examples")
-    trials, spec = Trials(subject, sampling, goal, folder, progress), specify(device, hardware)
+    trials = Trials(subject, sampling, goal, folder, progress)
     _check_level(trials)
+    given = hardware
+    if "samples" in goal.keep:
+        hardware = _with_samples(given, prediction_samples(given, trials.bench.is_stochastic))
+    else:
+        hardware = _with_samples(given, samples_needed(trials.bench, goal.level))
+    spec = specify(device, hardware)
     content = trials.content if folder else ""
     parts = "design", *QUANTITIES, "others"
     jobs = [
@@ -147,7 +153,7 @@ def run_solve(
     return Solution(
         name=subject.provenance.name,
         device=device,
-        given=hardware,
+        given=given,
         goal=goal,
         sampling=sampling,
         sheet=requirements(trials, spec, alone, together["limits"], found["others"]["loads"]),
@@ -168,8 +174,7 @@ def _check_level(trials: Trials) -> None:
     bench, level = trials.bench, trials.goal.level
     if level == "outputs":
         return
-    draws = draw(bench.network, bench.example.inputs, 4, bench.task, 0)
-    if bench.task is None or (level == "decisions" and not bench.task.decision_terms(draws, draws)):
+    if bench.task is None or (level == "decisions" and not bench.task.error_check):
         lacks = "there is no task; pass y or `task`" if bench.task is None else "this task makes none"
         raise InputError(f"`level={level}` cannot be judged: {lacks}")
 
@@ -191,40 +196,35 @@ def _do(trials: Trials, job: Job) -> dict[str, Any]:
     return found | {"trials": trials.count - before}
 
 
+def _with_samples(hardware: Hardware, samples: int) -> Hardware:
+    return hardware.replace(cost=hardware.cost.replace(samples=samples))
+
+
 def _design(trials: Trials, device: Device, hardware: Hardware) -> dict[str, Any]:
-    """A design whose confirmation fails gives way to one with more room. One that stays inconclusive is kept."""
-    search, goal, samples = DesignSearch(trials, device, hardware), trials.goal, hardware.cost.samples
-    if "samples" not in goal.keep or samples is None:
-        samples = (
-            trials.bench.samples_a_prediction(hardware)
-            if "samples" in goal.keep
-            else samples_needed(trials.bench, goal.level)
-        )
-    found: Hardware | None = None
-    design: Hardware | None = None
-    confirmation: dict[str, Any] | None = None
-    for attempt, threshold in enumerate(_THRESHOLDS):
-        if found and search.load(found) <= threshold:
-            search.rule_out(found)
-        if (found := search.cheapest(threshold)) is None:
+    """With the fewest samples at which a circuit works."""
+    goal = trials.goal
+    least = hardware.cost.samples or 1
+    tried = []
+    for samples in [least] if "samples" in goal.keep else counts_to_try(least, goal.level):
+        search = DesignSearch(trials, device, _with_samples(hardware, samples))
+        design, confirmation = _confirmed_design(search)
+        tried += [
+            circuit_settings(circuit)
+            | {name: getattr(search.cost(circuit), name) for name in ("energy", "area", "latency")}
+            | {"distance": trial.distance, "load": trial.load, "samples": samples}
+            for circuit, trial in search.tried.items()
+        ]
+        if confirmation and _holds(confirmation, ALLOWED_LOAD):
             break
-        if (whole := found.replace(cost=found.cost.replace(samples=samples))) != design:
-            design, confirmation = whole, trials.confirm(device, whole, attempt)
-            lacks_only_evidence = confirmation["verdict"] == "inconclusive" and confirmation["load"] < threshold / 2
-            if confirmation["verdict"] == "equivalent" or lacks_only_evidence:
-                break
-    works, causes = confirmation is not None and confirmation["verdict"] != "different", {}
+    works = confirmation is not None and confirmation["verdict"] != "different"
+    causes = {}
     if goal.budget or not works:
         setup = device, design if design and works else min(search.tried, key=lambda each: search.tried[each].load)
         causes = loads_alone(trials, setup, [name for name in active_effects(*setup) if name not in _NOT_IN_A_TRIAL])
-    if confirmation and not works:  # the trials' Gaussian noise passed, and the device's own did not
-        causes["noise shape"] = trials.confirm(*ideal_setup(specify(device, hardware)), 0)["load"]
-    tried = [
-        circuit_settings(circuit)
-        | {name: getattr(search.cost(circuit, samples), name) for name in ("energy", "area", "latency")}
-        | {"distance": trial.distance, "load": trial.load}
-        for circuit, trial in search.tried.items()
-    ]
+    if confirmation and not works:  # a trial has Gaussian noise and independent reads, and passed
+        causes["noise shape"] = trials.confirm(*ideal_setup(specify(device, search.given)), 0)["load"]
+        if confirmation["correlated_reads"] is not None:
+            causes["correlated reads"] = confirmation["correlated_reads"]
     return {
         "hardware": design.model_dump(mode="json") if design and works else None,
         "confirmation": confirmation,
@@ -232,3 +232,25 @@ def _design(trials: Trials, device: Device, hardware: Hardware) -> dict[str, Any
         "tried": tried,
         "margin": next(iter(search.tried.values())).margin,
     }
+
+
+def _confirmed_design(search: DesignSearch) -> tuple[Hardware | None, dict[str, Any] | None]:
+    """A design whose confirmation fails gives way to one with more room. One that stays inconclusive is kept."""
+    design, confirmation = None, None
+    for attempt, threshold in enumerate(_THRESHOLDS):
+        if design and search.load(design) <= threshold:
+            search.rule_out(design)
+        if (found := search.cheapest(threshold)) is None:
+            break
+        if found != design:
+            design, confirmation = found, search.trials.confirm(search.device, found, attempt)
+            beyond_any_circuit = (confirmation["correlated_reads"] or 0) > 1 and confirmation["verdict"] == "different"
+            if _holds(confirmation, threshold) or beyond_any_circuit:
+                break
+    return design, confirmation
+
+
+def _holds(confirmation: dict[str, Any], threshold: float) -> bool:
+    """Whether it is equivalent, or lacks only evidence."""
+    has_room = confirmation["verdict"] == "inconclusive" and confirmation["load"] < threshold / 2
+    return confirmation["verdict"] == "equivalent" or has_room

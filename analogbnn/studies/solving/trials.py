@@ -13,16 +13,16 @@ import numpy as np
 from scipy import special
 from torch import nn
 
+from analogbnn.deployment.defaults import prediction_samples
+from analogbnn.deployment.workload import Workload
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
-from analogbnn.nn.randomness import draws_noise
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
 from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Tally
 from analogbnn.studies.chip_yield import share_within_the_margin
-from analogbnn.studies.comparison import rounding_of
+from analogbnn.studies.comparison import scales_of
 from analogbnn.studies.effects import active_effects
 from analogbnn.studies.grids.runner import remembered
 from analogbnn.studies.rounds import USUAL_SAMPLES
@@ -74,14 +74,19 @@ class Trials:
             sampling.replace(engine="gaussian", distil=False, samples=None, seed=seed),
         )
         self.margin = self.bench.task.predictive_margin if self.bench.task and goal.level == "predictive" else MARGIN
-        self.samples = _SAMPLES if draws_noise(subject.network) else _SAMPLES_WITHOUT_NOISE
+        self.task = self.bench.task and self.bench.task.against(subject.network)
         self._done: dict[str, Any] = {}
-        self._ideal: dict[tuple[Hardware, int], list[Draws]] = {}
+        self._ideal: dict[tuple[Hardware, int, int], list[Draws]] = {}
 
     @cached_property
     def content(self) -> str:
         """A hash of the network, its task and all the data."""
         return f"{self.subject.fingerprint()} {fingerprint(self.bench.examples, self.bench.calibration)}"
+
+    @cached_property
+    def workload(self) -> Workload:
+        """On the inputs that confirm a design, whose cost is the one reported."""
+        return Testbench(self.subject, self.sampling).workload
 
     @property
     def count(self) -> int:
@@ -102,7 +107,8 @@ class Trials:
 
         def study() -> dict[str, Any]:
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
-            bench, level = Testbench(self.subject, sampling, self._progress, level=self.goal.level), self.goal.level
+            level = self.goal.level
+            bench = Testbench(self.subject, sampling, self._progress, level, hardware)
             result = run_study(bench, device, hardware, Analyses(brief=True))
             chips = [result.analog.comparison.levels[level]]
             for number in range(1, self._chips(device, hardware)):
@@ -117,6 +123,10 @@ class Trials:
                 "seed": sampling.seed,
                 "inputs": len(bench.examples),
                 "samples": result.analog.comparison.samples,
+                "effective_samples": result.analog.comparison.effective_samples,
+                "correlated_reads": next(
+                    (load(each) for each in chips[0].checks if each.name == "correlated reads"), None
+                ),
                 **result.analog.comparison.levels,
                 "software": result.software.scores,
                 "analog": result.analog.scores,
@@ -151,14 +161,17 @@ class Trials:
 
     def _trial(self, device: Device, hardware: Hardware, number: int) -> Trial:
         def run() -> list[float]:
-            ideal, tallies = self._ideal_draws(device, hardware, number), defaultdict[str, Tally](Tally)
-            pairs = ((first["outputs"], second["outputs"]) for first, second in map(halves, ideal))
-            scales, chip = Scales.of(pairs, rounding_of(self.bench.network)), self.program(device, hardware, number)
+            size = prediction_samples(hardware, self.bench.is_stochastic)
+            samples = self._samples_to_draw(size)
+            ideal = self._ideal_draws(device, hardware, number, samples)
+            scales = scales_of(map(halves, ideal), self.bench.network, self.task)
+            chip = self.program(device, hardware, number)
+            tallies = defaultdict[str, Tally](Tally)
             try:
-                for ours, theirs in zip(ideal, self._draws(chip), strict=True):
-                    for name, values in paired_terms(self.goal.level, self.bench.task, scales, ours, theirs).items():
+                for ours, theirs in zip(ideal, self._draws(chip, samples), strict=True):
+                    for name, values in paired_terms(self.goal.level, self.task, scales, ours, theirs, size).items():
                         tallies[name].add(values)
-                    checks = checks_of(Evidence(tallies, {}, self.samples, RISK_OF_EQUIVALENT), self.margin)
+                    checks = checks_of(Evidence(tallies, {}, samples, RISK_OF_EQUIVALENT), self.margin)
                     if not _unclear(worst := max(map(load, checks))):
                         break
             except InputError:
@@ -167,25 +180,30 @@ class Trials:
 
         return Trial(*self._once(f"trial {number}", device, hardware, run))
 
-    def _ideal_draws(self, device: Device, hardware: Hardware, number: int) -> list[Draws]:
+    def _samples_to_draw(self, prediction_samples: int) -> int:
+        """Decisions need two predictions in each half."""
+        usual = _SAMPLES if self.bench.is_stochastic else _SAMPLES_WITHOUT_NOISE
+        if self.goal.level != "decisions":
+            return usual
+        return 2 * prediction_samples * max(2, _SAMPLES // (2 * prediction_samples))
+
+    def _ideal_draws(self, device: Device, hardware: Hardware, number: int, samples: int) -> list[Draws]:
         """The software network's distribution, from the random numbers of a chip with the same tiles and seed."""
         layers = {name: {"rows": own["rows"]} for name, own in hardware.layers.items() if "rows" in own}
-        key = Hardware.ideal(rows=hardware.rows, layers=layers), number
+        key = Hardware.ideal(rows=hardware.rows, layers=layers), number, samples
         if key not in self._ideal:
             self._ideal[key] = [
-                *self._draws(self.bench.program(device, key[0], number, recalibrate=False, **NEAREST_LEVELS))
+                *self._draws(self.bench.program(device, key[0], number, recalibrate=False, **NEAREST_LEVELS), samples)
             ]
         return self._ideal[key]
 
-    def _draws(self, chip: nn.Module) -> Iterator[Draws]:
+    def _draws(self, chip: nn.Module, samples: int) -> Iterator[Draws]:
         def small_blocks(_: int) -> Iterator[Examples]:
-            for part in in_blocks(self.bench.examples, self.bench.network, self.bench.task, self.samples).parts():
+            for part in in_blocks(self.bench.examples, self.bench.network, self.bench.task, samples).parts():
                 yield from (part[start : start + _INPUTS_A_BLOCK] for start in range(0, len(part), _INPUTS_A_BLOCK))
 
         blocks = Stream(small_blocks, len(self.bench.examples))
-        return (
-            draws for _, draws in draw_blocks(chip, blocks, self.samples, self.bench.task, self.bench.seed("trial"))
-        )
+        return (draws for _, draws in draw_blocks(chip, blocks, samples, self.task, self.bench.seed("trial")))
 
 
 def _unclear(found: float) -> bool:

@@ -14,7 +14,7 @@ from analogbnn.nn.randomness import sampling
 from analogbnn.stats.energy_distance import MARGIN, energy_distances
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks.likelihoods import distance_terms
-from analogbnn.tasks.task import Draws, Statistics, Task
+from analogbnn.tasks.task import Draws, Statistics, Task, sample_variance
 from analogbnn.zoo.barnn.barnn import step_of
 from devices.errors import InputError
 
@@ -80,6 +80,9 @@ class Forecasting(Task):
             states = states + (states.new_tensor(self.noise) * torch.randn_like(states).flatten(1)).view_as(states)
         return torch.stack(steps, dim=1)
 
+    def predict(self, network: nn.Module, inputs: torch.Tensor) -> None:
+        self.rollout(network, inputs)
+
     def draw(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         means = self.rollout(network, inputs)
         noise = means.new_tensor(self._kept_noise) * torch.randn_like(means)
@@ -94,7 +97,8 @@ class Forecasting(Task):
         That is the law of total variance for one step, so the epistemic part includes the earlier steps' noise.
         """
         members, truth = draws["outputs"].astype(float), self.truth(targets)
-        errors, epistemic = members.mean(1).reshape(truth.shape) - truth, members.var(1, ddof=1).reshape(truth.shape)
+        errors = members.mean(1).reshape(truth.shape) - truth
+        epistemic = sample_variance(members).reshape(truth.shape)
         stds = np.sqrt(epistemic + self._kept_noise**2)
         levels = special.erf(np.abs(errors) / stds / np.sqrt(2))
         return {

@@ -44,5 +44,5 @@ class Matching(Task):
 def _energy_score(samples: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Unbiased, from (examples, samples, coordinates)."""
     count = samples.shape[1]
-    within = (samples[:, :, None] - samples[:, None]).abs().sum((1, 2)) / (count * (count - 1))
+    within = (samples[:, :, None] - samples[:, None]).abs().sum((1, 2)) / max(count * (count - 1), 1)
     return ((samples - targets[:, None]).abs().mean(1) - within / 2).sum(1)

@@ -1,0 +1,126 @@
+"""The work of one sample of a prediction in each layer, as a mean over the inputs."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+
+from analogbnn.nn.batches import Inputs, beside, call, count, split, take, tensors_in, token_mask
+from analogbnn.nn.conversion.convert import as_layers
+from analogbnn.nn.conversion.selection import unconverted
+from analogbnn.nn.examples import Data, first_example
+from analogbnn.nn.layer import Layer
+from analogbnn.nn.mean_field import MeanFieldMap
+from analogbnn.nn.network import find, mean_weights
+from analogbnn.nn.operations.operation import Lookup
+from analogbnn.nn.randomness import draws_noise, sampling
+from analogbnn.tasks.task import Task
+
+_BATCH, _TOKENS_A_BATCH = 64, 512
+_PLAIN_KINDS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
+
+
+@dataclass(frozen=True)
+class LayerWork:
+    """One read takes `macs` multiply-adds for its `outputs`. A `bayesian` layer draws its weights in software."""
+
+    reads: float
+    macs: int
+    outputs: int
+    looks_up: bool
+    bayesian: bool
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`layers` go by label. `uncounted` names the weight matrices whose use cannot be seen."""
+
+    layers: dict[str, LayerWork]
+    uncounted: tuple[str, ...]
+    is_stochastic: bool = True
+
+
+def software_workload(network: nn.Module, data: Data, task: Task | None, is_stochastic: bool) -> Workload:
+    """Of an ordinary or a Bayesian network. Inputs take the routes that its mean weights give them."""
+    with warnings.catch_warnings(action="ignore"):  # this copy is only counted
+        layered = as_layers(network, without_hooks_only=True)
+        bayesian = {layer.label for layer in find(layered, Layer) if draws_noise(layer)}
+        with mean_weights(layered) if find(layered, MeanFieldMap) else ExitStack():
+            return workload(layered, data, task, bayesian, is_stochastic)
+
+
+def workload(
+    network: nn.Module,
+    data: Data,
+    task: Task | None = None,
+    bayesian: set[str] | None = None,
+    is_stochastic: bool = True,
+) -> Workload:
+    """Of a network of layers. Each input counts as if it ran alone and had no padding. By default every layer counts as
+    `bayesian`."""
+    others = unconverted(network)
+    plain = {name: each for name, each in network.named_modules() if name in others and isinstance(each, _PLAIN_KINDS)}
+    counted: dict[str, nn.Module] = {**{layer.label: layer for layer in find(network, Layer)}, **plain}
+    reads_of = partial(_reads, network, counted, task)
+    # A position embedding is read once for a whole batch.
+    one = first_example(data).inputs
+    alone, twice = reads_of(one), reads_of(take(one, torch.zeros(2, dtype=torch.int64)))
+    shared = {label for label, reads in alone.items() if twice[label] < 1.5 * reads}
+    totals = dict.fromkeys(counted, 0.0)
+    for batch in _batches(data):
+        for label, reads in reads_of(batch).items():
+            totals[label] += reads * (count(batch) if label in shared else 1)
+    layers = {
+        label: _work(
+            module, totals[label] / len(data), isinstance(module, Layer) and (bayesian is None or label in bayesian)
+        )
+        for label, module in counted.items()
+    }
+    return Workload(layers, tuple(name for name in others if name not in plain), is_stochastic)
+
+
+def _work(module: nn.Module, reads: float, bayesian: bool) -> LayerWork:
+    if not isinstance(module, Layer):
+        size = module.get_parameter("weight").shape
+        return LayerWork(reads, size.numel(), size[0], looks_up=False, bayesian=False)
+    matrices = module.operation.matrices(torch.empty(module.size, device="meta"))
+    outputs = sum(len(matrix) for matrix in matrices)
+    looks_up = isinstance(module.operation, Lookup)
+    return LayerWork(reads, outputs if looks_up else module.size.numel(), outputs, looks_up, bayesian)
+
+
+def _batches(data: Data) -> Iterator[Inputs]:
+    """No batch has as many examples as they have tokens, so that the two axes are told apart."""
+    for part in data.parts():
+        mask = token_mask(part.inputs)
+        first = tensors_in(part.inputs)[0] if mask is None else mask
+        tokens = first.shape[1] if first.ndim == 2 and not first.is_floating_point() else 1
+        size = max(1, min(_BATCH, _TOKENS_A_BATCH // tokens))
+        yield from split(part.inputs, size if mask is None else max(1, min(size, tokens - 1)))
+
+
+def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> dict[str, float]:
+    found = dict.fromkeys(counted, 0.0)
+    mask = token_mask(batch)
+
+    def add(label: str, module: nn.Module, arguments: tuple, keywords: dict, y: torch.Tensor) -> None:
+        x = (*arguments, *keywords.values())[0]
+        if isinstance(module, Layer):
+            reads = sum(vectors.shape[:-1].numel() for vectors in module.operation.vectors(x))
+        else:
+            reads = y.numel() // len(module.get_parameter("weight"))
+        leading = x.shape[:-1] if x.is_floating_point() else x.shape
+        if mask is not None and (mask.shape[1] in leading or leading == (mask.numel(),)):
+            found[label] += reads * int(mask.sum()) / mask.numel()
+        else:
+            found[label] += reads
+
+    with sampling(network, 0), ExitStack() as hooks:
+        for label, module in counted.items():
+            hooks.enter_context(module.register_forward_hook(partial(add, label), with_kwargs=True))
+        (task.predict if task else call)(network, beside(network, batch, copy=True))
+    return found

@@ -3,20 +3,24 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
 
+from crossbar.base_hardware import BaseHardware
 from crossbar.cells import Cells
+from crossbar.encoding import Encoding
 from crossbar.engines import engine_named
 from crossbar.hardware import Hardware
-from crossbar.mapping.mapper import map_weights
+from crossbar.nonidealities import active_in
 from crossbar.programming.banks import banks
 from crossbar.programming.conductance_map import ConductanceMap, Targets
+from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, extrapolations, specify
 from crossbar.programming.steps import blocks, program
 from crossbar.programming.store import Store
-from crossbar.programming.wires import check_tile
 from crossbar.readout import Readout
 from crossbar.streams import derive
 from crossbar.tiling import split_evenly
@@ -33,7 +37,10 @@ class Array(nn.Module):
     converters' ranges; without it they are set for inputs in [-1, 1].
     """
 
+    spec: Spec
+    readout: Readout
     unreached: torch.Tensor
+    encoding: Encoding | None  # an optimised mapping may give it one
 
     @with_ordinary_tensors
     def __init__(
@@ -52,7 +59,7 @@ class Array(nn.Module):
         if spec.hardware.layers:
             raise InputError("an Array is one layer, so its hardware takes no `layers`")
         mean, std = checked_weights(mean, std)
-        targets = map_weights(mean.T.cpu().numpy(), std.T.cpu().numpy(), spec).targets
+        targets = nearest_targets(mean.T.cpu().numpy(), std.T.cpu().numpy(), spec)
         self._program(targets, spec, seed, engine, mean.dtype)
         self.to(mean.device)
         if calibration is not None:
@@ -79,18 +86,12 @@ class Array(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         inputs = self.row_inputs(x)
         with torch.autocast(inputs.device.type, enabled=False), full_precision():
-            y = self.readout(self.cells, inputs) if len(x) else inputs.new_zeros(0, self.outputs)
+            y = self._read(self.readout, inputs) if len(x) else inputs.new_zeros(0, self.outputs)
         return y.to(x.dtype) if x.is_floating_point() else y
 
     def look_up(self, rows: torch.Tensor) -> torch.Tensor:
         """(reads,) of row numbers to (reads, outputs): each read drives that row alone, as an embedding does."""
-        return self.readout.look_up(self.cells, rows) if len(rows) else self.readout.offset.expand(0, -1).clone()
-
-    def mean_outputs(self, x: torch.Tensor) -> torch.Tensor:
-        """The average of many reads, but for the converters' rounding and clipping."""
-        if not (self.readout.periphery.distorts or self.spec.hardware.has_adc_errors):
-            return x @ self.mean.T.to(x)
-        return self.readout.mean_outputs(self.cells, self.row_inputs(x.to(self.readout.offset.device))).to(x)
+        return self._read(self.readout.look_up, rows) if len(rows) else self.readout.offset.new_zeros(0, self.outputs)
 
     def calibrate(self, x: torch.Tensor) -> None:
         """Set the converters' ranges from typical inputs of (reads, inputs). Later calls can only widen them."""
@@ -107,28 +108,36 @@ class Array(nn.Module):
     @property
     def mean(self) -> torch.Tensor:
         """The means that the chip really holds, as (outputs, inputs)."""
-        return (torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset).T
+        mean = (torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset) * self.readout.row_gains
+        return (self.encoding.decoded_mean(mean) if self.encoding else mean).T
 
     @property
     def std(self) -> torch.Tensor:
         """The standard deviations that the chip really has, as (outputs, inputs)."""
-        return torch.stack([cells.variance() for cells in self.cells]).sum(0).sqrt().T
+        variance = torch.stack([cells.variance() for cells in self.cells]).sum(0) * self.readout.row_gains**2
+        return (self.encoding.decoded_variance(variance) if self.encoding else variance).sqrt().T
 
     def extra_repr(self) -> str:
         return f"inputs={self.inputs}, outputs={self.outputs}, engine={self.readout.engine.name}"
 
     @property
     def inputs(self) -> int:
-        return self.cells[0].mean.shape[0]
+        return len(self.encoding.scale) if self.encoding else self.size[0]
 
     @property
     def outputs(self) -> int:
-        return self.cells[0].mean.shape[1]
+        return self.size[1] // (self.encoding.column_copies if self.encoding else 1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its rows and columns of cells, with any copies."""
+        rows, columns = self.cells[0].mean.shape
+        return rows, columns
 
     @property
     def noisy(self) -> bool:
         silent = all(cells.kept(Cells.are_silent, slice(None)) for cells in self.cells)
-        return bool(self.spec.hardware.output_noise) or not silent
+        return any(each.adds_noise for each in self.readout.non_idealities) or not silent
 
     @property
     def correlated(self) -> bool:
@@ -145,6 +154,38 @@ class Array(nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Array":
         return super()._apply(keeping_precision(fn), recurse)
+
+    def _read(self, read: Callable[[list[Cells], torch.Tensor], torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
+        if self.encoding is None:
+            return read(self.cells, inputs)
+        if self.encoding.reads == 1:
+            return self.encoding.outputs(read(self.cells, inputs))
+        parts = inputs.split(max(1, len(inputs) // self.encoding.reads))  # so that more reads take no more memory
+        each = (read(self.cells, part.repeat_interleave(self.encoding.reads, dim=0)) for part in parts)
+        return torch.cat([self.encoding.outputs(y.unflatten(0, (-1, self.encoding.reads)).mean(1)) for y in each])
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        """The state brings the layout that its mapping chose, and the noise that it was stored with."""
+        wanted = self.inputs, self.outputs
+        is_encoded = f"{prefix}encoding.scale" in state
+        if (mean := state.get(f"{prefix}banks.0.mean")) is not None and f"{prefix}store._extra_state" in state:
+            encoding = Encoding.of_state(state, f"{prefix}encoding.") if is_encoded else None
+            stored = (len(encoding.scale), mean.shape[1] // encoding.column_copies) if encoding else mean.shape
+            if stored == wanted:  # otherwise torch reports the sizes
+                self._lay_out(mean.shape, self.store.adopt(state[f"{prefix}store._extra_state"], self.readout.hardware))
+                self.encoding = encoding and encoding.to(self.readout.offset.device)
+        super()._load_from_state_dict(state, prefix, *more)
+
+    def _lay_out(self, size: Sequence[int], settings: dict[str, Any]) -> None:
+        """With blank cells, if anything differs."""
+        if tuple(size) == self.size and not settings:
+            return
+        old = self.readout
+        self.spec = replace(self.spec, hardware=self.spec.hardware.replace(**settings))
+        self.banks = nn.ModuleList(cells.blank(*size) for cells in self.cells)
+        spec = replace(old.spec, hardware=old.hardware.replace(**settings))
+        offset, units = old.offset.new_zeros(size[1]), old.units.new_ones(len(old.units), size[1])
+        self.readout = Readout(self.cells, offset, units, spec, old.engine, 0).to(offset.device)
 
     def _program(self, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype) -> None:
         unreached = torch.zeros(3, dtype=torch.int64)
@@ -167,12 +208,16 @@ class Array(nn.Module):
         dtype: torch.dtype,
     ) -> None:
         """`parts` holds the conductances of each of the blocks."""
-        self.spec, self.store, self.banks, tile = spec, Store(dtype, spec), nn.ModuleList(), -1
+        self.spec = spec
+        self.store = Store(dtype, spec)
+        self.banks = nn.ModuleList()
+        self.encoding = None
+        tile = -1
         for (rows, tiles), part in zip(blocks(size[0], size[1], spec), parts, strict=True):
             stored, tile = self.store.add(part, starts_a_tile=tiles.start != tile), tiles.start
             found = banks(stored, spec, dtype)
             if not self.banks:
-                self.banks.extend(cells.unfilled(size[0]) for cells in found)
+                self.banks.extend(cells.blank(*size) for cells in found)
             for whole, cells in zip(self.cells, found, strict=True):
                 whole.mean[rows], whole.scales[:, rows] = cells.mean, cells.scales
         units = torch.from_numpy(stored.gain * spec.span).to(dtype)
@@ -198,10 +243,10 @@ class Array(nn.Module):
         x = x.detach().to(dtype)
         if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is quicker, but may overflow
             raise InputError("the input holds NaN or infinite values")
-        return x
+        return self.encoding.rows(x) if self.encoding else x
 
 
-def check_setup(device: Device, hardware: Hardware, engine: str) -> Spec:
+def check_setup(device: Device, hardware: BaseHardware, engine: str) -> Spec:
     if not isinstance(device, Device):
         raise InputError(f"device must come from devices.load(), not be a {type(device).__name__}")
     if not isinstance(hardware, Hardware):
@@ -209,6 +254,7 @@ def check_setup(device: Device, hardware: Hardware, engine: str) -> Spec:
     spec = specify(device, hardware)
     for variant in hardware.variants:
         engine_named(engine).check(specify(device, variant))
+        check_tiles(specify(device, variant), 1, 1)
     for message in extrapolations(spec):
         warnings.warn(message, stacklevel=3)
     return spec
@@ -235,7 +281,6 @@ def checked_weights(mean: torch.Tensor, std: torch.Tensor) -> tuple[torch.Tensor
 
 def check_tiles(spec: Spec, inputs: int, outputs: int) -> None:
     """Refuse now a matrix that programming would refuse for its size."""
-    if spec.hardware.has_wires:
-        check_tile(
-            split_evenly(inputs, spec.hardware.rows)[0].stop, split_evenly(outputs, spec.hardware.columns)[0].stop
-        )
+    size = split_evenly(inputs, spec.hardware.rows)[0].stop, split_evenly(outputs, spec.hardware.columns)[0].stop
+    for each in active_in(spec):
+        each.check(spec, size)

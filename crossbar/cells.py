@@ -45,10 +45,10 @@ class Cells(nn.Module):
     def are_silent(self, rows: slice) -> bool:
         return not self.scales[:, rows].any()
 
-    def unfilled(self, rows: int) -> "Cells":
-        """Cells of this kind, with room for that many rows."""
-        cells = Cells(self.mean.new_empty(rows, self.mean.shape[1]), [], self.serial)
-        cells.scales, cells.shapes = self.scales.new_empty(len(self.shapes), *cells.mean.shape), self.shapes
+    def blank(self, rows: int, columns: int) -> "Cells":
+        """Cells of this kind and that size, all 0."""
+        cells = Cells(self.mean.new_zeros(rows, columns), [], self.serial)
+        cells.scales, cells.shapes = self.scales.new_zeros(len(self.shapes), rows, columns), self.shapes
         return cells
 
     def terms(self, rows: slice) -> Iterator[tuple[torch.Tensor, torch.Tensor, Shape]]:

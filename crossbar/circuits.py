@@ -63,6 +63,16 @@ def accumulator(bits: int, constants: Constants) -> Circuit:
     return _at_the_node(switched, area, 0.0, constants)
 
 
+def word_lines(devices: float, constants: Constants) -> float:
+    """The energy of switching on that many devices' access transistors, once."""
+    return _at_the_node(devices * constants.word_line_capacitance, 0.0, 0.0, constants).energy
+
+
+def clock(register_bits: float, cycles: int, constants: Constants) -> float:
+    """The energy of clocking a tile's input and output registers. Each flip-flop loads the clock as one gate does."""
+    return _at_the_node(register_bits * cycles * _NAND[0], 0.0, 0.0, constants).energy
+
+
 def cell_area(constants: Constants) -> float:
     return constants.cell_area * (constants.node * 1e-9) ** 2
 
@@ -77,6 +87,16 @@ def digital_energy(name: str, constants: Constants) -> float:
     if name in constants.overrides:
         return getattr(constants, name)
     return getattr(constants, name) * _scale(constants) * (constants.supply_voltage / Constants().supply_voltage) ** 2
+
+
+def digital_mac_energy(constants: Constants, input_bits: float, weight_bits: float) -> float:
+    """At another precision than 8 bits. Half is for fetching the weight, and half for a multiplier of that size."""
+    at_8_bits = digital_energy("digital_mac_energy", constants)
+    return (
+        at_8_bits
+        if "digital_mac_energy" in constants.overrides
+        else at_8_bits * weight_bits / 8 * (1 + input_bits / 8) / 2
+    )
 
 
 def _scale(constants: Constants) -> float:

@@ -4,20 +4,18 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from devices.settings import Extended
+from devices.settings import Settings
 
 # Each of these takes the place of a circuit model, but only where it is given.
 OVERRIDES = ("read_time", "dac_energy", "adc_energy", "digital_mac_energy", "digital_random_energy")
 REFERENCE_NODE = 28.0
 
 
-class Constants(Extended):
+class Constants(Settings):
     """In SI units, but for the node in nanometres and a cell's area in squares of it. circuits.py has the models.
 
     `overrides` lists which of `OVERRIDES` were given. It fills itself, so that it lasts through a file.
     """
-
-    newer = ("node", "supply_voltage", "adc", "columns_per_adc", "pulse_time", "cell_area", "samples")
 
     read_voltage: NonNegativeFloat = 0.2
     read_time: NonNegativeFloat = 100e-9  # one pulse and its conversions
@@ -34,6 +32,8 @@ class Constants(Extended):
     columns_per_adc: int = Field(default=1, ge=1)
     pulse_time: PositiveFloat = 10e-9
     cell_area: PositiveFloat = 20.0
+    word_line_capacitance: NonNegativeFloat = 1.45e-15  # of one device's gate and wire, at 28 nm
+    column_bias_current: NonNegativeFloat = 50e-6  # of the amplifier that holds a column's voltage
     samples: int | None = Field(default=None, ge=1)  # Monte Carlo samples in a prediction
     overrides: tuple[str, ...] = ()
 

@@ -1,14 +1,12 @@
 """The DAC and the ADC: each one's transfer function, its rule for ranges, and its energy, area and delay."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
+from crossbar.base_hardware import BaseHardware
 from crossbar.circuits import Circuit, ramp_adc, row_driver, sar_adc
-from crossbar.hardware import ADC_ERRORS, Hardware
-from crossbar.quantisation import bit_planes, largest_code, quantise, to_codes
+from crossbar.quantisation import bit_planes, largest_code, quantise, straight_through, to_codes
 
 HEADROOM = 4.0  # standard deviations of read noise that an ADC's range allows for
 
@@ -16,7 +14,7 @@ HEADROOM = 4.0  # standard deviations of read noise that an ADC's range allows f
 class Converter:
     """A uniform quantiser over [-range, range], or a perfect converter if `bits` is None. It counts what it clips."""
 
-    def __init__(self, bits: int | None, hardware: Hardware) -> None:
+    def __init__(self, bits: int | None, hardware: BaseHardware) -> None:
         self.bits, self.conversions, self.clipped = bits, 0, 0
         self._percentile, self._headroom = hardware.range_percentile, hardware.range_headroom or 1.0
 
@@ -30,22 +28,14 @@ class Converter:
             return reach.max() * self._headroom
         return reach.flatten().kthvalue(math.ceil(reach.numel() * self._percentile / 100)).values * self._headroom
 
-    def convert(self, values: torch.Tensor, bound: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
-        """Of (reads, columns), with one range or one for each column. The result is added `onto` a running sum."""
+    def convert(self, values: torch.Tensor, bound: torch.Tensor) -> torch.Tensor:
+        """Of (reads, columns), with one range or one for each column."""
         if self.bits is None:
-            return values if onto is None else onto.add_(values)
-        levels, clipped = quantise(values, bound, self.bits, onto)
+            return values
+        levels, clipped = quantise(values, bound, self.bits)
         self.conversions += values.numel()
         self.clipped += clipped
         return levels
-
-    @contextmanager
-    def bypassed(self) -> Iterator[None]:
-        bits, self.bits = self.bits, None
-        try:
-            yield
-        finally:
-            self.bits = bits
 
     def step(self, bound: torch.Tensor) -> torch.Tensor:
         """The least significant bit."""
@@ -60,15 +50,24 @@ class Converter:
 class Dac(Converter):
     """An `unsigned` one spends all its codes on [0, range]. That is half of a signed one with a bit more."""
 
-    def __init__(self, hardware: Hardware, unsigned: bool = False) -> None:
+    def __init__(self, hardware: BaseHardware, unsigned: bool = False) -> None:
         super().__init__(hardware.dac_bits and hardware.dac_bits + unsigned, hardware)
         self.unsigned, self._constants = unsigned, hardware.cost
 
-    def convert(self, values: torch.Tensor, bound: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
+    def convert(self, values: torch.Tensor, bound: torch.Tensor) -> torch.Tensor:
         if self.unsigned and self.bits:
             self.clipped += int(torch.count_nonzero(values < 0))
             values = values.relu()
-        return super().convert(values, bound, onto)
+        return super().convert(values, bound)
+
+    def rounded(self, values: torch.Tensor, bound: torch.Tensor) -> torch.Tensor:
+        """What `convert` gives, uncounted, with gradients for the values and the range (arXiv 1902.08153)."""
+        if self.bits is None:
+            return values
+        step = self.step(bound).clamp_min(torch.finfo(values.dtype).tiny)
+        top = largest_code(self.bits)
+        codes = (values / step).clamp(0 if self.unsigned else -top, top)
+        return straight_through(codes, codes.round()) * step
 
     def pulses(self, serial: bool) -> int:
         """For one read. Bit-serial inputs take one for each bit of the magnitude."""
@@ -89,7 +88,7 @@ class Dac(Converter):
 
 
 class Adc(Converter):
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: BaseHardware) -> None:
         super().__init__(hardware.adc_bits, hardware)
         self._hardware, self._constants = hardware, hardware.cost
 
@@ -105,20 +104,3 @@ class Adc(Converter):
         if "adc_energy" in self._constants.overrides:
             return found._replace(energy=2**self.bits * self._constants.adc_energy)
         return found
-
-    def draw_errors(self, ranges: torch.Tensor, column_tiles: list[slice], key: int) -> torch.Tensor:
-        """The offset, gain error and non-linearity of the ADC behind each of the `ranges`, along a new first axis.
-        Columns that share an ADC share them."""
-        stds = [getattr(self._hardware, name) or 0.0 for name in ADC_ERRORS]
-        normal = torch.randn(3, *ranges.shape, generator=torch.Generator().manual_seed(key), dtype=torch.float64)
-        shared = self._constants.columns_per_adc
-        first = [tile.start + torch.arange(tile.stop - tile.start) // shared * shared for tile in column_tiles]
-        return (normal[..., torch.cat(first)] * normal.new_tensor(stds).view(3, 1, 1, 1)).to(ranges)
-
-    def distorted(self, values: torch.Tensor, bound: torch.Tensor, errors: torch.Tensor) -> torch.Tensor:
-        """v (1 + gain error) + LSB (offset + INL x bow), where bow = 2.6 u (1 - u^2), of u = v / range, peaks at 1."""
-        if not self.bits:
-            return values
-        offset, gain_error, nonlinearity = errors
-        u = (values / bound.clamp_min(1e-30)).clamp_(-1, 1)
-        return values * (1 + gain_error) + self.step(bound) * (offset + nonlinearity * 6.75**0.5 * u * (1 - u**2))

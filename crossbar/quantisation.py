@@ -21,37 +21,37 @@ def to_codes(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torc
     return codes.clamp(-top, top), int(torch.count_nonzero(codes.abs() > top))
 
 
-def quantise(
-    values: torch.Tensor, bound: torch.Tensor, bits: int, onto: torch.Tensor | None = None
-) -> tuple[torch.Tensor, int]:
-    """What the codes of (reads, columns) stand for, added `onto` a contiguous tensor if one is given, and the number
-    that clipped. On the processor, with one bound or one for each column, that is one pass."""
+def straight_through(value: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
+    """`rounded`, with the gradient of `value`."""
+    return rounded.detach() + (value - value.detach()) if value.requires_grad else rounded
+
+
+def quantise(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torch.Tensor, int]:
+    """What the codes of (reads, columns) stand for, and the number that clipped. On the processor, with one bound or
+    one for each column, that is one pass."""
     if values.is_cuda or bound.ndim > 1:
         codes, clipped = to_codes(values, bound, bits)
-        codes.mul_(bound / largest_code(bits))
-        return codes if onto is None else onto.add_(codes), clipped
-    out, given = values.new_empty(values.shape) if onto is None else onto, values.contiguous().numpy()
+        return codes.mul_(bound / largest_code(bits)), clipped
+    out = values.new_empty(values.shape)
+    given = values.contiguous().numpy()
     top = given.dtype.type(largest_code(bits))
     steps, arrays = bound.numpy() / top, (out.numpy(), given)
     if not bound.ndim:  # as long rows, whatever the width
         width = int(np.gcd(given.size, 1024)) if given.size % 64 == 0 else given.shape[1]
         steps, arrays = np.full(width, steps), (arrays[0].reshape(-1, width), given.reshape(-1, width))
     divisors = np.maximum(steps, np.finfo(given.dtype).tiny)
-    return out, launch(_quantise, threads_for(given.size), *arrays, divisors, steps, top, onto is not None)
+    return out, launch(_quantise, threads_for(given.size), *arrays, divisors, steps, top)
 
 
 @compiled(parallel=True)
-def _quantise(
-    out: np.ndarray, values: np.ndarray, divisors: np.ndarray, steps: np.ndarray, top: float, add: bool
-) -> int:
+def _quantise(out: np.ndarray, values: np.ndarray, divisors: np.ndarray, steps: np.ndarray, top: float) -> int:
     clipped = 0
     for read in numba.prange(len(values)):
         count = np.int32(0)
         for k in range(len(steps)):
             code = np.rint(values[read, k] / divisors[k])
             count = np.int32(count + np.int32(abs(code) > top))
-            level = min(max(code, -top), top) * steps[k]
-            out[read, k] = out[read, k] + level if add else level
+            out[read, k] = min(max(code, -top), top) * steps[k]
         clipped += int(count)
     return clipped
 

@@ -1,23 +1,69 @@
-"""What one read of an array takes, and the area that it covers."""
+"""What one input vector takes on an array, and the area that the array covers."""
 
 import math
 from dataclasses import dataclass
 
 from crossbar import circuits
 from crossbar.array import Array
+from crossbar.base_hardware import BaseHardware
 from crossbar.converters import Adc, Dac
-from crossbar.hardware import Hardware
+from crossbar.encoding import ROTATION_BLOCK, Encoding
 from crossbar.tiling import split_evenly
 from crossbar.transposed import Transposed
+from devices.shapes.law import Floats
+
+_HOST_BITS = 16  # of the digital host's additions
+ENERGIES = "cell", "word_line", "dac", "adc", "static", "clock", "sum", "gain"
+AREAS = "cell", "dac", "adc", "sum"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """All that an array's cost follows from, whether it is programmed or only planned.
+
+    `size` is its rows and columns of cells, `serial` says of each bank whether it takes bits, and `totals` are those of
+    `ConductanceMap`. `gains` counts the digital multiply-adds for column gains and shifts. An array that `looks_up` a
+    row by its number, as an embedding does, drives one row of average conductance. One that is `transposed` has
+    converters of its own, but no cells or tiles.
+    """
+
+    size: tuple[int, int]
+    serial: tuple[bool, ...]
+    totals: Floats
+    unsigned: bool
+    gains: int
+    encoding: Encoding | None = None
+    looks_up: bool = False
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, array: Array, looks_up: bool = False, shifts: bool = False) -> "Footprint":
+        """With `shifts`, a digital gain or shift follows it. That and a column's own gain are one multiply-add."""
+        readout, columns = array.readout, array.size[1]
+        gains = columns if readout.path.has_column_gains else array.outputs * shifts
+        if readout.tile_gains is not None or readout.tile_offsets is not None:
+            gains = columns * (1 if looks_up else len(readout.row_tiles))
+        if isinstance(array, Transposed) and (array.input_gain != 1).any():
+            gains += array.inputs
+        serial = tuple(cells.serial for cells in array.cells)
+        return cls(
+            array.size,
+            serial,
+            array.store.totals,
+            readout.dac.unsigned,
+            gains,
+            array.encoding,
+            looks_up,
+            isinstance(array, Transposed),
+        )
 
 
 @dataclass(frozen=True)
 class ReadCost:
-    """Of one input vector, in SI units. A converter that is off takes nothing.
+    """In SI units. A converter that is off takes nothing.
 
     `pulses` follow each other, and each takes `read_time` with its conversions. The sums add up the conversions of
-    tiles, slices and bit planes. `gain_operations` are the digital multiplications for column gains and for scaling
-    each read. A transposed read has converters of its own, but no cells or tiles.
+    tiles, slices, bit planes and copies, and rotate the inputs. `gain_operations` are the digital multiply-adds.
     """
 
     tiles: int
@@ -27,68 +73,90 @@ class ReadCost:
     dac_conversions: int
     adc_conversions: int
     gain_operations: int
-    cell_energy: float
-    dac_energy: float
-    adc_energy: float
-    sum_energy: float
-    cell_area: float
-    dac_area: float
-    adc_area: float
-    sum_area: float
+    energies: dict[str, float]  # by `ENERGIES`
+    areas: dict[str, float]  # by `AREAS`
+
+    @property
+    def energy(self) -> float:
+        return sum(self.energies.values())
 
 
-def read_cost(array: Array, hardware: Hardware | None = None, looks_up: bool = False) -> ReadCost:
-    """With other `hardware`, that of the same cells behind its tiles and converters.
+def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
+    constants, looks_up = hardware.cost, array.looks_up
+    rows, columns = array.size
+    limits = (hardware.columns, hardware.rows) if array.transposed else (hardware.rows, hardware.columns)
+    row_tiles, column_tiles = split_evenly(rows, limits[0]), split_evenly(columns, limits[1])
+    reads = array.encoding.reads if array.encoding else 1
 
-    An array that `looks_up` a row by its number, as an embedding does, drives one row of average conductance.
-    """
-    hardware, readout, turned = hardware or array.spec.hardware, array.readout, isinstance(array, Transposed)
-    constants, banks = hardware.cost, array.cells
-    rows, columns = (hardware.columns, hardware.rows) if turned else (hardware.rows, hardware.columns)
-    row_tiles, column_tiles = split_evenly(array.inputs, rows), split_evenly(array.outputs, columns)
-    dac = Dac(hardware, readout.dac.unsigned)
-    drivers = [] if looks_up else [dac.circuit(cells.serial) for cells in banks]
+    dac = Dac(hardware, array.unsigned)
+    drivers = [] if looks_up else [dac.circuit(serial) for serial in array.serial]
+    driven = 0 if looks_up else rows * len(column_tiles)  # every tile has its own row drivers
+    pulses = [reads * (1 if looks_up else dac.pulses(serial)) for serial in array.serial]
+
     adc = Adc(hardware).circuit(row_tiles[0].stop)
-    pulses = [1 if looks_up else dac.pulses(cells.serial) for cells in banks]
-    terms = sum(pulses) * (1 if looks_up else len(row_tiles))  # of one output's digital sum
-    adder = circuits.accumulator((hardware.adc_bits or 0) + max(pulses) + math.ceil(math.log2(terms)), constants)
-    driven = 0 if looks_up else array.inputs * len(column_tiles)  # every tile has its own row drivers
+    terms = sum(pulses) * (1 if looks_up else len(row_tiles))  # of one column's digital sum
+    adder = circuits.accumulator(
+        (hardware.adc_bits or 0) + max(pulses) // reads + math.ceil(math.log2(terms)), constants
+    )
     adcs_a_row = sum(math.ceil((tile.stop - tile.start) / constants.columns_per_adc) for tile in column_tiles)
-    adcs = adcs_a_row * len(row_tiles) * len(banks)
-    read_time = constants.pulse_time + min(constants.columns_per_adc, column_tiles[0].stop) * adc.delay
+    adcs = adcs_a_row * len(row_tiles) * len(array.serial)
+
+    is_timed = "read_time" in constants.overrides
+    turns = min(constants.columns_per_adc, column_tiles[0].stop)
+    biased_time = constants.read_time if is_timed else constants.pulse_time + adc.delay  # of each column
+    register_bits = sum(pulses) * driven * (hardware.dac_bits or 0) + terms * columns * (hardware.adc_bits or 0)
+    multiplications, additions = _host_operations(array, hardware, len(row_tiles))
+    share_driven = 1 / rows if looks_up else 1.0
     return ReadCost(
-        tiles=0 if turned else len(row_tiles) * len(column_tiles),
+        tiles=0 if array.transposed else len(row_tiles) * len(column_tiles),
         pulses=max(pulses),
-        read_time=constants.read_time if "read_time" in constants.overrides else read_time,
+        read_time=constants.read_time if is_timed else constants.pulse_time + turns * adc.delay,
         tile_reads=terms * len(column_tiles),
         dac_conversions=sum(pulses) * driven,
-        adc_conversions=terms * array.outputs,
-        gain_operations=_gain_operations(array, hardware, looks_up),
-        cell_energy=_cell_energy(array, hardware, dac, looks_up),
-        dac_energy=driven * sum(each.energy for each in drivers),
-        adc_energy=terms * array.outputs * adc.energy,
-        sum_energy=(terms - 1) * array.outputs * adder.energy,
-        cell_area=0.0 if turned else float(array.store.totals[0]) * circuits.cell_area(constants),
-        dac_area=driven * sum(each.area for each in drivers),
-        adc_area=adcs * adc.area,
-        sum_area=adcs * adder.area if terms > 1 else 0.0,
+        adc_conversions=terms * columns,
+        gain_operations=multiplications,
+        energies={
+            "cell": reads * _cell_energy(array, hardware, dac),
+            "word_line": max(pulses) * circuits.word_lines(share_driven * float(array.totals[0]), constants),
+            "dac": reads * driven * sum(each.energy for each in drivers),
+            "adc": terms * columns * adc.energy,
+            "static": terms * columns * constants.column_bias_current * constants.supply_voltage * biased_time,
+            "clock": circuits.clock(register_bits, (hardware.adc_bits or 0) + 2, constants),
+            "sum": (terms - 1) * columns * adder.energy
+            + additions * circuits.accumulator(_HOST_BITS, constants).energy,
+            "gain": multiplications * circuits.digital_energy("digital_mac_energy", constants),
+        },
+        areas={
+            "cell": 0.0 if array.transposed else float(array.totals[0]) * circuits.cell_area(constants),
+            "dac": driven * sum(each.area for each in drivers),
+            "adc": adcs * adc.area,
+            "sum": adcs * adder.area if terms > 1 else 0.0,
+        },
     )
 
 
-def _cell_energy(array: Array, hardware: Hardware, dac: Dac, looks_up: bool) -> float:
-    """activity x V^2 x G x time for each pulse, and a tunable noise cell's own."""
-    constants, (_, noise_cells, conductance) = hardware.cost, array.store.totals
-    pulse = constants.read_voltage**2 * conductance * circuits.pulse_time(constants)
+def _cell_energy(array: Footprint, hardware: BaseHardware, dac: Dac) -> float:
+    """The cells' current comes from the supply: supply x sqrt(activity) x read voltage x G x time for each pulse. A
+    tunable noise cell has its own."""
+    constants, (_, noise_cells, conductance) = hardware.cost, array.totals
+    pulse = constants.supply_voltage * constants.read_voltage * conductance * circuits.pulse_time(constants)
     noise = noise_cells * constants.noise_cell_energy
-    if looks_up:
-        return float(pulse + noise) / array.inputs
+    if array.looks_up:
+        return float(pulse + noise) / array.size[0]
     noise_pulses = dac.pulses(hardware.bit_serial and hardware.noise_pulse == "bit-serial")
-    return float(constants.activity * pulse * dac.pulses(array.cells[0].serial) + noise * noise_pulses)
+    return float(constants.activity**0.5 * pulse * dac.pulses(array.serial[0]) + noise * noise_pulses)
 
 
-def _gain_operations(array: Array, hardware: Hardware, looks_up: bool) -> int:
-    gains = array.outputs if array.readout.column_gains else 0
-    if isinstance(array, Transposed) and (array.input_gain != 1).any():
-        gains = array.inputs
-    scales_reads = hardware.input_scaling == "per-read" and not looks_up
-    return gains + (array.inputs + array.outputs if scales_reads else 0)
+def _host_operations(array: Footprint, hardware: BaseHardware, row_tiles: int) -> tuple[int, int]:
+    """Multiply-adds, and plain additions. Inputs are scaled before they are copied, and outputs after they are
+    summed."""
+    encoding, (inputs, outputs) = array.encoding, array.size
+    multiplications, additions = array.gains, 0
+    if encoding:
+        inputs, outputs = len(encoding.scale), outputs // encoding.column_copies
+        multiplications += inputs * encoding.changes_inputs
+        additions += inputs * (min(inputs, ROTATION_BLOCK).bit_length() - 1) * encoding.rotates
+        additions += (array.size[1] - outputs) * (1 if array.looks_up else row_tiles)
+    if hardware.scaling != "fixed" and not array.looks_up:
+        multiplications += inputs + outputs * (row_tiles if hardware.scaling == "per-tile" else 1)
+    return multiplications, additions

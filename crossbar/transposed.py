@@ -27,7 +27,10 @@ class Transposed(Array):
     def __init__(self, array: Array, *, calibration: torch.Tensor | None = None) -> None:
         if type(array) is not Array:
             raise InputError(f"array must be a crossbar.Array, not a {type(array).__name__}")
+        if array.encoding or array.readout.tile_gains is not None:
+            raise InputError("an optimised mapping has laid this array out for one direction")
         nn.Module.__init__(self)
+        self.encoding = None
         forward, hardware = array.readout, array.spec.hardware
         # A column's own digital gain now comes before the DAC.
         gain = (forward.units[0] / forward.units[0].max()).nan_to_num(1.0)

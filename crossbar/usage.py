@@ -13,7 +13,8 @@ class Usage:
     """Counts of parts and of weights, and the shares of the conversions so far that clipped.
 
     `tiles` counts the blocks that the matrix is split into; `cells` counts every device, noise cells included.
-    A transposed read has none of its own. The last four are those of `EngineUse`.
+    A transposed read has none of its own. `engine` and the next three are those of `EngineUse`. `rows` and `columns`
+    count copies too, and each input vector takes `reads` reads.
     """
 
     inputs: int
@@ -29,6 +30,10 @@ class Usage:
     least_fan_in: int | None
     exact_share: float | None
     bound: float | None
+    rows: int
+    columns: int
+    reads: int
+    input_scaling: str
 
 
 def usage(array: Array) -> Usage:
@@ -38,7 +43,12 @@ def usage(array: Array) -> Usage:
     below, above, at_zero = array.unreached.tolist()
     clipped = readout.dac.clipped_share, readout.adc.clipped_share
     return Usage(
-        array.inputs, array.outputs, tiles, cells, below, above, at_zero, *clipped, **_engine_use(array)._asdict()
+        *(array.inputs, array.outputs, tiles, cells, below, above, at_zero, *clipped),
+        **_engine_use(array)._asdict(),
+        rows=array.size[0],
+        columns=array.size[1],
+        reads=array.encoding.reads if array.encoding else 1,
+        input_scaling=readout.hardware.scaling,
     )
 
 

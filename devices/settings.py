@@ -40,8 +40,7 @@ class Settings(BaseModel):
 
 
 class Extended(Settings):
-    """Its `newer` fields are written only where they are set. Stored results are named by a hash of what is written,
-    and so keep their names."""
+    """Its `newer` fields are written only where they are set. A card that uses none stays readable as version 1."""
 
     newer: ClassVar[tuple[str, ...]] = ()
 
@@ -50,7 +49,7 @@ class Extended(Settings):
         return any(getattr(self, name) != type(self).model_fields[name].default for name in self.newer)
 
     @model_serializer(mode="wrap")
-    def _as_released(self, write: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+    def _without_unset(self, write: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         unset = [name for name in self.newer if getattr(self, name) == type(self).model_fields[name].default]
         return {name: value for name, value in write(self).items() if name not in unset}
 

@@ -23,6 +23,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.deployment.defaults import analog_layers, calibration_size
 from analogbnn.nn.batches import call
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import swapped
@@ -68,7 +69,8 @@ def cases(name: str) -> tuple[Model, Problem, nn.Module, Examples]:
 
 def figures(name: str, cards: list[str], posteriors: list[str], scaling: str, samples: int) -> Iterator[str]:
     (model, problem, plain, test), hardware = cases(name), Hardware.model_validate({"input_scaling": scaling})
-    typical, layers = problem.data.train.sample(model.calibration_inputs or 0, 0), model.sampling.get("analog")
+    typical = problem.data.train.sample(calibration_size(problem.data.test[:1].inputs, False), 0)
+    layers = analog_layers(model.build(), problem.task)
     for posterior in posteriors:
         network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
         task = problem.task.fitted(network, problem.data.validation)

@@ -8,18 +8,20 @@ import torch
 
 import devices
 from analogbnn.cli import terminal
-from analogbnn.deployment.defaults import prediction_samples
+from analogbnn.deployment.defaults import calibration_size, prediction_samples
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
 from analogbnn.studies.duration import study_seconds
 from analogbnn.studies.study import Analyses, check_study, hardware_from
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import CALIBRATION_INPUTS, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
 from analogbnn.zoo.finished_models import laplace_examples
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.trained_models import check_run, trained_subject
+from crossbar import Hardware
+from crossbar.cell_kinds import cell_of
 from crossbar.engines.kernel import gpu_kernels
 from crossbar.programming.spec import Spec, specify
 from devices import Device
@@ -38,8 +40,6 @@ class ChipRun:
         self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
         self.name, self.options, self.data = given["model"], Options.among(given), given["data"]
         self.model = find_model(self.name, self.options)
-        if self.hardware and given["hardware"] is None:
-            self.hardware = self.model.hardware
         ageing = {"age": given["age"] and in_seconds(given["age"]), "temperature": given["temperature"]}
         if ageing := {name: value for name, value in ageing.items() if value is not None}:
             if self.hardware is None:
@@ -91,12 +91,17 @@ class ChipRun:
 
     def _say_how_long(self, problem: Problem, what: str) -> None:
         model, data = self.model, problem.data
-        calibration = min(len(data.train), model.calibration_inputs or CALIBRATION_INPUTS)
+        calibration = min(len(data.train), calibration_size(data.test[:1].inputs, data.train is data.test))
         laplace = laplace_examples(data.validation) if model.posterior == "laplace" else 0
         is_bayesian = model.posterior != "none"
         samples = prediction_samples(self.hardware, is_bayesian)
         given = model.build(), data.test, calibration, self.sampling, samples, laplace, is_bayesian
-        seconds = sum(study_seconds(*given, card.kind == "intrinsic") for card in self.cards)
+        circuit = self.hardware or Hardware.ideal()
+
+        def is_noisy(card: Device) -> bool:
+            return cell_of(specify(card, circuit)).is_always_noisy or bool(circuit.output_noise)
+
+        seconds = sum(study_seconds(*given, is_noisy(card)) for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil
         about = (
             "under a minute"

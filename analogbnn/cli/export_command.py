@@ -51,9 +51,7 @@ def export(
             raise InputError("--aihwkit needs a built-in model; for your own, call analogbnn.to_aihwkit(chip)")
     with terminal.progress_bars() as progress:
         ((bench, card),) = run.benches(progress)
-    programmed = (
-        bench.program(card, run.hardware) if run.hardware else bench.program(card, Hardware.ideal(), optimise=False)
-    ).cpu()
+    programmed = (bench.program(card, run.hardware) if run.hardware else bench.plain_chip(card, Hardware.ideal())).cpu()
     files = {out / "chip.h5": chip_file(programmed, built_in, chip["set"] or ())}
     if aihwkit:
         theirs, inputs = analogbnn.to_aihwkit(programmed), next(bench.examples.parts())[:30]

@@ -1,10 +1,12 @@
 """What one prediction takes, on the chip and in a digital Bayesian network."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
@@ -14,13 +16,16 @@ from analogbnn.nn.examples import Examples
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from crossbar import Array, Hardware
-from crossbar.circuits import digital_energy
+from crossbar.base_hardware import BaseHardware
+from crossbar.circuits import digital_energy, digital_mac_energy
 from crossbar.constants import Constants
+from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import read_spacing
-from crossbar.read_cost import read_cost
+from crossbar.read_cost import AREAS, ENERGIES, Footprint, read_cost
 from crossbar.usage import usage
 
-MEASURED_OVER_MODELLED_ENERGY = 0.71  # the median of scripts/validate_cost.py
+_MOST_BITS = 8  # a digital network needs no more
+MEASURED_OVER_MODELLED_ENERGY = 1.5  # the median of scripts/validate_cost.py
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,12 @@ class Cost:
     Layers run one after another, and a layer's tiles and groups at once. An array's reads are at least the read
     interval apart, or else the wait for independent noise, and all arrays wait at the same time. `read_period` is the
     longest time from one read to the next. A digital Bayesian network uses the local reparameterisation: two
-    multiply-adds for each weight, and one random number for each output. Biases, activations and moving data between
-    layers are left out on both sides. `gain_operations` are the chip's digital multiply-adds for column gains, shifts
-    and per-read scaling. A multiply-add on the chip counts as two operations, and `tops_per_mm2` is the peak, with
-    every tile busy. Layers that stay digital take `digital_layer_macs`, and their energy and time are in the chip's
-    totals. `analog_share` is that of the network's multiply-adds which run on arrays. Totals are None where a converter
-    is off.
+    multiply-adds for each weight, and one random number for each output, at the chip's node and precision. Biases,
+    activations and moving data between layers are left out on both sides. `gain_operations` are the chip's digital
+    multiply-adds for column gains, shifts and per-read scaling. A multiply-add on the chip counts as two operations,
+    and `tops_per_mm2` is the peak, with every tile busy. Layers that stay digital take `digital_layer_macs`, and their
+    energy and time are in the chip's totals. `analog_share` is that of the network's multiply-adds which run on arrays.
+    Totals are None where a converter is off.
     """
 
     samples: int
@@ -68,6 +73,11 @@ class Cost:
     digital_layer_macs: int = 0
     digital_layer_energy: float = 0.0
     analog_share: float = 1.0
+    word_line_energy: float = 0.0
+    static_energy: float = 0.0
+    clock_energy: float = 0.0
+    digital_input_bits: float = 8
+    digital_weight_bits: float = 8
 
 
 @dataclass(frozen=True)
@@ -100,12 +110,15 @@ def prediction_cost(chip: nn.Module, inputs: Inputs, samples: int) -> Cost:
     return cost_of(placed_arrays(chip), workload(chip, Examples(inputs)), samples)
 
 
-def digital_work(layers: Iterable[LayerWork], samples: int, constants: Constants) -> DigitalWork:
+def digital_work(
+    layers: Iterable[LayerWork], samples: int, constants: Constants, bits: tuple[float, float] = (8, 8)
+) -> DigitalWork:
+    """`bits` are those of an input and of a weight."""
     macs = random_numbers = 0.0
     for layer in layers:
         macs += samples * layer.reads * layer.macs * (2 if layer.bayesian and not layer.looks_up else 1)
         random_numbers += samples * layer.reads * layer.outputs * layer.bayesian
-    energy = macs * digital_energy("digital_mac_energy", constants)
+    energy = macs * digital_mac_energy(constants, *bits)
     energy += random_numbers * digital_energy("digital_random_energy", constants)
     return DigitalWork(macs, random_numbers, energy, macs * constants.digital_mac_time)
 
@@ -118,22 +131,19 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         reads[each.array] += samples * work.layers[each.layer].reads
         first_uses.setdefault(each.array, each)
     uses = [*first_uses.values()]
-    settings = [hardware.for_layer(use.layer) if hardware else use.array.spec.hardware for use in uses]
+    settings = [_behind(use, hardware) for use in uses]
     costs = {
-        use.array: read_cost(use.array, own, work.layers[use.layer].looks_up)
+        use.array: read_cost(Footprint.of(use.array, work.layers[use.layer].looks_up, use.own_gains), own)
         for use, own in zip(uses, settings, strict=True)
     }
     constants = settings[0].cost
     spacing = read_spacing(uses[0].array.spec.device, settings[0])
 
-    gains = waiting = peak_rate = 0.0
+    waiting = peak_rate = 0.0
     busy: dict[str, float] = defaultdict(float)
     for use in uses:
         array = use.array
         cost = costs[array]
-        # A column's gain and the gain after it are one multiplication.
-        further_gains = array.outputs * (use.own_gains and not array.readout.column_gains)
-        gains += reads[array] * (cost.gain_operations + further_gains)
         busy[use.layer] = max(busy[use.layer], reads[array] * cost.pulses * cost.read_time)
         waiting = max(waiting, reads[array] * cost.pulses * spacing)
         macs = array.outputs * (1 if work.layers[use.layer].looks_up else array.inputs)
@@ -148,13 +158,17 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
     beside_arrays = digital_work(
         (each for label, each in work.layers.items() if label not in on_arrays), samples, constants
     )
-    digital = digital_work(work.layers.values(), samples if work.is_stochastic else 1, constants)
+    bits = (
+        min(max(own.dac_bits or _MOST_BITS for own in settings), _MOST_BITS),
+        max(weight_bits(array.spec) for array in costs),
+    )
+    digital = digital_work(work.layers.values(), samples if work.is_stochastic else 1, constants, bits)
 
-    parts = "cell", "dac", "adc", "sum"
-    energies = {f"{part}_energy": total(f"{part}_energy") for part in parts}
-    energies["gain_energy"] = gains * digital_energy("digital_mac_energy", constants)
+    energies = {
+        f"{part}_energy": sum(reads[array] * cost.energies[part] for array, cost in costs.items()) for part in ENERGIES
+    }
     energies["digital_layer_energy"] = beside_arrays.energy
-    areas = {f"{part}_area": sum(getattr(cost, f"{part}_area") for cost in costs.values()) for part in parts}
+    areas = {f"{part}_area": sum(cost.areas[part] for cost in costs.values()) for part in AREAS}
     off = [name for name in ("dac", "adc") if not all(getattr(own, f"{name}_bits") for own in settings)]
     energy = None if off else sum(energies.values())
     area = None if off else sum(areas.values())
@@ -162,7 +176,9 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         samples=samples,
         cells=sum(usage(array).cells for array in costs),
         tiles=sum(cost.tiles for cost in costs.values()),
-        **{name: round(total(name)) for name in ("tile_reads", "dac_conversions", "adc_conversions")},
+        **{
+            name: round(total(name)) for name in ("tile_reads", "dac_conversions", "adc_conversions", "gain_operations")
+        },
         **energies | areas | {f"{name}_energy": None for name in off},  # type: ignore[arg-type]
         energy=energy,
         area=area,
@@ -170,7 +186,8 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         latency=max(sum(busy.values()) + beside_arrays.time, waiting),
         tops_per_watt=2 * all_macs / energy / 1e12 if energy else None,
         tops_per_mm2=peak_rate / 1e12 / (area * 1e6) if area else None,
-        gain_operations=round(gains),
+        digital_input_bits=bits[0],
+        digital_weight_bits=bits[1],
         digital_macs=round(digital.macs),
         digital_random_numbers=round(digital.random_numbers),
         digital_energy=digital.energy,
@@ -178,3 +195,19 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         digital_layer_macs=round(beside_arrays.macs),
         analog_share=sum(macs for label, macs in macs_by_layer.items() if label in on_arrays) / (all_macs or 1.0),
     )
+
+
+def weight_bits(spec: Spec) -> int:
+    """The digital precision that is as good as the cells': by their levels, or by their error over a chip's range."""
+    values = [2**_MOST_BITS, *([2 * spec.steps + 1] if spec.steps else [])]
+    if spec.fixed_error:
+        values.append(2 * spec.span / (12 * np.mean(spec.fixed_error(spec.conductances) ** 2) + 1e-60) ** 0.5)
+    return max(2, round(math.log2(min(values))))
+
+
+def _behind(use: PlacedArray, hardware: Hardware | None) -> BaseHardware:
+    """An array keeps the input scaling that its mapping chose, unless the other hardware names one."""
+    if hardware is None:
+        return use.array.spec.hardware
+    own = hardware.for_layer(use.layer)
+    return own.replace(input_scaling=use.array.spec.hardware.scaling) if own.input_scaling == "auto" else own

@@ -1,9 +1,65 @@
-"""What a network gets where its user does not say."""
+"""What a network gets where its user does not say. Python and the commands both ask here."""
 
+import torch
+from torch import nn
+
+from analogbnn.nn.batches import Inputs, beside, call, tokens_an_example, values_an_example
+from analogbnn.nn.examples import Data, first_example
+from analogbnn.nn.network import find
+from analogbnn.nn.outputs import main_output
+from analogbnn.nn.randomness import sampling
+from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES
+from analogbnn.tasks.task import Task
 from crossbar import Hardware
+from devices.errors import InputError
+
+_CALIBRATION_EXAMPLES, _CALIBRATION_TOKENS, _CALIBRATION_VALUES = 4096, 16_384, 29_000_000
+_OF_THE_TEST_SET = 1024
 
 
 def prediction_samples(hardware: Hardware | None, is_stochastic: bool) -> int:
     """The samples in one prediction. A deterministic network takes one read."""
     return (hardware and hardware.cost.samples) or (USUAL_PREDICTION_SAMPLES if is_stochastic else 1)
+
+
+def calibration_size(example: Inputs, from_the_test_set: bool) -> int:
+    """Long sequences and large images give many reads each, so fewer of them are enough."""
+    by_size = (
+        _CALIBRATION_TOKENS // tokens_an_example(example),
+        _CALIBRATION_VALUES // max(1, values_an_example(example)),
+    )
+    return max(8, min(_OF_THE_TEST_SET if from_the_test_set else _CALIBRATION_EXAMPLES, *by_size))
+
+
+def analog_layers(network: nn.Module, task: Task | None) -> tuple[str, ...] | None:
+    """None for all. Of a language model it is the blocks: its embeddings and its head are tables with a row for each
+    word."""
+    if not isinstance(task, LanguageModelling):
+        return None
+    blocks = max(find(network, nn.ModuleList), key=lambda each: sum(map(torch.numel, each.parameters())), default=None)
+    return tuple(name for name, module in network.named_modules() if module is blocks) or None
+
+
+def for_nearest_levels(network: nn.Module, hardware: Hardware) -> Hardware:
+    """No mapping then chooses the input scaling. A Transformer's few huge activations would take all of a fixed
+    range."""
+    is_transformer = any(type(each).__name__.endswith(("LayerNorm", "RMSNorm")) for each in network.modules())
+    return (
+        hardware.replace(input_scaling="per-read") if is_transformer and hardware.input_scaling == "auto" else hardware
+    )
+
+
+def task_of(network: nn.Module, typical: Data) -> Task | None:
+    """For a mapping that is told none: language modelling, if each token gives a logit for each word of an
+    embedding."""
+    example = first_example(typical).inputs
+    if (tokens := tokens_an_example(example)) == 1:
+        return None
+    try:
+        with sampling(network, 0):
+            shape = main_output(call(network, beside(network, example, copy=True)), 1).shape
+    except InputError:
+        return None
+    vocabularies = {each.num_embeddings for each in network.modules() if hasattr(each, "num_embeddings")}
+    return LanguageModelling() if shape[1:-1] == (tokens,) and shape[-1] in vocabularies else None

@@ -73,12 +73,13 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
     scales, shape = torch.cat([cells.scales for cells in array.cells]), array.spec.shape
     x = array.row_inputs(x)
+    scales = scales * array.readout.row_gains
     # Every read and every output in turn, paired at random.
     chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), scales.shape[2]))
     terms = (scales[:, :, columns].double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
     terms = terms[(terms != 0).any(1)]
     if not len(terms):
-        return Diagnosis(x.shape[1], None, None, None, 0.0, 0.0, None)
+        return Diagnosis(array.inputs, None, None, None, 0.0, 0.0, None)
     terms /= np.linalg.norm(terms, axis=1, keepdims=True)
     functions, fourth = characteristic.of_sums(shape, terms), (terms**4).sum(1)
     distance = float(characteristic.distance_from_gaussian(functions).mean())
@@ -86,7 +87,7 @@ def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagno
     skew, kurtosis = abs(shape.skew) * np.abs((terms**3).sum(1)).mean(), shape.excess_kurtosis * fourth.mean()
     past_margin = {"bulk": distance > MARGIN, "tails": abs(shift) > TAIL_MARGIN}
     return Diagnosis(
-        fan_in=x.shape[1],
+        fan_in=array.inputs,
         effective_fan_in=float(np.median(1 / fourth)),
         skew=float(skew) if np.isfinite(shape.skew) else None,
         excess_kurtosis=float(kurtosis) if np.isfinite(kurtosis) else None,

@@ -1,186 +1,225 @@
-"""The optimised mapping of a network: layer by layer, each fitted to the inputs that the chip will give it."""
+"""The optimised mapping of a network: recipes from the tile model, and then each array programmed and compensated."""
 
-from collections.abc import Sequence
+import warnings
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.input_statistics import Collector
-from analogbnn.deployment.site import Site, Unit, transposed, units_of
-from analogbnn.nn.examples import Data
-from analogbnn.nn.layer import Layer
+from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, transposed
+from analogbnn.deployment.sensitivity import Sensitivity
 from analogbnn.nn.low_rank import posterior_of
-from analogbnn.nn.mean_field import MeanFieldMap
-from analogbnn.nn.operations.convolutions import Col2Im
-from analogbnn.nn.posterior import Posterior
 from analogbnn.progress import Progress
-from crossbar import Array
-from crossbar.calibration import FittedDac, TypicalInputs, fit_ranges
-from crossbar.mapping.mapper import Mapping, column_targets, map_weights
-from crossbar.mapping.nearest import held, held_means
-from crossbar.mapping.reads import Calibration, Reads
-from crossbar.programming.spec import Spec
-from devices.errors import InputError
-from devices.shapes.law import Floats
+from crossbar import Array, Transposed
+from crossbar.mapping.commissioning import (
+    compensate,
+    mapped_table,
+    one_row_each,
+    programmed,
+    set_ranges,
+    write_verified,
+)
+from crossbar.mapping.mapping import Mapping, mapped
+from crossbar.mapping.mapping_steps import Recipe
+from crossbar.mapping.problem import Problem, Reads
+from crossbar.mapping.sharing import Candidate, StepTaken, share_out
+from crossbar.nonidealities import active_in
+from crossbar.programming.conductance_map import Targets
+from devices.errors import mistakes_in
+
+_MOST_ROWS_OF_A_TABLE = 256
+
+Sensitivities = dict[TiedLayers, Sensitivity]
+
+
+def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) -> list[Problem]:
+    """One for each group. An embedding's has one tile of the rows that were read."""
+    own, weights = found[tied], tied.weights()
+    backward = next((found[other] for other in found if other.source is tied), None)
+    problems = []
+    for group, (mean, std) in enumerate(weights):
+        fit, held_out = (_of_group(each, group, len(weights)) for each in (own.fit, own.held_out))
+        price, inputs = own.price.chunk(len(weights))[group], len(mean)
+        if tied.looks_up:
+            rows = fit.x[: plan.spec(tied).hardware.rows or _MOST_ROWS_OF_A_TABLE, 0].unique()
+            mean, std = mean[rows], std[rows]
+            fit = held_out = one_row_each(mean)
+        back = backward and _of_group(backward.fit, group, len(weights))
+        problem = Problem(
+            spec=plan.spec(tied),
+            mean=mean,
+            variance=std.square() if std.any() else None,
+            fit=fit,
+            held_out=fit if own.held_out is own.fit else held_out,
+            price=price,
+            row_price=mean.square() @ price,
+            all_inputs=inputs,
+            all_outputs=mean.shape[1],
+            reads_an_example=own.reads_an_example,
+            coherence=own.coherence,
+            looks_up=tied.looks_up,
+            only_noise=posterior_of(tied.first).fixed,
+            backward_price=backward.price.chunk(len(weights))[group] if backward else None,
+            backward_power=back.mean_of(back.x.square()) if back else None,
+        )
+        problems.append(problem)
+    return problems
+
+
+def chosen_recipes(
+    plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress
+) -> dict[TiedLayers, Candidate]:
+    """A layer's groups all take the recipe of the one that matters most."""
+    owners = [tied for tied in layers if tied in found and tied.source is None]
+    candidates = {}
+    for tied in owners:
+        problems = problems_of(tied, plan, found)
+        weightiest = (
+            max(problems, key=lambda each: float(each.fit.mean_of(each.fit.x.square()) @ each.row_price))
+            if len(problems) > 1
+            else problems[0]
+        )
+        if any(other.source is tied and other not in found for other in layers):  # it must still be readable both ways
+            weightiest = replace(weightiest, backward_power=torch.zeros_like(weightiest.price))
+        with mistakes_in(f"layer {tied.first.label!r}"):
+            candidates[tied] = Candidate(weightiest.for_trials(), len(problems))
+            candidates[tied].take_all_that_help()
+        progress("Choosing each layer's steps", len(candidates), len(owners))
+    label = "Sharing out spare rows, columns and reads"
+    share_out(
+        [*candidates.values()], plan.hardware.energy_allowance, lambda spent: progress(label, round(99 * spent), 100)
+    )
+    progress(label, 100, 100)
+    return candidates
 
 
 def optimised_maps(
-    software: nn.Module, shadow: nn.Module, site: Site, typical: Data, progress: Progress, keep_targets: bool = False
-) -> dict[Layer, ArrayMap]:
-    """`shadow` is a second copy of the `software` network, which is changed as the layers are mapped."""
-    units = units_of(site.layers)
-    collector = Collector(software, shadow, units, typical, site.options.seed)
-    maps: dict[Layer, ArrayMap] = {}
-    sources: dict[Unit, list[Mapping]] = {}
-    dacs: dict[Unit, list[FittedDac]] = {}
-    for stage in collector.stages():
-        owners = {unit.source or unit for unit in stage} - {*sources}
-        wanted = {*stage, *owners, *(unit for unit in units if unit.source in owners)}
-        reads = collector.collect([unit for unit in units if unit in wanted and not unit.looks_up])
-        for unit in stage:
-            owner = unit.source or unit
-            if owner not in sources:
-                turned = next((reads.get(each) for each in units if each.source is owner), None)
-                dacs[owner] = _fitted_dacs(owner, site, reads.get(owner), collector)
-                sources[owner] = _mappings(owner, site, reads.get(owner), turned and turned[0], dacs[owner])
-                arrays = site.programmed(owner, [each.targets for each in sources[owner]])
-                maps |= dict.fromkeys(owner.layers, owner.map_of(arrays, site.hardware))
-            if unit.source:
-                maps |= dict.fromkeys(unit.layers, unit.map_of(transposed(maps[owner.first]), site.hardware))
-            reads_found = reads.pop(unit, None)
-            _finish(unit, maps[unit.first], sources[owner], dacs.get(unit), site, reads_found, collector)
-            if keep_targets and reads_found:
-                maps[unit.first].targets = [each.targets for each in sources[owner]]
-            if not any(each.source is owner for each in units):
-                sources[owner] = []  # its memory is no longer needed
-            progress("Optimising the mapping", len({*maps.values()}), len(units))
-    return maps
-
-
-def _typical(unit: Unit, reads: tuple[Reads, Reads], group: int, collector: Collector) -> TypicalInputs:
-    fit, held_out = (_of_group(each, group, unit.first.operation.groups).chip for each in reads)
-    return TypicalInputs(fit, held_out, max(1.0, collector.reads[unit] / len(collector.typical)))
-
-
-def _fitted_dacs(unit: Unit, site: Site, reads: tuple[Reads, Reads] | None, collector: Collector) -> list[FittedDac]:
-    if reads is None:
-        return []
-    if not all(each.chip.isfinite().all() and each.software.isfinite().all() for each in reads):
-        raise InputError(f"layer {unit.first.label!r}: the calibration inputs give it NaN or infinite values")
-    weights = ((torch.from_numpy(mean).float(), torch.from_numpy(std).float()) for mean, std in unit.weights())
-    hardware = site.spec(unit).hardware
-    return [FittedDac.of(hardware, *each, _typical(unit, reads, k, collector)) for k, each in enumerate(weights)]
-
-
-def _mappings(
-    unit: Unit, site: Site, reads: tuple[Reads, Reads] | None, backwards: Reads | None, dacs: list[FittedDac]
-) -> list[Mapping]:
-    spec, weights = site.spec(unit), unit.weights()
-    if unit.looks_up and (spec.steps or spec.programming or spec.device_std):
-        return [Mapping(column_targets(*weights[0], spec), steps=("column gains",))]
-    if reads is None or posterior_of(unit.first).fixed:
-        return [map_weights(mean, std, spec) for mean, std in weights]
-    mappings = []
-    for group, (mean, std) in enumerate(weights):
-        fit, held_out, back = (each and _of_group(each, group, len(weights)) for each in (*reads, backwards))
-        assert fit and held_out
-        fit, held_out = (Reads(dacs[group](each.chip), each.software) for each in (fit, held_out))
-        calibration = Calibration(fit, held_out, back, shifts=not isinstance(unit.first.operation, Col2Im))
-        mappings.append(
-            map_weights(mean, std, spec, calibration, site.seed(unit, group) if site.options.write_verify else None)
+    plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress
+) -> tuple[dict[TiedLayers, ArrayMap], dict[TiedLayers, Targets]]:
+    """Each layer's map; and, for distillation, the targets of those whose rounding it may change. `found` is
+    emptied."""
+    if unreached := [tied.first.label for tied in layers if tied not in found]:
+        warnings.warn(
+            f"the calibration inputs never reach {', '.join(unreached)}, so they take the nearest levels, and ranges "
+            "that no input clips",
+            stacklevel=2,
         )
-    return mappings
+    candidates = chosen_recipes(plan, layers, found, progress)
+    maps: dict[TiedLayers, ArrayMap] = {}
+    targets = {}
+    for tied in (each for each in layers if each.source is None):
+        others = [other for other in layers if other.source is tied]
+        if tied not in candidates:
+            maps[tied] = tied.map_of(_for_any_inputs(plan, tied).nearest_arrays(tied), plan.hardware)
+            maps |= {other: other.map_of(transposed(maps[tied]), plan.hardware) for other in others}
+            continue
+        with mistakes_in(f"layer {tied.first.label!r}"):
+            own, own_targets = _commissioned(plan, tied, others, candidates.pop(tied), found)
+        maps |= own
+        if plan.options.distil and own_targets:
+            targets[tied] = own_targets
+        del found[tied]
+        progress("Programming the arrays", len(maps), len(layers))
+    return maps, targets
 
 
-def _finish(
-    unit: Unit,
-    array_map: ArrayMap,
-    mappings: list[Mapping],
-    dacs: list[FittedDac] | None,
-    site: Site,
-    reads: tuple[Reads, Reads] | None,
-    collector: Collector,
-) -> None:
-    """Set the ranges and the digital gains and shifts, and give the shadow network what the layer now computes."""
-    spec, weights = site.spec(unit.source or unit), unit.weights()
-    array_map.steps = tuple(dict.fromkeys(step for each in mappings for step in each.steps))
-    means, shifts = [], []
-    for group, (array, mapping, (wanted, std)) in enumerate(zip(array_map.arrays, mappings, weights, strict=True)):
-        assert isinstance(array, Array)
-        expected = held_means(mapping.targets, spec) if mapping.expected is None else mapping.expected
-        mean = torch.from_numpy(expected.T if unit.source else expected).float()
-        shift = torch.zeros(mean.shape[1]) if mapping.shift is None or unit.source else torch.from_numpy(mapping.shift)
-        gain, real_shift = torch.ones_like(shift), shift
-        if not unit.source and "output variances" in mapping.steps:
-            array.unreached[:2] = torch.tensor(_out_of_range(mapping, std, spec))
-        if reads:
-            fit = _of_group(reads[0], group, len(weights))
-            fit_ranges(array, _typical(unit, reads, group, collector), dacs[group] if dacs else None)
-            if unit.source and not isinstance(unit.first.operation, Col2Im):
-                shift = real_shift = fit.software.mean(0) @ torch.from_numpy(wanted).float() - fit.chip.mean(0) @ mean
-            if site.options.recalibrate:
-                aim, real = fit.chip @ mean + shift, array.mean_outputs(fit.chip)
-                gain = torch.where(real.std(0) > 1e-5 * real.abs().mean(0), aim.std(0) / real.std(0), 1)
-                real_shift = aim.mean(0) - gain * real.mean(0)
-        columns = slice(group * array.outputs, (group + 1) * array.outputs)
-        array_map.gain.data[columns], array_map.shift[columns] = gain, real_shift
-        means.append(mean)
-        shifts.append(shift)
-    for layer in unit.layers:
-        _give(collector.twin[layer], means, torch.cat(shifts))
-        if reads and not unit.source and len(weights) == 1 and not isinstance(layer.operation, Col2Im):
-            _add_converters(collector.twin[layer], array_map.arrays[0].readout)
+def recalibrate(plan: DeploymentPlan, maps: dict[TiedLayers, ArrayMap], found: Sensitivities) -> None:
+    """Compensate arrays that have their nearest levels."""
+    for tied in (each for each in found if not each.looks_up):
+        place = maps[tied].gain.device
+        pairs = zip(maps[tied].cpu().each_array, problems_of(tied, plan, found), strict=True)
+        shifts = [
+            compensate(array, mapped(_as_seen_by(array, problem), Recipe()), _as_seen_by(array, problem)).shift
+            for array, problem in pairs
+        ]
+        maps[tied].shift.copy_(torch.cat(shifts))
+        maps[tied].to(place)
 
 
-def _give(layer: Layer, means: Sequence[torch.Tensor], shift: torch.Tensor) -> None:
-    """Its noise stays as it was, so that it draws what the software layer draws."""
-    old = posterior_of(layer)
-    weight = torch.cat([mean if layer.operation.transposed else mean.T for mean in means]).reshape(layer.size)
-    posterior = Posterior(
-        nn.Parameter(weight.to(old.mean), requires_grad=False), old.std.detach(), old.prior_std, old.shape
+def _commissioned(
+    plan: DeploymentPlan, tied: TiedLayers, others: list[TiedLayers], candidate: Candidate, found: Sensitivities
+) -> tuple[dict[TiedLayers, ArrayMap], Targets | None]:
+    """The maps of those layers, and of the `others` that read their arrays from the other side."""
+    recipe, steps = candidate.best.recipe, candidate.steps
+    problems = [
+        replace(each, backward_power=candidate.problem.backward_power) for each in problems_of(tied, plan, found)
+    ]
+    if tied.looks_up:
+        ((mean, std),) = tied.weights()
+        mappings = [mapped_table(problems[0], recipe, mean, std.square() if std.any() else None)]
+    else:
+        mappings = [mapped(problem.whole(), recipe) for problem in problems]
+    arrays, is_verified = [], False
+    for group, (mapping, problem) in enumerate(zip(mappings, problems, strict=True)):
+        verified = write_verified(mapping, problem, plan.seed(tied, group)) if plan.options.write_verify else None
+        arrays.append(programmed(verified or mapping, problem.whole(), plan.seed(tied, group), plan.options.engine))
+        is_verified |= verified is not None
+    steps += [StepTaken("write-verify", None, 0.0)] * is_verified
+    turned = {other: [Transposed(array) for array in arrays] for other in others}
+    measures = (
+        recipe.column_gains
+        or plan.options.recalibrate
+        or any(each.is_measurable for each in active_in(plan.spec(tied)))
     )
-    layer.map = MeanFieldMap(posterior.requires_grad_(False), 0)
-    layer.map.std_gain = float(posterior.std.any())
-    if shift.any():
-        shift = shift.to(old.mean)
-        layer.map.register_forward_hook(lambda _, given, y: layer.operation.add_bias(y, shift))
+    measures &= not (tied.looks_up or problems[0].only_noise)
+    maps = {tied: _compensated(plan, tied, arrays, mappings, problems, steps, measures)}
+    for other, own in turned.items():
+        if other not in found:
+            maps[other] = other.map_of([*own], plan.hardware)
+            continue
+        seen = [_as_seen_by(*each) for each in zip(own, problems_of(other, plan, found), strict=True)]
+        of_other = [mapped(problem.whole(), Recipe(fitted_ranges=recipe.fitted_ranges)) for problem in seen]
+        for array, mapping, problem in zip(own, of_other, seen, strict=True):
+            set_ranges(array, mapping, problem.whole())
+        maps[other] = _compensated(plan, other, [*own], of_other, seen, [], measures)
+    return maps, None if len(mappings) > 1 or is_verified else mappings[0].targets
 
 
-def _add_converters(layer: Layer, readout: Any) -> None:
-    """Later layers then do not lean on small differences that the converters drown. One coarser conversion of the sum
-    stands for those of its tiles."""
-    fixed = readout.hardware.input_scaling == "fixed"
+def _compensated(
+    plan: DeploymentPlan,
+    tied: TiedLayers,
+    arrays: list[Array],
+    mappings: list[Mapping],
+    problems: list[Problem],
+    steps: list[StepTaken],
+    measures: bool,
+) -> ArrayMap:
+    if measures:
+        shifts, gains = zip(*map(compensate, arrays, mappings, problems), strict=True)
+        steps = [*steps, StepTaken("compensation", sum(gains), 0.0)] if any(gains) else steps
+    else:
+        shifts = tuple(
+            mapping.encoding.centre[: len(problem.mean)] @ problem.mean
+            for mapping, problem in zip(mappings, problems, strict=True)
+        )
+    array_map = tied.map_of(arrays, plan.hardware)
+    array_map.shift.copy_(torch.cat(shifts))
+    array_map.steps = steps
+    return array_map
 
-    def rounded(values: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
-        return ((values / step.clamp_min(1e-30)).round_() * step).to(values.dtype)
 
-    def dac(_: nn.Module, arguments: tuple) -> tuple:
-        bound = readout.input_range
-        return arguments[0], rounded(arguments[1].clamp(-bound, bound), readout.dac.step(bound))
+def _as_seen_by(array: Array, problem: Problem) -> Problem:
+    """A transposed read's inputs pass a digital gain, which its cells make up for."""
+    if not isinstance(array, Transposed):
+        return problem
+    gain = torch.where(array.input_gain > 0, array.input_gain, 1)
+    fit, held_out = (Reads(each.x * array.input_gain, each.weight) for each in (problem.fit, problem.held_out))
+    variance = None if problem.variance is None else problem.variance / gain[:, None] ** 2
+    return replace(
+        problem,
+        spec=array.readout.spec,
+        mean=problem.mean / gain[:, None],
+        variance=variance,
+        fit=fit,
+        held_out=held_out,
+    )
 
-    def adc(_: nn.Module, arguments: tuple, y: torch.Tensor) -> torch.Tensor:
-        step = readout.adc.step(readout.output_ranges).square().sum((0, 1)).sqrt()
-        return rounded(y, layer.operation.add_bias(y.new_zeros(()), step))
 
-    if fixed and readout.dac.bits:
-        layer.map.register_forward_pre_hook(dac)
-    if fixed and readout.adc.bits and not readout.hardware.bit_serial:
-        layer.map.register_forward_hook(adc)
-
-
-def _out_of_range(mapping: Mapping, wanted: Floats, spec: Spec) -> tuple[int, int]:
-    """How many of the wanted stds lie below the device's floor, and above its ceiling."""
-    found = held(replace(mapping.targets, std=wanted), spec)
-    return int(np.sum(found.clipped & (found.std > wanted))), int(np.sum(found.clipped & (found.std < wanted)))
+def _for_any_inputs(plan: DeploymentPlan, tied: TiedLayers) -> DeploymentPlan:
+    """An array's first ranges hold all inputs within [-1, 1], and scaled reads are."""
+    may_scale = plan.spec(tied).hardware.input_scaling == "auto" and not tied.looks_up
+    return replace(plan, hardware=plan.hardware.replace(input_scaling="per-tile")) if may_scale else plan
 
 
 def _of_group(reads: Reads, group: int, groups: int) -> Reads:
-    return (
-        reads
-        if groups == 1
-        else Reads(*(each.chunk(groups, 1)[group].contiguous() for each in (reads.chip, reads.software)))
-    )
+    return reads if groups == 1 else Reads(reads.x.chunk(groups, 1)[group].contiguous(), reads.weight)

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call, count, split, take, tensors_in, token_mask
+from analogbnn.nn.batches import Inputs, beside, call, count, split, take, token_mask, tokens_an_example
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import unconverted
 from analogbnn.nn.examples import Data, first_example
@@ -97,8 +97,7 @@ def _batches(data: Data) -> Iterator[Inputs]:
     """No batch has as many examples as they have tokens, so that the two axes are told apart."""
     for part in data.parts():
         mask = token_mask(part.inputs)
-        first = tensors_in(part.inputs)[0] if mask is None else mask
-        tokens = first.shape[1] if first.ndim == 2 and not first.is_floating_point() else 1
+        tokens = tokens_an_example(part.inputs)
         size = max(1, min(_BATCH, _TOKENS_A_BATCH // tokens))
         yield from split(part.inputs, size if mask is None else max(1, min(size, tokens - 1)))
 

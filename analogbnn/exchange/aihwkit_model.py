@@ -8,19 +8,18 @@ from analogbnn.deployment.chip_layers import maps_by_label
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator
 from crossbar import Array
-from crossbar.periphery import Periphery
+from crossbar.nonidealities import active_anywhere
 from crossbar.programming.spec import Spec
 from devices.errors import InputError
 from devices.extras import require
 
 
 def check_exportable(spec: Spec) -> None:
-    if spec.hardware.bit_serial or spec.memory:
-        raise InputError("aihwkit's torch tile has no bit-serial inputs and no correlated reads; switch them off")
-    if Periphery(spec).distorts or any(each.has_adc_errors for each in spec.hardware.variants):
-        raise InputError(
-            "aihwkit's torch tile has no I-V non-linearity, no output gains, offsets or saturation, and no ADC errors"
-        )
+    lacking = [kind.term for kind in active_anywhere(spec.device, spec.hardware) if not kind.in_aihwkit]
+    if any(each.bit_serial for each in spec.hardware.variants):
+        lacking.insert(0, "bit-serial inputs")
+    if lacking:
+        raise InputError(f"aihwkit's torch tile has no {' and no '.join(lacking)}; switch them off")
 
 
 def to_aihwkit(chip: nn.Module) -> nn.Module:

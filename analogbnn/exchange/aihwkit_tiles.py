@@ -10,9 +10,13 @@ from aihwkit.simulator.parameters.enums import BoundManagementType, NoiseManagem
 from aihwkit.simulator.tiles.torch_tile import TorchSimulatorTile
 from torch import nn
 
-from crossbar import Array, Hardware
+from crossbar import Array
+from crossbar.base_hardware import BaseHardware
+from crossbar.encoding import Encoding
 from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
 from crossbar.engines.table import normal_score_table
+from crossbar.nonidealities.output_noise import OutputNoise
+from crossbar.signal_path import by_tile
 
 _DRAWS_A_CHUNK = 1 << 22
 
@@ -37,7 +41,7 @@ class NoisyTile(TorchSimulatorTile):
         return torch.cat(parts)
 
 
-def plain_config(hardware: Hardware, input_range: float, output_range: float) -> Any:
+def plain_config(hardware: BaseHardware, input_range: float, output_range: float) -> Any:
     """A torch tile with these converters, and none of aihwkit's other effects."""
     config = TorchInferenceRPUConfig()
     config.noise_model = config.drift_compensation = None
@@ -57,12 +61,19 @@ class AihwkitArray(nn.Module):
     offset: torch.Tensor
     scale: torch.Tensor
     input_gain: torch.Tensor
+    tile_gains: torch.Tensor
+    tile_offsets: torch.Tensor
 
     def __init__(self, array: Array) -> None:
         super().__init__()
         readout, hardware = array.readout, array.readout.hardware
-        scaled = readout.gains
-        self.scales_reads, self.unsigned = hardware.input_scaling == "per-read", readout.dac.unsigned
+        scaled = readout.path.column_gains
+        self.scaling, self.row_tiles = hardware.scaling, readout.row_tiles
+        self.unsigned = readout.dac.unsigned
+        self.encoding = (array.encoding or Encoding.plain(array.inputs, readout.offset)).float()
+        zeros = torch.zeros_like(readout.output_ranges[0])
+        self.register_buffer("tile_gains", (zeros + 1 if readout.tile_gains is None else readout.tile_gains).float())
+        self.register_buffer("tile_offsets", (zeros if readout.tile_offsets is None else readout.tile_offsets).float())
         hardware = hardware.model_copy(update={"dac_bits": readout.dac.bits})
         self.register_buffer("offset", readout.offset.float())
         self.register_buffer("scale", torch.where(scaled > 0, scaled, 1).float())
@@ -76,31 +87,40 @@ class AihwkitArray(nn.Module):
             config = plain_config(hardware, float(readout.input_range), reach)
             config.simulator_tile_class = NoisyTile
             unit = (readout.units[bank, columns] / scale).max() * readout.input_range
-            config.forward.out_noise = (hardware.output_noise or 0) * float(unit)
+            config.forward.out_noise = (OutputNoise.of(hardware).output_noise or 0) * float(unit)
             layer = AnalogLinear(rows.stop - rows.start, columns.stop - columns.start, bias=False, rpu_config=config)
             layer.set_weights((cells.mean[rows, columns] / scale).T.float())
             tile = next(layer.analog_tiles()).tile
             tile.stds = (cells.scales[:, rows, columns] / scale).mT.float()
             tile.quantiles = torch.tensor(normal_score_table(array.spec.shape))
             self.tiles.append(layer)
-            self.places.append((rows, columns))
+            self.places.append((k, columns))
 
     def look_up(self, rows: torch.Tensor) -> torch.Tensor:
-        """aihwkit has no lookup, so the other rows are driven with 0."""
-        return self(nn.functional.one_hot(rows, self.places[-1][0].stop).float())
+        """aihwkit has no lookup, so the other rows of that row's tile are driven with 0, and the other tiles left
+        out."""
+        return self._averaged(nn.functional.one_hot(rows, self.row_tiles[-1].stop).float(), looks_up=True)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x * self.input_gain
-        size = x.abs().amax(1, keepdim=True).clamp_min(1e-30) if self.scales_reads else 1.0
-        return self._product((x.relu() if self.unsigned else x) / size) * size
+        return self._averaged(self.encoding.rows(x.float() * self.input_gain), looks_up=False)
 
-    def _product(self, x: torch.Tensor) -> torch.Tensor:
-        y = x.new_zeros(len(x), len(self.scale))
-        for layer, (rows, columns) in zip(self.tiles, self.places, strict=True):
-            y[:, columns] += layer(x[:, rows].float())
-        if self.offset.any():
-            # The offset is taken off for the inputs as the DAC gave them.
-            tile = next(self.tiles[0].analog_tiles()).tile  # type: ignore[operator]
-            driven = tile._analog_mvm._prepare_input(x.float(), 1.0, False, False, tile._f_io)
-            return y * self.scale - driven.sum(1, keepdim=True) * self.offset
-        return y * self.scale
+    def _averaged(self, x: torch.Tensor, looks_up: bool) -> torch.Tensor:
+        reads = [self._read(x.relu() if self.unsigned else x, looks_up) for _ in range(self.encoding.reads)]
+        return self.encoding.outputs(torch.stack(reads).mean(0))
+
+    def _read(self, x: torch.Tensor, looks_up: bool) -> torch.Tensor:
+        total = x.new_zeros(len(x), len(self.scale))
+        for inputs in by_tile(x, self.scaling, self.row_tiles):
+            y = torch.zeros_like(total)
+            for layer, (number, columns) in zip(self.tiles, self.places, strict=True):
+                if number == inputs.number:
+                    y[:, columns] += layer(inputs.x)
+            y = y * self.scale - self.tile_offsets[inputs.number]
+            if self.offset.any():
+                # The offset is taken off for the inputs as the DAC gave them.
+                tile = next(self.tiles[0].analog_tiles()).tile  # type: ignore[operator]
+                driven = tile._analog_mvm._prepare_input(inputs.x, 1.0, False, False, tile._f_io)
+                y -= driven.sum(1, keepdim=True) * self.offset
+            scale = inputs.x.sum(1, keepdim=True) if looks_up else 1.0 if inputs.scale is None else inputs.scale
+            total += y * self.tile_gains[inputs.number] * scale
+        return total

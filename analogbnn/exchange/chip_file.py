@@ -2,18 +2,20 @@
 
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import h5py
 import numpy as np
 import torch
+from pydantic import Field
 from torch import nn
 
 from analogbnn.deployment.chip_layers import maps_by_label
-from analogbnn.deployment.site import Unit, array_maps
+from analogbnn.deployment.deployment_plan import TiedLayers, array_maps
 from analogbnn.exchange.checked_hdf5 import check_heaps, fixed, text_of, write_dataset
 from analogbnn.exchange.plan import Plan, of_version_1
 from analogbnn.nn.layer import Layer
@@ -24,16 +26,35 @@ from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options
 from crossbar import Array, Hardware, Transposed
 from crossbar.array import check_setup
+from crossbar.base_hardware import BaseHardware
+from crossbar.cell_kinds import cell_of
+from crossbar.encoding import Encoding
+from crossbar.mapping.mapping_steps import MOST_COPIES
 from crossbar.programming.conductance_map import BY_ROW, ConductanceMap
 from crossbar.programming.spec import Spec, specify
+from crossbar.programming.store import own_settings
 from crossbar.tiling import split_evenly
 from crossbar.torch_modes import at_least_single, with_ordinary_tensors
 from devices import Device
 from devices.errors import InputError, explain
 from devices.files import as_path, write_whole
+from devices.settings import Settings
 
-_FORMAT, _VERSION = "analogbnn-chip", 3
+_FORMAT, _VERSION = "analogbnn-chip", 4
+_LONGEST_RECORD = 1 << 16
 _NAMES_IN_FILES = {"LowRankLayer": "Cascade"}
+
+
+_OF_A_MAPPING = re.compile(r"\.(tile_gains|tile_offsets|record)$")  # in the state of some chips only
+
+
+class Layout(Settings):
+    """An array's size with its copies, and the settings that its mapping chose."""
+
+    rows: int = Field(ge=1)
+    columns: int = Field(ge=1)
+    input_scaling: Literal["fixed", "per-read", "per-tile"]
+    unsigned_inputs: bool
 
 
 def save_chip(chip: nn.Module, path: str | PathLike[str]) -> None:
@@ -49,7 +70,11 @@ def chip_file(chip: nn.Module, model: str = "", settings: Sequence[str] = ()) ->
     with h5py.File(content := io.BytesIO(), "w", libver="v110") as file:
         file.attrs.update(format=fixed(_FORMAT), version=_VERSION, engine=fixed(first.readout.engine.name))
         file.attrs.update(model=fixed(model), settings=fixed(",".join(settings)))
-        parts = {"device": first.spec.device, "hardware": next(iter(maps.values())).hardware, "plan": Plan.of(chip)}
+        parts: dict[str, Settings] = {
+            "device": first.spec.device,
+            "hardware": next(iter(maps.values())).hardware,
+            "plan": Plan.of(chip),
+        }
         texts = {name: part.model_dump_json() for name, part in parts.items()} | {"structure": _structure(chip)}
         for name, text in texts.items():
             write_dataset(file, name, fixed(text)[None])
@@ -89,7 +114,9 @@ def _digital_state(chip: nn.Module) -> dict[str, torch.Tensor]:
     """All but the devices and the cells that follow from them."""
     arrays = [name for name, module in chip.named_modules(remove_duplicate=False) if isinstance(module, Array)]
     analog = tuple(
-        f"{name}.{part}" for name in arrays for part in ("store.", "banks.", "readout.offset", "readout.units")
+        f"{name}.{part}"
+        for name in arrays
+        for part in ("store.", "banks.", "encoding.", "readout.offset", "readout.units")
     )
     return {name: value for name, value in chip.state_dict().items() if not name.startswith(analog)}
 
@@ -101,20 +128,24 @@ def _structure(chip: nn.Module) -> str:
     return " ".join(_NAMES_IN_FILES.get(name, name) for name in names)
 
 
-def _tiles(rows: int, columns: int, hardware: Hardware) -> dict[str, tuple[slice, slice]]:
+def _tiles(rows: int, columns: int, hardware: BaseHardware) -> dict[str, tuple[slice, slice]]:
     parts = enumerate(split_evenly(rows, hardware.rows)), enumerate(split_evenly(columns, hardware.columns))
     return {f"tiles/{i}_{j}": (down, across) for (i, down), (j, across) in itertools.product(*parts)}
 
 
 def _write_array(group: Any, array: Array) -> None:
     stored = {name: values.numpy() for name, values in array.store.unpacked().items()}
-    rows, columns = stored["conductance"].shape[2:]
+    rows, columns = array.size
+    layout = Layout.among(own_settings(array.spec.hardware) | {"rows": rows, "columns": columns})
+    write_dataset(group, "layout", fixed(layout.model_dump_json())[None])
     for tile, (down, across) in _tiles(rows, columns, array.spec.hardware).items():
         group.create_group(tile).attrs.update(first_row=down.start, first_column=across.start)
         for name in stored.keys() & BY_ROW:
             write_dataset(group[tile], name, stored[name][..., down, across]).attrs["unit"] = fixed("S")
     for name in stored.keys() - BY_ROW:
         write_dataset(group, name, stored[name])
+    for name, values in (array.encoding.state_dict() if array.encoding else {}).items():
+        write_dataset(group, f"encoding/{name}", values.cpu().numpy())
 
 
 def _read(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -130,10 +161,21 @@ def _read(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _read_array(group: Any, like: torch.Tensor, spec: Spec, engine: str) -> Array:
-    (columns, rows), slices = like.shape, spec.slices
+    columns, rows = like.shape
+    if "layout" in group:  # from version 4
+        layout = Layout.model_validate_json(text_of(group["layout"][()]))
+        if (
+            max(layout.rows / rows, layout.columns / columns) > MOST_COPIES
+            or layout.rows < rows
+            or layout.columns % columns
+        ):
+            raise InputError(f"{group.name} does not fit a layer of {rows} x {columns}; is it the right model?")
+        rows, columns = layout.rows, layout.columns
+        spec = specify(spec.device, spec.hardware.replace(**layout.model_dump(exclude={"rows", "columns"})))
+    slices = spec.slices
     planes = (slices, 2 if spec.hardware.mapping == "differential" else 1)
-    maps = {"conductance": planes, **({"device_std": planes} if spec.device_std else {"cell_std": ()})}
-    maps |= {"cell_offset": ()} if spec.slow_noise and not spec.device_std else {}
+    of_noise = cell_of(spec).stored_maps(planes)
+    maps = {"conductance": planes} | {name: lead for name, lead in of_noise.items() if name in BY_ROW}
     found = {name: np.empty((*lead, rows, columns)) for name, lead in maps.items()}
     for (tile, (down, across)), name in itertools.product(_tiles(rows, columns, spec.hardware).items(), maps):
         part = found[name][..., down, across]
@@ -141,12 +183,23 @@ def _read_array(group: Any, like: torch.Tensor, spec: Spec, engine: str) -> Arra
         if name != "cell_offset" and (part < 0).any():
             raise InputError(f"{group[tile][name].name} holds negative values")
     row_tiles = len(split_evenly(rows, spec.hardware.rows))
-    leads = {"gain": (slices,), "offset": (), "trim": (slices, row_tiles)} | (
-        {} if spec.device_std else {"noise_gain": ()}
-    )
+    leads: dict[str, tuple[int, ...]] = {"gain": (slices,), "offset": (), "trim": (slices, row_tiles)}
+    leads |= {name: lead for name, lead in of_noise.items() if name not in BY_ROW}
     found |= {name: _read(group[name], (*lead, columns)).astype(float) for name, lead in leads.items()}
     dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return Array.from_conductances(ConductanceMap(**found), spec, engine, dtype)
+    array = Array.from_conductances(ConductanceMap(**found), spec, engine, dtype)
+    if "encoding" in group:
+        parts = {
+            name: torch.from_numpy(_read(each, each.shape))
+            for name, each in group["encoding"].items()
+            if each.size <= rows + 3
+        }
+        array.encoding = Encoding.of_state(parts, "")
+        if len(array.encoding.sources) != rows:
+            raise InputError(f"{group.name}/encoding is damaged")
+    if (array.outputs, array.inputs) != like.shape:
+        raise InputError(f"{group.name} does not fit a layer of {tuple(like.T.shape)}; is it the right model?")
+    return array
 
 
 def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
@@ -174,11 +227,11 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
             Plan.model_validate_json(text("plan")).apply(model) if file.attrs["version"] > 1 else of_version_1(model)
         )
 
-    def stored(unit: Unit) -> list[Array]:
-        spec = specify(device, hardware.for_layer(unit.first.label))
-        matrices = unit.first.operation.matrices(unit.first.mean_weight())
+    def stored(tied: TiedLayers) -> list[Array]:
+        spec = specify(device, hardware.for_layer(tied.first.label))
+        matrices = tied.first.operation.matrices(tied.first.mean_weight())
         return [
-            _read_array(file[f"layers/{unit.number}/{group}"], each, spec, engine)
+            _read_array(file[f"layers/{tied.number}/{group}"], each, spec, engine)
             for group, each in enumerate(matrices)
         ]
 
@@ -187,10 +240,15 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
         layer.map = array_map
     if text("structure") != _structure(chip):
         raise InputError("it was made from a model with other layers; is it the right model?")
-    state = _digital_state(chip)
-    if strange := sorted(state.keys() ^ file["state"].keys()):
+    shapes = {name: tuple(values.shape) for name, values in _digital_state(chip).items()}
+    for name in filter(_OF_A_MAPPING.search, file["state"]):
+        owner = name.rpartition(".")[0]
+        if name.endswith(".record") and f"{owner}.gain" in shapes:
+            shapes[name] = (min(file["state"][name].size, _LONGEST_RECORD),)
+        elif f"{owner}.output_ranges" in shapes:
+            shapes[name] = shapes[f"{owner}.output_ranges"][1:]
+    if strange := sorted(shapes.keys() ^ file["state"].keys()):
         raise InputError(f"only one of the file and the model has {strange[0]}; is it the right model?")
-    chip.load_state_dict(
-        {k: torch.from_numpy(_read(file["state"][k], tuple(v.shape))) for k, v in state.items()}, strict=False
-    )
+    state = {name: torch.from_numpy(_read(file["state"][name], shape)) for name, shape in shapes.items()}
+    chip.load_state_dict(state, strict=False)
     return chip.eval()

@@ -92,6 +92,13 @@ def token_mask(inputs: Inputs) -> torch.Tensor | None:
     return mask != 0 if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
 
 
+def tokens_an_example(inputs: Inputs) -> int:
+    """With their padding. It is 1 for inputs that are no tokens."""
+    mask = token_mask(inputs)
+    first = tensors_in(inputs)[0] if mask is None else mask
+    return max(1, first.shape[1]) if first.ndim == 2 and not first.is_floating_point() else 1
+
+
 def without_padding(x: torch.Tensor, inputs: Inputs) -> torch.Tensor:
     """A dense layer's input for that batch, as (reads, features), if it has a vector for each token."""
     if (mask := token_mask(inputs)) is None or not x.is_floating_point():

@@ -67,6 +67,14 @@ class Posterior(nn.Module):
         self.constraint: nn.Module | None = None
         self.held: torch.Tensor | None = None
 
+    @classmethod
+    def of_constant(cls, mean: nn.Parameter) -> "Posterior":
+        """With stds of 0, which take no memory, and must not be written to."""
+        posterior = cls(nn.Parameter(mean.new_zeros(())), 0.0, 1.0)
+        posterior.mean = mean
+        posterior.log_std = nn.Parameter(posterior.log_std.detach().expand(mean.shape), requires_grad=False)
+        return posterior
+
     @property
     def std(self) -> torch.Tensor:
         return self.log_std.exp()

@@ -40,9 +40,12 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
     ]
     parts = [
         ("cells", cost.cells, cost.cell_energy, cost.cell_area),
+        ("word lines", None, cost.word_line_energy, None),
         ("DAC conversions", cost.dac_conversions, cost.dac_energy, cost.dac_area),
         ("ADC conversions", cost.adc_conversions, cost.adc_energy, cost.adc_area),
-        ("digital sums", None, cost.sum_energy, cost.sum_area),
+        ("static current of the columns", None, cost.static_energy, None),
+        ("clock", None, cost.clock_energy, None),
+        ("digital sums and rotations", None, cost.sum_energy, cost.sum_area),
         ("digital gains and shifts", cost.gain_operations, cost.gain_energy, None),
         ("layers that stay digital", cost.digital_layer_macs, cost.digital_layer_energy, None),
     ]
@@ -53,6 +56,8 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
         f"For one prediction of {plural(cost.samples, 'sample')}, as a mean over the test inputs. {digital_share}"
         f"{ENERGY_NOTE} A hardware "
         "file's [cost] table sets the constants below. Layers run one after another. "
+        "The digital network has the chip's node, "
+        f"and its precision: inputs of {cost.digital_input_bits} bits, and weights of {cost.digital_weight_bits}. "
         f"{'The digital network uses the local reparameterisation. ' * bool(cost.digital_random_numbers)}"
         "Biases, activations, attention's products and moving data are left out on both sides."
     )

@@ -2,6 +2,7 @@
 
 from analogbnn.report.figures import decimals, rounded, show, show_estimate
 from analogbnn.tasks.scoring import Change
+from crossbar.nonidealities import BY_NAME
 
 LEVELS = {"decisions": "decisions", "predictive": "predictive distribution", "outputs": "outputs"}
 MAIN_SCORES = "mae", "rmse", "perplexity", "top1_agreement", "token_kl", "accuracy", "nll", "calibration_error"
@@ -33,20 +34,10 @@ _IN_THE_TARGETS_UNIT = {
     "aleatoric_std": "aleatoric std",
 }
 _SCORES = _SHARES | _IN_NATS | _IN_THE_TARGETS_UNIT | {"brier": "Brier score"}
-_NON_IDEALITIES = {
-    "mean levels": "quantisation of the means",
-    "reachable stds": "read noise tied to conductance",
-    "noise spread": "device-to-device variation",
-    "stuck devices": "stuck-at faults",
-    "wire resistance": "IR drop",
-    "DAC": "DAC quantisation",
-    "ADC": "ADC quantisation",
-}
 
 
-def non_ideality(key: str) -> str:
-    """Of one, or of several that are joined by a plus."""
-    return " + ".join(_NON_IDEALITIES.get(each, each) for each in key.split(" + "))
+def non_ideality(name: str) -> str:
+    return BY_NAME[name].term if name in BY_NAME else name
 
 
 def score_name(key: str, task: object = None) -> str:

@@ -24,11 +24,11 @@ from analogbnn.report.figures import plural, show_distance, show_si
 from analogbnn.report.labels import LEVELS, non_ideality, score_name, show_score
 from analogbnn.report.study.card_gaps import OPTIMISTIC, assumptions, what_the_spec_lacks
 from analogbnn.report.writing import hardware_file
-from analogbnn.studies.solving.paired import ALLOWED_LOAD
-from analogbnn.studies.solving.quantities import YEAR
-from analogbnn.studies.solving.sheet import WITHOUT_A_SCALE, Requirement
+from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.studies.solving.sheet import Requirement
 from analogbnn.studies.solving.solution import Solution, circuit_settings
 from crossbar import Hardware
+from crossbar.nonidealities.drift import YEAR
 from crossbar.programming.spec import extrapolations, specify
 from crossbar.programming.time_scales import read_spacing
 
@@ -49,7 +49,7 @@ def report(result: Solution) -> Report:
 def _page(result: Solution) -> Page:
     spec, (headline, tone) = specify(result.device, result.given), _headline(result)
     warnings = [*what_the_spec_lacks(spec), *result.warnings, *(f"{message}." for message in extrapolations(spec))]
-    cautions = [*origin_caution(result.device), *([] if spec.hardware.output_noise else [OPTIMISTIC])]
+    cautions = [*origin_caution(result.device), *([] if result.given.output_noise else [OPTIMISTIC])]
     if not result.goal.chip_yield:
         cautions.append(
             "Each limit is that of one chip, and chips differ, most of all in stuck-at faults. "
@@ -82,15 +82,11 @@ def _next_step(result: Solution) -> NextStep | None:
     return NextStep(f"ask only for the {LEVELS[lesser]}.", "solve", {"level": lesser}) if lesser else None
 
 
-def _name(cause: str) -> str:
-    return WITHOUT_A_SCALE.get(cause, non_ideality(cause))
-
-
 def _headline(result: Solution) -> tuple[str, Tone]:
     level = LEVELS[result.goal.level]
     if not (result.cost and result.confirmation):
-        obstacles = [_name(name) for name, load in result.causes.items() if load > ALLOWED_LOAD]
-        largest = " and ".join(_name(name) for name in [*result.causes][:2])
+        obstacles = [non_ideality(name) for name, load in result.causes.items() if load > SURE_SHARE]
+        largest = " and ".join(non_ideality(name) for name in [*result.causes][:2])
         cause = (
             f"In the way: {', '.join(obstacles)}." if obstacles else f"No one cause is enough; the largest: {largest}."
         )
@@ -256,9 +252,9 @@ def _causes_panel(result: Solution) -> Panel | None:
         return None
     text = (
         f"Each non-ideality alone, on {'the design' if result.hardware else 'the best circuit tried'}. Together they "
-        f"may take {ALLOWED_LOAD:.0%} of the margin. A share goes about as the square of an error."
+        f"may take {SURE_SHARE:.0%} of the margin. A share goes about as the square of an error."
     )
-    rows = [(_name(name), f"{load:,.0%}") for name, load in result.causes.items()]
+    rows = [(non_ideality(name), f"{load:,.0%}") for name, load in result.causes.items()]
     return Panel("What takes the margin", text, tables=[Table(("", "share of the margin"), rows)])
 
 

@@ -13,32 +13,9 @@ from analogbnn.stats.tally import Tally
 
 # The chance that a check calls a true value at its margin `different`; or `equivalent`, in one round or in one of four.
 RISK_OF_DIFFERENT, RISK_OF_EQUIVALENT, RISK_IN_A_ROUND = 0.0005, 0.04, 0.01
-WORST_OVER_AVERAGE = 5
-MARGINS = {
-    "variance": 4 / 3,  # as a factor, either way
-    "blow-ups": 5.0,  # the furthest sample, over the reference's furthest
-    "correlation": 0.15,  # the root mean square difference, over pairs of outputs
-    "worst pair": 0.25,
-    "agreement": 0.03,
-    "shift": 0.04,  # of a prediction, squared, in predictive variances
-    "error rate": 0.02,
-    "relative error": 0.03,
-}
-MEANINGS = {
-    "average": "the mean distance over the outputs",
-    "worst output": "the largest distance of one output",
-    "variance": "the factor between the variances",
-    "correlation": "the RMS change in two outputs' correlation",
-    "worst pair": "the largest change in a correlation",
-    "blow-ups": "the furthest sample over the reference's furthest",
-    "total variation": "the distance between the mean probabilities",
-    "agreement": "the share of decisions that change",
-    "shift": "the prediction's squared shift in predictive variances",
-    "error rate": "the rise in the error rate",
-    "relative error": "the relative rise in MAE",
-    "correlated reads": "the correlation between the samples of one prediction",
-}
+VARIANCE_MARGIN = 4 / 3  # as a factor, either way
 _FEWEST_BLOW_UPS, _FEWEST_SAMPLES_FOR_BLOW_UPS, _FEWEST_IN_A_COLUMN = 3, 8, 10
+SURE_SHARE = 0.7  # of a margin. A check that uses more leaves no room for its confidence interval
 _POWER = 1.8  # an interval this much narrower than the gap to the margin clears it 19 times in 20
 
 
@@ -54,6 +31,17 @@ class Check:
     verdict: Verdict
     samples_needed: int | None = None
     inputs_needed: int | None = None
+
+    @property
+    def meaning(self) -> str:
+        return _KINDS[self.name].meaning
+
+    @property
+    def margin_used(self) -> float:
+        """As a share, which goes as the square of an error, so that the shares of several errors add up."""
+        kind = _KINDS[self.name]
+        share = max((self.value - kind.at_no_error) / (self.margin - kind.at_no_error), 0.0)
+        return share**2 / SURE_SHARE if kind.is_linear else share
 
 
 @dataclass(frozen=True)
@@ -115,38 +103,78 @@ def _as_factor(contrast: float) -> float:
     return (1 + max(contrast, 0)) / (1 - contrast) if contrast < 1 else math.inf
 
 
-class _Rule(NamedTuple):
-    """Between equal distributions the bound falls as samples^-`order`. `shown` gives the check's value."""
+class _Kind(NamedTuple):
+    """One check. `margin` is its own, or if `is_relative` a multiple of its level's. It is made if its `tally` is
+    there, which by default has its name.
 
-    estimator: _Estimator
-    order: float
+    Between equal distributions its bound falls as samples^-`order`. `shown` gives its value from the estimate. One that
+    `is_linear` goes as an error, and not as its square.
+    """
+
+    name: str
+    meaning: str
+    margin: float
+    estimator: _Estimator | None
+    order: float = 0.5
+    is_relative: bool = False
+    is_linear: bool = False
+    at_no_error: float = 0.0
+    tally: str | None = None
     shown: Callable[[float], float] = float
     inverse: Callable[[float], float] = float
 
 
-_RULES = {
-    "average": _Rule(_largest, 1),
-    "upper": _Rule(_total_variation, 0.5),
-    "worst output": _Rule(_largest, 1),
-    "variance": _Rule(_largest_magnitude, 0.5, _as_factor, lambda factor: (factor - 1) / (factor + 1)),
-    "correlation": _Rule(_largest, 1, lambda square: math.sqrt(max(square, 0)), lambda root: root**2),
-    "worst pair": _Rule(_largest_magnitude, 0.5),
-    "agreement": _Rule(_largest, 0.5),
-    "shift": _Rule(_largest, 1),
-    "error rate": _Rule(_signed, 0.5),
-    "relative error": _Rule(_signed, 0.5),
-    "correlated reads": _Rule(_signed, 0.5),
+_KINDS = {
+    kind.name: kind
+    for kind in (
+        _Kind("average", "the mean distance over the outputs", 1, _largest, order=1, is_relative=True),
+        _Kind(
+            "total variation",
+            "the distance between the mean probabilities",
+            1,
+            _total_variation,
+            is_relative=True,
+            is_linear=True,
+            tally="upper",
+        ),
+        _Kind("worst output", "the largest distance of one output", 5, _largest, order=1, is_relative=True),
+        _Kind(
+            "variance",
+            "the factor between the variances",
+            VARIANCE_MARGIN,
+            _largest_magnitude,
+            is_linear=True,
+            at_no_error=1.0,
+            shown=_as_factor,
+            inverse=lambda factor: (factor - 1) / (factor + 1),
+        ),
+        _Kind(
+            "correlation",
+            "the RMS change in two outputs' correlation",
+            0.15,
+            _largest,
+            order=1,
+            is_linear=True,
+            shown=lambda square: math.sqrt(max(square, 0)),
+            inverse=lambda root: root**2,
+        ),
+        _Kind("worst pair", "the largest change in a correlation", 0.25, _largest_magnitude, is_linear=True),
+        _Kind("agreement", "the share of decisions that change", 0.03, _largest),
+        _Kind("shift", "the prediction's squared shift in predictive variances", 0.04, _largest, order=1),
+        _Kind("error rate", "the rise in the error rate", 0.02, _signed),
+        _Kind("relative error", "the relative rise in MAE", 0.03, _signed),
+        _Kind(
+            "correlated reads", "the correlation between the samples of one prediction", 1, _signed, is_relative=True
+        ),
+        _Kind("blow-ups", "the furthest sample over the reference's furthest", 5.0, estimator=None),
+    )
 }
 
 
 def checks_of(evidence: Evidence, margin: float) -> list[Check]:
-    """One for each tally that has a rule, the level's own figure first. `margin` is that figure's."""
-    margins = MARGINS | dict.fromkeys(("average", "upper", "correlated reads"), margin)
-    margins["worst output"] = WORST_OVER_AVERAGE * margin
-    checks = [_check(evidence, name, margins[name]) for name in _RULES if name in evidence.tallies]
-    if "blow-ups" in evidence.tallies:
-        checks.append(_blow_ups(evidence))
-    return checks
+    """One for each tally that has a check, the level's own figure first. `margin` is that figure's."""
+    kinds = (kind for kind in _KINDS.values() if (kind.tally or kind.name) in evidence.tallies)
+    return [_check(evidence, kind, kind.margin * margin if kind.is_relative else kind.margin) for kind in kinds]
 
 
 def error_check(
@@ -161,7 +189,9 @@ def error_check(
         tally.add(((errors - before) / scale).mean(1, keepdims=True))
         return {name: tally}
 
-    return _check(Evidence(rise(after), {} if again is None else rise(again), samples, risk), name, MARGINS[name])
+    return _check(
+        Evidence(rise(after), {} if again is None else rise(again), samples, risk), _KINDS[name], _KINDS[name].margin
+    )
 
 
 def overall(checks: list[Check]) -> tuple[Verdict, Check | None]:
@@ -172,13 +202,15 @@ def overall(checks: list[Check]) -> tuple[Verdict, Check | None]:
     return "equivalent", None
 
 
-def _check(evidence: Evidence, name: str, margin: float) -> Check:
-    rule, label = _RULES[name], "total variation" if name == "upper" else name
-    value, low, high = rule.estimator(evidence, name, 0.05 - RISK_OF_EQUIVALENT, RISK_OF_EQUIVALENT)
-    _, surely_above, surely_below = rule.estimator(evidence, name, RISK_OF_DIFFERENT, evidence.risk)
-    limit, inputs = rule.inverse(margin), int(evidence.tallies[name].count.max())
-    ends = (rule.shown(low), rule.shown(high)) if inputs > 1 else (None, None)
-    figures = rule.shown(value), ends[0], ends[1], margin
+def _check(evidence: Evidence, kind: _Kind, margin: float) -> Check:
+    if kind.estimator is None:
+        return _blow_ups(evidence, margin)
+    name, label = kind.tally or kind.name, kind.name
+    value, low, high = kind.estimator(evidence, name, 0.05 - RISK_OF_EQUIVALENT, RISK_OF_EQUIVALENT)
+    _, surely_above, surely_below = kind.estimator(evidence, name, RISK_OF_DIFFERENT, evidence.risk)
+    limit, inputs = kind.inverse(margin), int(evidence.tallies[name].count.max())
+    ends = (kind.shown(low), kind.shown(high)) if inputs > 1 else (None, None)
+    figures = kind.shown(value), ends[0], ends[1], margin
     too_few = name == "average" and evidence.noisy and evidence.samples < FEW_SAMPLES  # their scale hides a part of it
     if surely_above > limit:
         return Check(label, *figures, "different")
@@ -192,7 +224,7 @@ def _check(evidence: Evidence, name: str, margin: float) -> Check:
     narrower = min(_POWER * reach / max(abs(limit - truth), 1e-9), 1000.0) if math.isfinite(reach) else 4.0
     if _inputs_dominate(evidence, name):
         return Check(label, *figures, "inconclusive", None, _rounded_up(inputs * max(narrower**2, 2)))
-    samples = evidence.samples * max(narrower ** (2 if truth else 1 / rule.order), 2)
+    samples = evidence.samples * max(narrower ** (2 if truth else 1 / kind.order), 2)
     return Check(label, *figures, "inconclusive", _rounded_up(max(samples, FEW_SAMPLES)))
 
 
@@ -206,10 +238,10 @@ def _inputs_dominate(evidence: Evidence, name: str) -> bool:
     return bool(tally.variance[column] > 4 * noise * (noise + abs(tally.mean[column])))
 
 
-def _blow_ups(evidence: Evidence) -> Check:
+def _blow_ups(evidence: Evidence, margin: float) -> Check:
     """One sample far beyond the reference's rules out `equivalent`, and three inputs with one make `different`."""
     ours, theirs = np.concatenate(evidence.tallies["blow-ups"].rows).T
-    ratios, margin = theirs / max(ours.max(), 1.0), MARGINS["blow-ups"]
+    ratios = theirs / max(ours.max(), 1.0)
     figures = "blow-ups", float(ratios.max()), None, None, margin
     if not (count := (ratios > margin).sum()):
         return Check(*figures, "equivalent")

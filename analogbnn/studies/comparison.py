@@ -1,15 +1,13 @@
 """Comparing a network with a reference."""
 
-import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import nn
 
 from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads
@@ -25,13 +23,14 @@ from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
 from analogbnn.stats.correlated_reads import correlation_margin, correlation_terms, effective_samples
 from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.output_terms import ROUNDING, Scales, output_terms
+from analogbnn.stats.output_terms import output_terms
 from analogbnn.stats.tally import Tally, Terms
 from analogbnn.studies.samples import Samples
 from analogbnn.studies.tallying import Source, Tallies, tallied
 from analogbnn.studies.verdicts import NO_VERDICT, Comparison, Distance
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks, is_stochastic
+from analogbnn.tasks.output_scales import scales_of
 from analogbnn.tasks.shared_draws import shares_draws
 from analogbnn.tasks.task import Draws, Task, by_prediction, each_prediction_apart, output_variances
 from crossbar.streams import derive
@@ -215,15 +214,6 @@ class Reference:
         return distance if self.passes_against_itself else distance.withheld()
 
 
-def scales_of(pairs: Iterable[Sequence[Draws]], network: nn.Module, task: Task | None) -> Scales:
-    """From two independent sets of the network's draws for each block."""
-    blocks = iter(pairs)
-    first = next(blocks)
-    outputs = ((one["outputs"], other["outputs"]) for one, other in itertools.chain([first], blocks))
-    scales = Scales.of(outputs, _rounding_of(network))
-    return task.floored(scales, first[0]) if task else scales.in_unknown_units()
-
-
 def about_dropout(network: nn.Module) -> str | None:
     kinds = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout
     if not any(type(module) in kinds and module.p > 0 for module in find(network, nn.Module)):  # type: ignore[operator]
@@ -232,12 +222,6 @@ def about_dropout(network: nn.Module) -> str | None:
         "The reference has dropout, which is switched off, as in eval mode, so none of its variation is compared. "
         "For Monte Carlo dropout, call functional.dropout with training=True."
     )
-
-
-def _rounding_of(network: nn.Module) -> float:
-    """As a share of an output's size."""
-    steps = [torch.finfo(each.dtype).eps for each in network.parameters() if each.is_floating_point()]
-    return max([ROUNDING, *(step / 2 for step in steps)])
 
 
 def _with_scaled_stds(samples: Samples) -> Iterable[Draws]:

@@ -1,20 +1,15 @@
 """The error budget: ablations of each non-ideality and of each layer."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import nn
 
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
-from analogbnn.nn.network import find
-from analogbnn.nn.randomness import draws_noise
-from analogbnn.studies.effects import active_effects, without
-from analogbnn.studies.rounds import ROUNDS, USUAL_SAMPLES
+from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Comparison
 from crossbar import Hardware
-from crossbar.converters import Converter
-from crossbar.readout import Readout
+from crossbar.nonidealities import Setup, active_anywhere, with_only, without
 from devices import Device
 
 _INPUTS_FOR_CAUSES, _CALIBRATION_FOR_CAUSES = 100, 512
@@ -39,18 +34,18 @@ class Budget:
 
 
 def error_budget(bench: Testbench, chip: nn.Module, device: Device, hardware: Hardware) -> Budget:
-    active = active_effects(device, hardware)
+    options = bench.sampling.replace(distil=False)
 
-    def judge(off: list[str], label: str) -> Comparison:
-        return bench.rounds.judge(bench.program(*without(off, device, hardware), distil=False), label, USUAL_SAMPLES)[1]
+    def judge(setup: Setup, label: str) -> Comparison:
+        return bench.rounds.judge(bench.program(*setup, options=options), label, USUAL_SAMPLES)[1]
 
     effects = [
         Ablation(
-            name,
-            judge([other for other in active if other != name], f"chip with {name} alone"),
-            judge([name], f"chip without {name}"),
+            kind.name,
+            judge(with_only(kind, device, hardware), f"chip with {kind.name} alone"),
+            judge(without([kind], device, hardware), f"chip without {kind.name}"),
         )
-        for name in active
+        for kind in active_anywhere(device, hardware)
     ]
     layers = {
         label: bench.rounds.judge(
@@ -70,41 +65,4 @@ def causes(
     """The distance of each non-ideality alone, largest first. Without a budget it is a rough one, of a few samples."""
     if budget:
         return {each.effect: each.alone.outputs.distance for each in budget.effects}
-    active, found = [name for name in active_effects(device, hardware) if name not in _SEEN_ELSEWHERE], {}
-    settings = bench.sampling.replace(inputs=min(bench.sampling.inputs, _INPUTS_FOR_CAUSES), distil=False)
-    settings = settings.replace(samples=min(settings.samples or ROUNDS[0], ROUNDS[0]))
-    rough = Testbench(
-        replace(bench.subject, calibration=bench.calibration.sample(_CALIBRATION_FOR_CAUSES, 0)),
-        settings,
-        bench.progress,
-        hardware=hardware,
-    )
-    if bench.subject.is_large:
-        found = _on_one_chip(bench, chip, active)
-    for name in () if found else active:
-        others = [other for other in active_effects(device, hardware) if other != name]
-        alone = rough.program(*without(others, device, hardware))
-        found[name] = rough.rounds.judge(alone, f"chip with {name} alone")[1].outputs.distance
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
-
-
-def _on_one_chip(bench: Testbench, chip: nn.Module, active: list[str]) -> dict[str, float]:
-    """Mapping a large network again for each would take too long. So its converters are bypassed: what is left is the
-    cells', and a converter's is what it adds to that."""
-    readouts = find(chip, Readout)
-    converters: dict[str, list[Converter]] = {
-        "DAC": [readout.dac for readout in readouts if not readout.hardware.bit_serial],
-        "ADC": [readout.adc for readout in readouts],
-    }
-
-    def distance(kept: str | None) -> float:
-        label = f"chip with its {kept} alone" if kept else "chip without converters"
-        with ExitStack() as undo:
-            for converter in (each for name in converters if name != kept for each in converters[name]):
-                undo.enter_context(converter.bypassed())
-            return bench.rounds.judge(chip, label, ROUNDS[0])[1].outputs.distance
-
-    cells = distance(None)
-    found = {name: distance(name) - cells for name in converters if name in active}
-    unused = () if draws_noise(bench.network) else ("noise range and levels",)
-    return found | {" + ".join(name for name in active if name not in (*converters, *unused)) or "noise shape": cells}
+    return {}

@@ -305,7 +305,8 @@ def _of_chip(chip: Chip) -> dict[str, Any]:
         **asdict(chip.comparison),
         "changes": chip.changes,
         "layers": [{"name": name, **asdict(usage)} for name, usage in chip.layers.items()],
-        "mapping": chip.mapping,
+        "mapping": {name: [step.name for step in steps] for name, steps in chip.mapping.items()},
+        "steps": [{"layer": name, **step._asdict()} for name, steps in chip.mapping.items() for step in steps],
         "cost": chip.cost,
         "hardware": chip.hardware.model_dump(),
     }

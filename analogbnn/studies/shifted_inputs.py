@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analogbnn.stats.checks import MARGINS
+from analogbnn.stats.checks import VARIANCE_MARGIN
 from analogbnn.studies.testbench import Side
 from analogbnn.tasks.scoring import auroc
 from analogbnn.tasks.task import Statistics, Task
@@ -38,6 +38,6 @@ def out_of_distribution(
         return OutOfDistribution(description, aurocs, doubts, None, is_lost=False)
     # Each target counts as a share of its own uncertainty in software, whatever its unit.
     ours, theirs = ((each[:, uncertain] / software.mean(0)[uncertain]).mean(1) for each in (software, chip))
-    shortfall = ours / MARGINS["variance"] - theirs
+    shortfall = ours / VARIANCE_MARGIN - theirs
     is_lost = shortfall.mean() > _STANDARD_ERRORS * shortfall.std() / len(shortfall) ** 0.5
     return OutOfDistribution(description, aurocs, doubts, float(theirs.mean()), bool(is_lost))

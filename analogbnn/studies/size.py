@@ -2,13 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
-from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
-from analogbnn.deployment.deploy import deploy
-from analogbnn.deployment.workload import software_workload
+from analogbnn.deployment.cost import Cost
 from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.held_weights import Held
 from analogbnn.nn.latent import Latent
@@ -52,7 +50,7 @@ def parameter_count(network: nn.Module) -> int:
 
 
 def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement: Mapping[str, str]) -> Size:
-    network, inputs = bench.network, bench.example.inputs
+    network = bench.network
     factors = {
         each.label: Factors(each.rank, parameter_count(each), parameter_count(each.merged()), each.energies)
         for each in find(network, LowRankLayer)
@@ -73,15 +71,11 @@ def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement
     if all(placement[f"{label}.A"] == placement[f"{label}.B"] for label in factors):
         analog = [wholes.get(label, label) for label, place in placement.items() if place == "analog"]
         with warnings.catch_warnings(action="ignore"):  # this chip is only counted
-            chip = deploy(
-                full,
-                device,
-                hardware.replace(layers={}, column_scaling=hardware.column_scaling or bench.sampling.optimise),
-                inputs,
-                layers=analog if bench.sampling.analog else None,
+            options = bench.sampling.replace(
+                analog=analog if bench.sampling.analog else None, distil=False, write_verify=False
             )
-            work = software_workload(full, bench.subject.test, bench.task, bench.is_stochastic)
-            cost = cost_of(placed_arrays(chip), work, bench.prediction_samples)
+            of_full_rank = Testbench(replace(bench.subject, network=full), options, hardware=hardware)
+            cost = of_full_rank.cost(of_full_rank.program(device, hardware.replace(layers={})))
     return Size(parameter_count(network), _bound(bench), factors, parameter_count(full), cost)
 
 

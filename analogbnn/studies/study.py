@@ -41,13 +41,14 @@ from analogbnn.studies.samples import Samples
 from analogbnn.studies.shifted_inputs import out_of_distribution
 from analogbnn.studies.size import measure_size
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import NEAREST_LEVELS, Sampling, Testbench
+from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.studies.verdicts import NO_VERDICT
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.task import Task
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
 from crossbar.array import check_setup
+from crossbar.nonidealities import needs_calibration
 from crossbar.programming.spec import missing_limits, specify
 from devices import Device
 from devices.errors import InputError
@@ -171,7 +172,7 @@ def run_study(
     rounds = baseline and bench.rounds_of(bench.program(*baseline))
     networks, chips, samples = {"software": bench.network}, {}, {}
     for name, circuit in circuits.items():
-        chip = networks[name] = bench.program(device, circuit, **(NEAREST_LEVELS if name in (IDEAL, NEAREST) else {}))
+        chip = networks[name] = (bench.plain_chip if name in (IDEAL, NEAREST) else bench.program)(device, circuit)
         chips[name], samples[name] = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
     drawn = samples[name].count
     software, samples = bench.software(drawn), {"software": bench.rounds.at(drawn).samples} | samples
@@ -225,7 +226,9 @@ def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ..
 
 def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses: Analyses) -> dict[str, Any]:
     subject, device, hardware = bench.subject, result.device, result.analog.hardware
-    uses_calibration = hardware.needs_calibration or bench.sampling.recalibrate or any(result.analog.mapping.values())
+    uses_calibration = (
+        needs_calibration(device, hardware) or bench.sampling.recalibrate or any(result.analog.mapping.values())
+    )
     found: dict[str, Any] = {
         "calibrated_on_test": uses_calibration and subject.calibration is None and subject.train is None
     }

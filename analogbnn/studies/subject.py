@@ -51,7 +51,6 @@ class Subject:
     validation: Examples | None = None
     shifted: Shift | Data | None = None
     unconstrained: nn.Module | None = None
-    calibration_inputs: int | None = None
 
     @property
     def is_large(self) -> bool:

@@ -6,17 +6,16 @@ from typing import Self
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import nn
 
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
-from analogbnn.deployment.defaults import prediction_samples
+from analogbnn.deployment.defaults import analog_layers, calibration_size, for_nearest_levels, prediction_samples
 from analogbnn.deployment.deploy import deploy_with
-from analogbnn.deployment.site import Programming
+from analogbnn.deployment.deployment_plan import MappingOptions
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
-from analogbnn.nn.conversion.selection import Names
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress, silent
@@ -28,42 +27,23 @@ from analogbnn.studies.verdicts import Comparison
 from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.scoring import Change, changes, measure, scores_of
 from analogbnn.tasks.task import Draws, Statistics
-from analogbnn.training.distillation import distil
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
-from crossbar.programming.spec import specify
+from crossbar.mapping.sharing import StepTaken
+from crossbar.nonidealities import needs_calibration
 from crossbar.streams import derive
 from crossbar.usage import Usage, usage
 from devices import Device
-from devices.errors import InputError
-from devices.settings import Settings
 
 _SHIFTED_INPUTS = 1000
-CALIBRATION_INPUTS, CALIBRATION_OF_TEST_INPUTS = 4096, 1024
-NEAREST_LEVELS = {"optimise": False, "write_verify": False, "distil": False}
 
 
-class Sampling(Settings):
-    """How a chip is set up and read: `samples` draws for each of `inputs` test inputs, or as many as the verdict needs.
+class Sampling(MappingOptions):
+    """How a chip is set up and read: `samples` draws for each of `inputs` test inputs, or as many as the verdict
+    needs."""
 
-    `analog` holds names or patterns of the layers that go on arrays; by default all that can do.
-    """
-
-    engine: str = "exact"
     samples: int | None = Field(default=None, ge=2)
     inputs: int = Field(default=250, ge=1)
-    recalibrate: bool = False
-    analog: Names = None
-    seed: int = 0
-    optimise: bool = True
-    write_verify: bool = False
-    distil: bool = False
-
-    @model_validator(mode="after")
-    def _steps_of_optimising(self) -> Self:
-        if (self.write_verify or self.distil) and not self.optimise:
-            raise InputError("`write_verify` and `distil` are steps of the optimised mapping, which is switched off")
-        return self
 
 
 @dataclass(frozen=True)
@@ -80,10 +60,10 @@ class Side:
 
 @dataclass(frozen=True)
 class Chip(Side):
-    """`mapping` names the optimisations that each layer kept."""
+    """`mapping` has the steps that each layer kept."""
 
     hardware: Hardware
-    mapping: dict[str, tuple[str, ...]]
+    mapping: dict[str, list[StepTaken]]
     comparison: Comparison
     changes: dict[str, Change]
     layers: dict[str, Usage]
@@ -141,11 +121,9 @@ class Testbench:
     def calibration(self) -> Data:
         if self.subject.calibration is not None:
             return self.subject.calibration
-        train, own = self.subject.train, self.subject.calibration_inputs
-        typical, usual = (
-            (self.subject.test, CALIBRATION_OF_TEST_INPUTS) if train is None else (train, CALIBRATION_INPUTS)
-        )
-        return typical.sample(own or usual, self.seed("calibration"))
+        train = self.subject.train
+        size = calibration_size(self.example.inputs, from_the_test_set=train is None)
+        return (self.subject.test if train is None else train).sample(size, self.seed("calibration"))
 
     @cached_property
     def rounds(self) -> Rounds:
@@ -165,15 +143,21 @@ class Testbench:
     def _software_scores(self) -> Side:
         return self._scored(self.network, "software network")
 
-    def program(self, device: Device, hardware: Hardware, number: int = 0, **changes: bool) -> nn.Module:
-        """Chip number 0 has the run's own seed. `changes` are to the settings of its mapping."""
-        settings = self.sampling.replace(**changes)
-        options = Programming.among(
-            dict(settings) | {"seed": derive(settings.seed, "chip", number) if number else settings.seed}
-        )
-        needed = specify(device, hardware).needs_calibration or settings.recalibrate or settings.optimise
-        typical, refine = self.calibration if needed else None, distil if settings.distil else None
-        return deploy_with(self.network, device, hardware, typical, settings.analog, options, self.progress, refine)
+    def program(
+        self, device: Device, hardware: Hardware, number: int = 0, options: MappingOptions | None = None
+    ) -> nn.Module:
+        """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
+        options = options or self.sampling
+        options = options.replace(seed=derive(options.seed, "chip", number)) if number else options
+        hardware = hardware if options.optimise else for_nearest_levels(self.network, hardware)
+        is_needed = needs_calibration(device, hardware) or options.recalibrate or options.optimise
+        layers = options.analog or analog_layers(self.network, self.task)
+        typical = self.calibration if is_needed else None
+        return deploy_with(self.network, device, hardware, typical, layers, options, self.task, self.progress)
+
+    def plain_chip(self, device: Device, hardware: Hardware, number: int = 0) -> nn.Module:
+        """With the nearest levels, and nothing else."""
+        return self.program(device, hardware, number, self.sampling.nearest_levels().replace(recalibrate=False))
 
     def examine(
         self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None

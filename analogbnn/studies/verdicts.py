@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from analogbnn.stats.checks import MEANINGS, Check, overall
+from analogbnn.stats.checks import Check, overall
 from analogbnn.stats.intervals import Verdict
 
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
@@ -89,7 +89,7 @@ class Comparison:
 
 def _reason(distance: Distance, check: Check) -> str:
     subject = f"worst output (no. {distance.worst_coordinate})" if check.name == "worst output" else check.name
-    found = f"{MEANINGS[check.name]} is {check.value:.3g}"
+    found = f"{check.meaning} is {check.value:.3g}"
     text = f"{subject.capitalize()} check: {found}, against a margin of {check.margin:.3g}"
     if check.verdict == "different":
         return f"{text}."

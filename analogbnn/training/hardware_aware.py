@@ -1,25 +1,22 @@
 """Hardware-aware training: the device and its converters in the training loop."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import nn
 
 from analogbnn.nn.low_rank import LowRankLayer, posterior_of
-from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import evaluating, find, learned_layers
 from analogbnn.nn.posterior import Proportional
 from analogbnn.training.loop import Check, Training
-from analogbnn.training.reachable import Reachable, straight_through
-from crossbar import Hardware
-from crossbar.converters import Adc, Converter, Dac
+from analogbnn.training.reachable import Reachable
+from crossbar.model.tile_model import TileModel, drawn
+from crossbar.model.weight_model import WeightModel
+from crossbar.nonidealities import active_in, needs_calibration, without
 from crossbar.programming.spec import Spec, specify
-from crossbar.tiling import split_evenly
 
 _CLOSE_ENOUGH = 0.01  # nats an example
 
@@ -57,28 +54,22 @@ def fine_tuned(
 def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
     """Within the block the network runs under the device's limits. After it, its weights are ones that obey them."""
 
-    def dac(hardware: Hardware, weight_map: nn.Module, arguments: tuple) -> tuple:
-        operation, x = arguments
-        if not x.is_floating_point():
-            return arguments
-        return operation, _converted(x, Dac(hardware, hardware.unsigned_inputs and bool(x.min() >= 0)))
-
-    def adc(hardware: Hardware, weight_map: MeanFieldMap, arguments: tuple, y: torch.Tensor) -> torch.Tensor:
-        # One coarser conversion of the sum stands for the independent errors of each tile's.
-        operation, x = arguments
-        rows = operation.matrices(weight_map.posterior.mean)[0].shape[1] if x.is_floating_point() else 1
-        return _converted(y, Adc(hardware), math.sqrt(len(split_evenly(rows, hardware.rows))))
-
+    device, hardware = without(
+        [type(each) for each in active_in(spec) if each.needs_whole_tiles], spec.device, spec.hardware
+    )
+    if hardware.input_scaling == "auto":  # as the optimised mapping will, where it matters
+        hardware = hardware.replace(input_scaling="per-tile")
     for low_rank in find(network, LowRankLayer):
         low_rank.balance()
     posteriors = []
     with ExitStack() as undo:
         for layer in learned_layers(network):
-            posterior, hardware = posterior_of(layer), spec.hardware.for_layer(layer.label)
-            undo.enter_context(layer.map.register_forward_pre_hook(partial(dac, hardware)))
-            undo.enter_context(layer.map.register_forward_hook(partial(adc, hardware)))
+            posterior = posterior_of(layer)
+            undo.enter_context(layer.map.register_forward_hook(_with_the_circuit))
             if posterior.constraint is None:  # tied weights are programmed as their first layer has them
-                posterior.constraint = Reachable(*posterior.moments(), specify(spec.device, hardware), layer.operation)
+                posterior.constraint = Reachable(
+                    *posterior.moments(), specify(device, hardware.for_layer(layer.label)), layer.operation
+                )
                 undo.callback(setattr, posterior, "constraint", None)
                 posteriors.append(posterior)
         yield
@@ -92,10 +83,29 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
             low_rank.quantised = True
 
 
-def _converted(values: torch.Tensor, converter: Converter, coarser: float = 1.0) -> torch.Tensor:
-    """Rounded over the range of the batch, which stands in for the calibration inputs."""
-    if converter.bits is None:
-        return values
-    plain = values.detach()
-    step = converter.step(max(plain.max(), -plain.min()) * coarser).clamp_min(1e-30)
-    return straight_through(values, (plain / step).round_().mul_(step))
+def _with_the_circuit(weight_map: nn.Module, arguments: tuple, y: torch.Tensor) -> torch.Tensor:
+    """Adds a draw of what the tile model adds to the cells' own product. The batch stands in for the calibration
+    inputs."""
+    operation, x = arguments
+    constraint = find(weight_map, Reachable)[0]
+    if (
+        constraint.model is None
+        or not x.is_floating_point()
+        or not x.numel()
+        or not needs_calibration(constraint.spec.device, constraint.spec.hardware)
+    ):
+        return y
+    arrays, hardware = constraint.arrays(operation), constraint.spec.hardware
+
+    def error_of(weights: WeightModel, reads: torch.Tensor) -> torch.Tensor:
+        plain = reads.detach()
+        input_range = plain.abs().max() if hardware.scaling == "fixed" else plain.new_ones(())
+        is_unsigned = hardware.unsigned_inputs is True and bool(plain.min() >= 0)
+        model = TileModel.of(weights, input_range, unsigned=is_unsigned).with_widest_ranges(plain)
+        return drawn(model(reads).less(model.of_cells_alone(reads)))
+
+    def errors(vectors: torch.Tensor) -> torch.Tensor:
+        reads = vectors.flatten(0, -2).to(arrays[0].offset).chunk(len(arrays), dim=1)
+        return torch.cat([*map(error_of, arrays, reads)], dim=1).view(*vectors.shape[:-1], -1).to(y)
+
+    return y + operation.through(x, errors)

@@ -13,7 +13,6 @@ from analogbnn.nn.conversion.selection import Choices
 from analogbnn.studies.testbench import Sampling
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
-from crossbar import Hardware
 from devices.errors import InputError
 
 
@@ -23,8 +22,8 @@ class Model:
 
     A `pretrained` one builds a network whose weights count. `identity` is whatever else tells its trained networks
     apart. `layers`, `rank` and `start` are those of `to_bayesian`. With a `posterior` (laplace, none or a file of
-    stds), any training is of the ordinary network. `sampling` holds the model's own defaults for a study, and
-    `hardware` the chip that it gets when none is given.
+    stds), any training is of the ordinary network. `sampling` holds the model's own defaults for how long a study
+    samples.
     """
 
     name: str
@@ -42,8 +41,6 @@ class Model:
     start: str = "fresh"
     posterior: str | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
-    hardware: Hardware = field(default_factory=Hardware)
-    calibration_inputs: int | None = None  # in place of the usual number
     caution: str | None = None  # for every report
 
     def sampling_with(self, given: Mapping[str, Any]) -> Sampling:

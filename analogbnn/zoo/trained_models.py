@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from analogbnn.deployment.site import check_layer_settings
+from analogbnn.deployment.defaults import analog_layers
+from analogbnn.deployment.deployment_plan import check_layer_settings
 from analogbnn.nn.conversion.convert import as_layers, bayesian_copy, copied
 from analogbnn.nn.conversion.given_stds import warn_of_large_stds
 from analogbnn.nn.conversion.selection import chosen_layers
@@ -28,6 +29,7 @@ from analogbnn.training.network_cache import code_digest, train_once, weights_di
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
+from crossbar import Hardware
 from crossbar.array import Array, check_tiles
 from crossbar.programming.spec import Spec, specify
 from crossbar.streams import derive
@@ -38,6 +40,7 @@ _KL_WARM_UP = 0.3  # without it the mixture prior's narrow part holds on to fact
 # Settings that training does not see, so that changing them does not train again.
 _UNSEEN = {
     "cost",
+    "energy_allowance",
     "age",
     "drift_compensation",
     "read_interval",
@@ -54,14 +57,15 @@ def check_run(model: Model, problem: Problem, sampling: Sampling, specs: Sequenc
         network = model.build()
         outputs = count_outputs(network, task, data.test)
         check_size(min(sampling.inputs, len(data.test)), sampling.samples or ROUNDS[0], outputs)
-        layers = chosen_layers(as_layers(network if model.posterior else _bayesian(model, network)), sampling.analog)
+        analog = sampling.analog or analog_layers(network, task)
+        layers = chosen_layers(as_layers(network if model.posterior else _bayesian(model, network)), analog)
         for spec in specs:
             check_layer_settings(spec.hardware, layers)
             for layer in layers:
                 with mistakes_in(f"layer {layer.label!r}"):
                     own = specify(spec.device, spec.hardware.for_layer(layer.label))
                     check_tiles(own, *layer.operation.matrices(layer.mean_weight())[0].T.shape)
-            Array(torch.eye(2), torch.full((2, 2), 0.1), spec.device, spec.hardware.variants[0])
+            Array(torch.eye(2), torch.full((2, 2), 0.1), spec.device, Hardware(**dict(spec.hardware.variants[0])))
 
 
 def trained_subject(
@@ -87,7 +91,7 @@ def trained_subject(
         used = {"posterior": Path(model.posterior).name} | (last.settings.model_dump() if settings.epochs else {})
         cautions = (model.caution,) if model.caution else ()
         provenance = Provenance(model.name, f"{model.description} {source}", used, last.history, cautions)
-        return _subject(model, network, problem, provenance)
+        return Subject.of_problem(network, problem, provenance)
     if within:
         identity = _identity(model) | {
             "start": weights_digest(first.network),
@@ -102,13 +106,8 @@ def trained_subject(
 
         halved = settings.replace(epochs=max(1, settings.epochs // 2), learning_rate=settings.learning_rate / 2)
         last = fine_tuned(first, halved, within, run)
-    subject = _subject(model, last.network, problem, _provenance(model, settings, last, noise, within))
+    subject = Subject.of_problem(last.network, problem, _provenance(model, settings, last, noise, within))
     return replace(subject, unconstrained=first.network if within else None)
-
-
-def _subject(model: Model, network: nn.Module, problem: Problem, provenance: Provenance) -> Subject:
-    subject = Subject.of_problem(network, problem, provenance)
-    return replace(subject, calibration_inputs=model.calibration_inputs)
 
 
 def trained(

@@ -13,7 +13,8 @@ import torch
 
 from devices.shapes.law import Floats
 
-_ROWS_A_BLOCK, _MOST_PIVOTED = 64, 640
+_ROWS_A_BLOCK, _MOST_PIVOTED = 64, 320
+MOST_ROWS = 1024  # that make up for each other, so that time and memory follow the number of weights
 
 
 class ErrorFeedback:
@@ -24,17 +25,15 @@ class ErrorFeedback:
         damped = second_moments.to(torch.float64, copy=True)
         damped.diagonal().add_(damping * (float(diagonal.mean()) or 1.0))
         backwards = _least_pivots(damped.numpy()) if len(damped) <= _MOST_PIVOTED else diagonal.argsort(stable=True)
-        self.order, self._lower = backwards.flip(0), torch.linalg.cholesky(damped[backwards][:, backwards])
-        upper = self._lower.flip(0, 1)
-        self._weights, self._feedback = (
-            upper.diagonal().square().numpy(),
-            (upper / upper.diagonal()).T.float().contiguous(),
-        )
+        self.order = backwards.flip(0)
+        upper = torch.linalg.cholesky(damped[backwards][:, backwards]).flip(0, 1)
+        self._weights = upper.diagonal().square().numpy()
+        self._feedback = (upper / upper.diagonal()).T.float().contiguous()
 
-    def solve(self, right: torch.Tensor) -> torch.Tensor:
-        """(H + damping)^-1 right"""
-        backwards = self.order.flip(0)
-        return torch.cholesky_solve(right[backwards].double(), self._lower)[backwards.argsort()].to(right.dtype)
+    @property
+    def power(self) -> torch.Tensor:
+        """U_ii^2 for each row: what is left of its mean square input, once the rows after it have made up for it."""
+        return torch.from_numpy(self._weights).float()[self.order.argsort()]
 
     def round(self, wanted: torch.Tensor, nearest: Callable[[int, Floats], Floats]) -> tuple[torch.Tensor, Floats]:
         """Of float32 (rows, columns): the rounded values, and each column's error. `nearest` rounds one row."""

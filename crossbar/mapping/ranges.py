@@ -1,91 +1,92 @@
-"""Converter ranges that minimise the error.
+"""Converter ranges that minimise the error."""
 
-An error counts as the energy distance counts it: a bias in full, and a change in standard deviation by half. Noise that
-is larger than a step dithers the quantiser, so that its error is no bias, and a wide range costs little.
-"""
-
-import itertools
 import math
+from dataclasses import replace
 
 import torch
 
-_RANGES = torch.logspace(math.log10(0.05), math.log10(2.5), 161)  # as shares of the largest value
+from crossbar.converters import Dac
+from crossbar.mapping.problem import Reads, noise_loss
+from crossbar.model.tile_model import TileModel
+from crossbar.nonidealities.adc_quantisation import rounding_variances
+from crossbar.quantisation import largest_code
+
+_RANGES = 2.0 ** (torch.arange(-48, 17) / 12)  # as shares of the largest value
 # New inputs reach further than the calibration inputs did: factors on their size, and how much each counts.
-_FURTHER = {1.0: 0.85, 1.2: 0.12, 1.5: 0.025, 2.0: 0.005}
-_TOP, _TYPICAL = 4096, 4096
-_PARTS = 4  # of the ranges. Each part looks only at the values that its narrowest clips
+_FURTHER = torch.tensor([[1.0, 1.2, 1.5, 2.0], [0.85, 0.12, 0.025, 0.005]])
+_LARGEST, _TYPICAL = 256, 1024
+_OF_DITHERED = 0.05
 
 
-def quantisation_error(step: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-    """The squared error of rounding values that have Gaussian noise of that std."""
-    whole = step**2 / 12
-    exponent = (2 * math.pi * noise / step.clamp_min(1e-30)).square().clamp_max(30)  # an exp that underflows is slow
-    bias = whole * torch.exp(-exponent)
-    return bias + ((noise**2 + whole - bias).sqrt() - noise) ** 2 / 2
+def input_range(dac: Dac, reads: Reads, row_price: torch.Tensor, output_noise: float, fitted: bool) -> torch.Tensor:
+    """For inputs that are not scaled. `output_noise` is the loss that the circuit's noise gives at a range of 1."""
+    sizes = reads.x.abs()
+    if not (fitted and (dac.bits or output_noise)):
+        return dac.range_of(sizes)
+    if not dac.bits:  # nothing clips, but a row cannot be driven harder than in full
+        return sizes.max()
+    return _best_range(sizes, None, reads.weight, row_price, largest_code(dac.bits), output_noise)
 
 
-def best_range(
-    fit: tuple[torch.Tensor, torch.Tensor],
-    held_out: tuple[torch.Tensor, torch.Tensor],
-    weights: torch.Tensor,
+def with_output_ranges(model: TileModel, reads: Reads, price: torch.Tensor, fitted: bool, bayesian: bool) -> TileModel:
+    """`price` is each column's. If it is not `fitted`, a range holds the largest current."""
+    path = model.path
+    if not (fitted and path.adc.bits):
+        return model.with_widest_ranges(reads.x)
+    ranges, gains = torch.zeros_like(path.output_ranges), path.column_gains
+    divisor = gains.clamp_min(1e-30)
+    for tile, inputs, currents in model.currents(reads.x):
+        by_read = reads.weight if inputs.scale is None else reads.weight * inputs.scale[:, 0] ** 2
+        by_read = by_read.repeat_interleave(len(currents.mean) // len(reads))
+        by_column = price * (gains if path.tile_gains is None else gains * path.tile_gains[inputs.number]) ** 2
+        noise = ((currents.fresh + currents.fixed).sqrt() / divisor).expand_as(currents.mean)
+        reach = (currents.mean.abs() / divisor + 2 * noise) * (gains > 0)
+        for columns in path.column_tiles:
+            dither = noise[:, columns] if bayesian else None
+            best = _best_range(reach[:, columns], dither, by_read, by_column[columns], largest_code(path.adc.bits))
+            ranges[tile.bank, inputs.number, columns] = best * gains[columns]
+        widest = tile.adc.reach(currents.mean, currents.fresh).amax(0)
+        ranges[tile.bank, inputs.number] += widest * (gains == 0)
+    return replace(model, path=replace(path, output_ranges=ranges))
+
+
+def _best_range(
+    sizes: torch.Tensor,
+    noise: torch.Tensor | None,
+    by_read: torch.Tensor,
+    by_column: torch.Tensor,
     codes: int,
-    knee: float = math.inf,
+    at_one: float = 0.0,
 ) -> torch.Tensor:
-    """Each pair holds magnitudes and their noise's stds, as (reads, columns), and `weights` the columns' importance.
+    """Of magnitudes of (reads, columns), whose squared errors count by the product of the two weights.
 
-    `codes` is the largest code. A range that clips calibration values is taken only if it helps on the held-out ones.
-    A weighted squared error beyond `knee` grows as its root, as the energy distance does for a large shift.
+    Clipping is summed over the largest values, and estimated from a sample of the others. `noise` holds stds that the
+    values should have, which dither the rounding and hide it. `at_one` is a further loss, which goes as the range
+    squared.
     """
-    top = max((values + 2 * noise).max() for values, noise in (fit, held_out))
-    if not top:
+    if not (top := sizes.max()):
         return top
-    ranges = _RANGES.to(top)
-    fitted, checked = (
-        _errors(values / top, noise / top, weights * top**2, ranges, codes, knee) for values, noise in (fit, held_out)
-    )
-    total = fitted * len(fit[0]) + checked * len(held_out[0])
-    best, wide = total.argmin(), torch.where(ranges >= 1, total, math.inf).argmin()
-    return top * ranges[best if checked[best] < checked[wide] else wide]
+    values, ranges = sizes.flatten(), top * _RANGES.to(top)
+    largest = values.topk(min(_LARGEST, len(values)), sorted=False)
+    typical = torch.arange(len(values), device=values.device)
+    if len(values) > _TYPICAL:
+        typical = torch.randint(len(values), (_TYPICAL,), generator=torch.Generator().manual_seed(0)).to(values.device)
 
+    def weights(places: torch.Tensor) -> torch.Tensor:
+        # A few reads stand for all that may clip, so none of them counts for nothing.
+        return by_read[places // len(by_column)].maximum(by_read.median()) * by_column[places % len(by_column)]
 
-def _errors(
-    values: torch.Tensor, noise: torch.Tensor, weights: torch.Tensor, ranges: torch.Tensor, codes: int, knee: float
-) -> torch.Tensor:
-    """For each range. Clipping is summed over the largest values, and estimated from a sample of the others."""
-    reach, count = (values + 2 * noise).flatten(), values.numel()
-    top = reach.topk(min(_TOP, count), sorted=False)
-    sample = torch.randint(count, (_TYPICAL,), generator=torch.Generator().manual_seed(0))
-    some = (sample if count > _TYPICAL else torch.arange(count)).to(reach.device)
-
-    def clipping(places: torch.Tensor) -> torch.Tensor:
-        sizes, order = reach[places].sort(descending=True)
-        total, own = torch.zeros_like(ranges), weights[places[order] % len(weights)]
-        for (factor, share), (part, some_ranges) in itertools.product(
-            _FURTHER.items(), zip(total.chunk(_PARTS), ranges.chunk(_PARTS), strict=True)
-        ):
-            clipped = int((factor * sizes > some_ranges[0]).sum())
-            squares = (factor * sizes[:clipped] - some_ranges[:, None]).relu_().square_().mul_(own[:clipped])
-            if knee < math.inf:
-                squares /= (squares / knee).add_(1).sqrt_().add_(1).mul_(0.5)
-            part += share * squares.sum(1)
-        return total
-
-    others = clipping(some[reach[some] < top.values.min()]) / len(some)
-    steps, typical = ranges[:, None] / codes, values.flatten()[some]
-    if noise.any():
-        rounding = quantisation_error(steps, noise.flatten()[some]) * (reach[some] > 0)
-    else:  # inputs that take few values may lie on the codes of some ranges
-        rounding = ((typical / steps).round() * steps - typical) ** 2
-    return clipping(top.indices) / count + others + (rounding * weights[some % len(weights)]).mean(1)
-
-
-def importance(variances: torch.Tensor, noise: torch.Tensor | None = None) -> torch.Tensor:
-    """Weights for outputs with those variances, between those of an absolute error and of a relative one.
-
-    `noise` is the part of each that the weights' stds give. A posterior is wide where the loss is flat, so an output
-    with much of it counts little.
-    """
-    weights = 1 / (variances + max(float(variances.median()), float(variances.mean()) / 100) + 1e-30)
-    if noise is None or not noise.any():
-        return weights
-    return weights * 2 / (1 + noise / noise[noise > 0].quantile(0.1))
+    factors, shares = _FURTHER.to(top)
+    beyond = (factors[:, None, None] * largest.values - ranges[:, None]).relu_().square_()
+    loss = shares @ (beyond @ weights(largest.indices))
+    some, each_counts = values[typical], weights(typical) * len(values) / len(typical)
+    loss += (some - ranges[:, None]).relu_().square_() @ (each_counts * (some < largest.values.min()))
+    steps = ranges[:, None] / codes
+    if noise is None:  # values that are few may lie on the codes of some ranges
+        rounding = ((some / steps).round_() * steps - some).square_()
+    else:
+        variance = noise.flatten()[typical] ** 2
+        fixed, fresh = rounding_variances(steps, variance)
+        rounding = fixed + noise_loss(variance + fresh, variance) + _OF_DITHERED * fresh
+    loss += rounding @ each_counts + len(sizes) * at_one * ranges**2
+    return ranges[loss.nan_to_num(math.inf).argmin()]

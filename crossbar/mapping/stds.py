@@ -1,44 +1,46 @@
-"""Mapping stds so that each output's variance, sum_i x_i^2 v_i, is right: error feedback on the variances."""
+"""Mapping stds so that each output's variance is right: sum_i x_i^2 v_i, and the circuit's own."""
 
 import numpy as np
 import torch
 
-from crossbar.mapping.error_feedback import ErrorFeedback
-from crossbar.mapping.nearest import reach
-from crossbar.mapping.reads import Reads
-from crossbar.programming import tunable
+from crossbar.cell_kinds import cell_of
+from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
+from crossbar.mapping.gains import by_share, places_of
+from crossbar.mapping.problem import Reads
+from crossbar.model.tile_model import TileModel
 from crossbar.programming.conductance_map import Targets
-from crossbar.programming.levels import quantised_share
 from crossbar.programming.spec import Spec
+from crossbar.tile import Moments
+from crossbar.tiling import split_evenly
 from devices.shapes.law import Floats
 
 _DAMPING, _MOST_READS = 0.05, 8192
 
 
+def absorbed(std: Floats, model: TileModel, reads: Reads) -> Floats:
+    """The circuit's noise and a dithered ADC's rounding are variance too, so each column is given that much less."""
+    variance = torch.from_numpy(std).to(reads.x).square()
+    wanted = model.of_cells_alone(reads.x, Moments(variance, variance, variance)).fresh
+    circuit = model(reads.x).fresh - model.of_cells_alone(reads.x).fresh
+    kept = 1 - reads.mean_of(circuit) / reads.mean_of(wanted).clamp_min(1e-30)
+    return std * kept.clamp(0, 1).sqrt().numpy()
+
+
 def matched_stds(targets: Targets, reads: Reads, spec: Spec) -> Floats:
-    """Stds that the device can hold. A tunable cell that would be below its floor may be switched off."""
-    squares = reads.at_most(_MOST_READS).chip.square()
-    # The relative error counts, of a weak read as of a strong one.
-    squares /= squares.sum(1, keepdim=True).clamp_min(1e-30)
-    unit = float(targets.std.max()) or 1.0
-    share = quantised_share(targets.mean, targets.largest, spec)
+    """Stds that the cells can hold, by error feedback on the variances."""
+    squares = reads.x[:_MOST_READS].square()
+    squares /= squares.sum(1, keepdim=True).clamp_min(
+        1e-30
+    )  # the relative error counts, of a weak read as of a strong one
+    cell, table, unit = cell_of(spec), by_share(spec), float(targets.std.max()) or 1.0
+    places = places_of(torch.from_numpy(targets.mean / targets.largest.clip(1e-300)).clamp(-1, 1))
+    least, most = (each[places].numpy() * (targets.largest / unit) ** 2 for each in (table.least, table.most))
 
-    def nearest(row: int, variance: Floats) -> Floats:
-        if spec.device_std:
-            _, least, most, *_ = reach(share[row], spec)
-            return variance.clip(least * (targets.largest / unit) ** 2, most * (targets.largest / unit) ** 2)
-        assert spec.noise_range
-        ceiling, wanted = targets.ceiling / unit, np.sqrt(variance.clip(0))
-        level = tunable.nearest_level(wanted / np.where(ceiling > 0, ceiling, 1), spec.noise_range) * ceiling
-        return np.where(2 * variance > level**2, level**2, 0)
+    def of_block(rows: slice) -> Floats:
+        def nearest(row: int, variance: Floats) -> Floats:
+            return cell.nearest_variance(variance, least[rows][row], most[rows][row], targets.ceiling / unit)
 
-    feedback = ErrorFeedback(squares.T @ squares / len(squares), _DAMPING)
-    variances, _ = feedback.round(torch.from_numpy((targets.std / unit) ** 2).float(), nearest)
-    return unit * variances.double().sqrt().numpy()
+        feedback = ErrorFeedback(squares[:, rows].T @ squares[:, rows] / len(squares), _DAMPING)
+        return feedback.round(torch.from_numpy((targets.std[rows] / unit) ** 2).float(), nearest)[0].double().numpy()
 
-
-def std_errors(wanted: Floats, std: Floats, reads: Reads) -> torch.Tensor:
-    """The mean squared error of each output's std."""
-    squares = reads.at_most(_MOST_READS).chip.square()
-    ours, theirs = ((squares @ torch.from_numpy(each).float().square()).sqrt() for each in (std, wanted))
-    return (ours - theirs).square().mean(0)
+    return unit * np.sqrt(np.concatenate([*map(of_block, split_evenly(len(targets.std), MOST_ROWS))]))

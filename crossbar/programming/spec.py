@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from crossbar.hardware import Hardware
+from crossbar.base_hardware import BaseHardware
 from crossbar.programming.curves import IndexedCurve
 from crossbar.programming.time_scales import time_scales
 from devices import Device, Shape
 from devices.cards.sections import PLAUSIBLE, Curve, NoiseRange, Nonlinearity, PowerLaw, Programming, Relaxation
 from devices.errors import InputError
+from devices.shapes.law import Floats
 
 _NOMINAL_RANGE = (0.0, 25e-6)  # for a card without one; only wire resistance would depend on it
 _MOST_CODES = 2**30
@@ -25,7 +26,7 @@ class Spec:
     the time constants of correlated reads, each with its share of the variance. `age` is at the card's temperature.
     """
 
-    hardware: Hardware
+    hardware: BaseHardware
     shape: Shape
     low: float
     high: float
@@ -55,12 +56,13 @@ class Spec:
         return IndexedCurve.of(Curve(conductance=tuple(points), values=tuple(np.sqrt(variance))))
 
     @property
-    def needs_calibration(self) -> bool:
-        return self.hardware.needs_calibration or bool(self.nonlinearity)
-
-    @property
     def span(self) -> float:
         return self.high - self.low
+
+    @property
+    def conductances(self) -> Floats:
+        """Evenly over the range."""
+        return np.linspace(self.low, self.high, 101)
 
     @property
     def slices(self) -> int:
@@ -75,7 +77,7 @@ class Spec:
         return codes if self.hardware.mapping == "differential" else codes // 2
 
 
-def specify(device: Device, hardware: Hardware) -> Spec:
+def specify(device: Device, hardware: BaseHardware) -> Spec:
     """A hardware setting beats the card's figure. Without `device_limits` the card gives its shape, its conductance
     range for the wires, and its drift and correlation if an age or a read interval is named."""
     shape, noise, card, limits = device.shape, device.read_noise, device.conductance, hardware.device_limits
@@ -120,10 +122,6 @@ def specify(device: Device, hardware: Hardware) -> Spec:
 
 def _refuse_the_impossible(spec: Spec) -> None:
     hardware, name = spec.hardware, spec.device.name
-    if hardware.has_wires and not (hardware.conductance_range or spec.device.conductance):
-        raise InputError(
-            f"row_resistance and column_resistance need conductances; {name} has none: set conductance_range"
-        )
     if spec.drift and not (hardware.conductance_range or spec.device.conductance):
         raise InputError(f"age needs conductances; {name} has drift, but no range: set conductance_range")
     if spec.slices > 1 and spec.levels is None:

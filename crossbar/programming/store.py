@@ -15,10 +15,26 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from crossbar.base_hardware import BaseHardware
+from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.conductance_map import BY_ROW, ConductanceMap
 from crossbar.programming.spec import Spec
 
 _BYTES_IN_MEMORY = 1 << 20
+_UNSEEN = {"cost", "energy_allowance"}
+
+
+def own_settings(hardware: BaseHardware) -> dict[str, Any]:
+    """Those that a stored array keeps, whichever chip it is loaded into: what its mapping chose, and its noise."""
+    return {
+        "input_scaling": hardware.scaling,
+        "unsigned_inputs": hardware.unsigned_inputs is True,
+        "output_noise": OutputNoise.of(hardware).output_noise,
+    }
+
+
+def _without_nones(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 class _Blocks:
@@ -42,13 +58,14 @@ class _Blocks:
 
 
 class Store(nn.Module):
-    """Filled one block of rows after another. `totals` holds the number of devices, how many noise cells are on, and
-    the sum of the conductances. `setup` says what they were programmed for."""
+    """Filled one block of rows after another. `totals` are those of `ConductanceMap`. `setup` says what they were
+    programmed for."""
 
     def __init__(self, dtype: torch.dtype, spec: Spec) -> None:
         super().__init__()
         card = spec.device.model_dump_json(exclude={"name", "description"}, exclude_none=True)
-        self.setup = spec.hardware.model_dump(mode="json", exclude={"cost"}, exclude_none=True)
+        self.setup = spec.hardware.model_dump(mode="json", exclude=_UNSEEN, exclude_none=True)
+        self.setup |= _without_nones(own_settings(spec.hardware))
         self.setup["device"] = hashlib.sha256(card.encode()).hexdigest()
         self._compression = 0 if spec.fixed_error else 1  # programming errors leave nothing to compress
         self.dtype, self.blocks, self.totals = dtype, _Blocks(), np.zeros(3)
@@ -63,10 +80,7 @@ class Store(nn.Module):
         trim = rounded["trim"] if starts_a_tile else rounded["trim"][:, :0]
         self.blocks.append(zlib.compress(safetensors.torch.save(rounded | {"trim": trim}), self._compression))
         stored = ConductanceMap(**{name: values.double().numpy() for name, values in rounded.items()})
-        noise = np.empty(0) if stored.cell_std is None else stored.cell_std
-        self.totals += np.array(
-            [stored.conductance.size + noise.size, np.count_nonzero(noise), stored.conductance.sum()]
-        )
+        self.totals += stored.totals
         return stored
 
     def unpacked(self) -> dict[str, torch.Tensor]:
@@ -82,11 +96,20 @@ class Store(nn.Module):
         parts |= {"totals": torch.from_numpy(self.totals), "setup": _as_tensor(json.dumps(self.setup).encode())}
         return _as_tensor(safetensors.torch.save(parts))
 
+    def adopt(self, state: torch.Tensor, hardware: BaseHardware) -> dict[str, Any]:
+        """Those of a state's `own_settings` that differ from the hardware's."""
+        ours = own_settings(hardware)
+        if (setup := _setup_in(safetensors.torch.load(state.cpu().numpy().tobytes()))) is not None:
+            stored = {name: setup.get(name) for name in ours}
+        else:  # it is from when the default was no noise
+            stored = ours | ({"output_noise": None} if ours["output_noise"] == OutputNoise().output_noise else {})
+        self.setup = _without_nones(self.setup | stored)
+        return {name: value for name, value in stored.items() if value != ours[name]}
+
     def set_extra_state(self, state: torch.Tensor) -> None:
         parts = safetensors.torch.load(state.cpu().numpy().tobytes())
         self.totals = parts.pop("totals").numpy()
-        # A state of release 0.1.0 does not say what it was made for.
-        setup = json.loads(parts.pop("setup").numpy().tobytes()) if "setup" in parts else self.setup
+        setup = _setup_in(parts) or self.setup
         if other := sorted(name for name in setup | self.setup if setup.get(name) != self.setup.get(name)):
             warnings.warn(
                 f"the state is of a chip with another {', '.join(other)}: this chip now has that one's cells under its "
@@ -94,6 +117,11 @@ class Store(nn.Module):
                 stacklevel=2,
             )
         self.blocks = _Blocks(parts[str(k)].numpy().tobytes() for k in range(len(parts)))
+
+
+def _setup_in(parts: dict[str, torch.Tensor]) -> dict[str, Any] | None:
+    """It is taken out of them. The first states had none, and later ones named `slow_noise` only if it was off."""
+    return {"slow_noise": True} | json.loads(parts.pop("setup").numpy().tobytes()) if "setup" in parts else None
 
 
 def _as_tensor(content: bytes) -> torch.Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossbar.hardware import Hardware
+from crossbar.base_hardware import BaseHardware
 from devices import Device
 from devices.cards.spectrum import Terms
 
@@ -24,7 +24,7 @@ class TimeScales:
     memory: tuple[tuple[float, float], ...] = ()
 
 
-def correlation_time(device: Device, hardware: Hardware) -> float | None:
+def correlation_time(device: Device, hardware: BaseHardware) -> float | None:
     """A third of the time after which reads correlate by less than 0.05, as it is for an exponential."""
     known = device.correlation
     if hardware.correlation_time or not (known and known.time):
@@ -32,21 +32,21 @@ def correlation_time(device: Device, hardware: Hardware) -> float | None:
     return known.independent_interval / 3 if known.independent_interval else known.time
 
 
-def read_spacing(device: Device, hardware: Hardware) -> float:
+def read_spacing(device: Device, hardware: BaseHardware) -> float:
     """The least time between an array's reads: the read interval, or else the wait for independent noise."""
     return hardware.read_interval or 3 * (correlation_time(device, hardware) or 0.0)
 
 
-def read_period(device: Device, hardware: Hardware) -> float:
+def read_period(device: Device, hardware: BaseHardware) -> float:
     """As the noise sees it. It goes by the nominal `read_time`, so that the ADC's bits do not change the noise."""
     return max(hardware.cost.read_time, read_spacing(device, hardware))
 
 
-def prediction_time(device: Device, hardware: Hardware) -> float:
+def prediction_time(device: Device, hardware: BaseHardware) -> float:
     return hardware.prediction_time or max(READS_A_PREDICTION * read_period(device, hardware), 1e-12)
 
 
-def time_scales(device: Device, hardware: Hardware, age: float | None) -> TimeScales:
+def time_scales(device: Device, hardware: BaseHardware, age: float | None) -> TimeScales:
     """The hardware's `correlation_time` takes the place of the card's spectrum."""
     if hardware.correlation_time or not device.spectrum:
         time = hardware.correlation_time or (device.correlation and device.correlation.time)

@@ -43,6 +43,23 @@ def solve_tile(conductance: Floats, row_resistance: float, column_resistance: fl
     return effective, noise
 
 
+def attenuation(conductance: Floats, row_resistance: float, column_resistance: float) -> Floats:
+    """About the share of each cell's current that is sensed, for tiles of (..., rows, columns), in time that follows
+    the cells. Each wire is solved alone, with the others at 0 V, which leaves out the sneak paths."""
+    along_rows = _voltages(conductance, row_resistance)
+    return along_rows * _voltages(conductance.mT[..., ::-1], column_resistance)[..., ::-1].mT
+
+
+def _voltages(g: Floats, resistance: float) -> Floats:
+    """Along a ladder on the last axis, whose start is driven with 1 V through one segment."""
+    dividers, beyond = np.empty_like(g), np.zeros(g.shape[:-1])
+    for node in reversed(range(g.shape[-1])):
+        admittance = g[..., node] + beyond
+        dividers[..., node] = 1 / (1 + resistance * admittance)
+        beyond = admittance * dividers[..., node]
+    return dividers.cumprod(-1)
+
+
 def _row_impedance(g: Floats, resistance: float) -> Floats:
     """The voltages along a row for a current into each of its nodes, with its driver and all columns at 0 V."""
     bands = np.stack([np.full(len(g), -1.0), 2 + resistance * g, np.full(len(g), -1.0)])

@@ -72,6 +72,9 @@ class Curve(Settings):
     def __call__(self, conductance: ArrayLike) -> Floats:
         return np.interp(np.asarray(conductance), self.conductance, self.values)
 
+    def times(self, factor: float) -> "Curve":
+        return Curve(conductance=self.conductance, values=tuple(factor * each for each in self.values))
+
     def __str__(self) -> str:
         low, high = min(self.values), max(self.values)
         return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g} with conductance"

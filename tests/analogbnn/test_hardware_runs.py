@@ -3,12 +3,12 @@ import re
 import numpy as np
 import pytest
 import torch
+from analogbnn.studies.effects import EFFECTS, active_effects, without
 from torch import nn
 
 import analogbnn
 import devices
 from analogbnn.deployment.cost import prediction_cost
-from analogbnn.studies.effects import EFFECTS, active_effects, without
 from analogbnn.training.hardware_aware import device_in_the_loop
 from crossbar import Hardware
 from crossbar.programming.spec import specify

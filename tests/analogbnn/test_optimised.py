@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from crossbar.mapping.nearest import held_means, nearest_targets
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -10,7 +11,6 @@ import devices
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.training.hardware_aware import device_in_the_loop
 from crossbar import Array, Hardware
-from crossbar.mapping.nearest import held_means, nearest_targets
 from crossbar.programming.spec import specify
 
 MTJ = devices.load("mtj")

@@ -13,12 +13,13 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.output_terms import Scales
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.design import DesignSearch
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.paired import ALLOWED_LOAD, halves, paired_terms
+from analogbnn.studies.solving.paired import halves, paired_terms
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup
 from analogbnn.studies.solving.trials import Trials
 from analogbnn.studies.subject import Subject
@@ -61,13 +62,13 @@ def test_paired_samples_give_the_closed_form_distance_with_little_noise():
     found = paired_terms("outputs", None, scales, ideal, {"outputs": ideal["outputs"] + shift}, 1)["average"]
     exact = 2 * stats.foldnorm.mean(shift / 2**0.5, scale=2**0.5) - 4 / math.sqrt(math.pi)
     assert found.mean() == pytest.approx(exact, rel=0.15) and found.std() < 0.015  # unpaired, it is 0.05
-    assert not paired_terms("outputs", None, scales, ideal, ideal)["average"].any()
+    assert not paired_terms("outputs", None, scales, ideal, ideal, 1)["average"].any()
 
 
 def test_the_limits_of_a_linear_layer_are_those_of_its_closed_form(linear, solved):
     """A fixed error of std e in each weight gives a distance of e^2 / (sqrt(pi) std^2)."""
     sheet, largest = solved[0].requirements, analogbnn.posterior(linear[0])["weight"][0].abs().max().item()
-    allowed = STD * (ALLOWED_LOAD * 0.005 * math.sqrt(math.pi)) ** 0.5 / largest
+    allowed = STD * (SURE_SHARE * 0.005 * math.sqrt(math.pi)) ** 0.5 / largest
     assert sheet.needs["programming error"] == pytest.approx(allowed / 2**0.5, rel=0.2)  # of two devices
     assert sheet.needs["levels"] - 1 == pytest.approx(1 / (allowed * 12**0.5), rel=0.2)
     assert sheet.has["levels"] == 16 and sheet.factor["levels"] == sheet.needs["levels"] / 16
@@ -88,13 +89,13 @@ def test_limits_that_pass_alone_fail_together_and_the_joint_ones_do_not(linear, 
 def test_the_design_is_as_cheap_as_an_exhaustive_grid_for_a_fifth_of_its_trials(linear):
     trials = trials_of(linear)
     search, grid = DesignSearch(trials, MTJ, Hardware()), DesignSearch(trials, MTJ, Hardware())
-    found = search.cheapest(ALLOWED_LOAD)
+    found = search.cheapest(SURE_SHARE)
     names, bits = ("dac_bits", "adc_bits", "slices", "input_scaling"), range(4, 11)
     points = itertools.product(bits, bits, (None, 2), ("fixed", "per-read"))
     circuits = sorted(
         (Hardware(rows=32, columns=32, **dict(zip(names, each, strict=True))) for each in points), key=grid.price
     )
-    best = next(each for each in circuits if grid.load(each) <= ALLOWED_LOAD)
+    best = next(each for each in circuits if grid.load(each) <= SURE_SHARE)
     assert search.price(found)[0] <= 1.1 * grid.price(best)[0] and len(search.tried) <= len(circuits) / 5
 
 
@@ -193,8 +194,8 @@ def test_a_small_layer_gets_more_bits_where_that_pays():
         model, x = nn.Sequential(nn.Linear(32, 128), nn.Linear(128, 1)), torch.randn(400, 32)
     network = analogbnn.to_bayesian(model, {"0.weight": 0.02, "1.weight": 0.002})
     search = DesignSearch(trials_of((network, x[:256], x[256:]), keep="slices"), devices.load("gaussian"), Hardware())
-    found = search.cheapest(ALLOWED_LOAD)
-    uniform = [each for each, trial in search.tried.items() if not each.layers and trial.load <= ALLOWED_LOAD]
+    found = search.cheapest(SURE_SHARE)
+    uniform = [each for each, trial in search.tried.items() if not each.layers and trial.load <= SURE_SHARE]
     assert found.for_layer("1").adc_bits > found.for_layer("0").adc_bits
     assert search.price(found)[0] < 0.95 * min(map(search.price, uniform))[0]
 

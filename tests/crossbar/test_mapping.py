@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from crossbar.calibration import TypicalInputs, fit_ranges
 
 import devices
 from crossbar import Array, Hardware
-from crossbar.calibration import TypicalInputs, fit_ranges
 from crossbar.mapping.error_feedback import ErrorFeedback
 from crossbar.read_cost import read_cost
 

@@ -132,7 +132,7 @@ def as_layers(network: nn.Module, layers: Choices = None, without_hooks_only: bo
     chosen = chosen_modules(network, layers)
     if without_hooks_only:
         chosen = {module for module in chosen if not (module._forward_hooks or module._forward_pre_hooks)}
-    network = convert(network, chosen, lambda mean: Posterior(mean, 0.0, 1.0), seed=0)
+    network = convert(network, chosen, Posterior.of_constant, seed=0)
     _label_uniquely(network)
     return network.eval().requires_grad_(False)
 

@@ -51,6 +51,14 @@ class Operation(ABC):
         """Each group's (outputs, inputs)."""
         return [matrix.T if self.transposed else matrix for matrix in weight.flatten(1).chunk(self.groups)]
 
+    def stacked(self, weight: torch.Tensor) -> torch.Tensor:
+        """As (groups, inputs, outputs)."""
+        matrices = weight.reshape(self.groups, len(weight) // self.groups, -1)
+        return matrices if self.transposed else matrices.mT
+
+    def unstacked(self, matrices: torch.Tensor, size: torch.Size) -> torch.Tensor:
+        return (matrices if self.transposed else matrices.mT).reshape(size)
+
     def through(self, x: torch.Tensor, read: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
         results = [read(chunk) for chunk in self.vectors(x)]
         return self.assemble(x, torch.cat(results) if len(results) > 1 else results[0])

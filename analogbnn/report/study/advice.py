@@ -1,41 +1,14 @@
 """What to try next. Each step follows from a finding, and none is offered that the findings rule out."""
 
-import numpy as np
-
 from analogbnn.report.content import NextStep
 from analogbnn.studies.results import IDEAL, Study
 from crossbar import Hardware
-from crossbar.programming.spec import Spec, specify
+from crossbar.cell_kinds import cell_of
+from crossbar.nonidealities import BY_NAME, NonIdeality
+from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.programming.spec import specify
 
 LARGE_ERROR = 0.5  # of the read noise: far beyond the margin, which is a shift of 0.1
-# By the effect that does the most harm alone.
-_CURES = {
-    "mean levels": "bit slicing (slices = 2) in `hardware`, or a device with more levels",
-    "noise range and levels": "a noise cell with a wider range or more levels",
-    "reachable stds": "a device whose noise can be set apart from its conductance",
-    "programming error": "more accurate programming",
-    "noise spread": "a device with less device-to-device variation",
-    "stuck devices": "fewer stuck-at faults",
-    "drift": "reprogramming sooner, or `recalibrate=True`",
-    "wire resistance": "smaller tiles in `hardware`, for less IR drop",
-    "DAC": "more dac_bits in `hardware`",
-    "ADC": "more adc_bits or smaller tiles in `hardware`",
-    "output noise": "a quieter readout",
-    "slow noise": "a device with less 1/f and telegraph noise, or a longer prediction_time in `hardware`",
-    "I-V non-linearity": "a lower read_voltage, or bit_serial inputs, in `hardware`",
-    "output gain and offset": "`recalibrate=True`",
-    "output saturation": "smaller tiles in `hardware`, for less current in a column",
-}
-_CURED_BY_WRITE_VERIFY = {"programming error", "stuck devices"}
-_SEEN_BY_TRAINING = {"mean levels", "noise range and levels", "reachable stds", "DAC", "ADC"}
-
-
-def programming_over_read_noise(spec: Spec) -> float:
-    """Of an intrinsic device, in the median over its range; otherwise 0."""
-    if not (spec.device_std and spec.fixed_error):
-        return 0.0
-    span = np.linspace(spec.low, spec.high)
-    return float(np.median(spec.fixed_error(span) / spec.device_std(span).clip(1e-30)))
 
 
 def next_step(result: Study) -> NextStep | None:
@@ -59,7 +32,7 @@ def next_step(result: Study) -> NextStep | None:
         )
     if not settings.optimise:
         return NextStep("fit the mapping to the calibration inputs.", "study", {"optimise": True})
-    if _cause(result) in _CURED_BY_WRITE_VERIFY and not settings.write_verify:
+    if (cause := _cause(result)) and cause.shows_on_writing and not settings.write_verify:
         return NextStep("make up for the errors while the chip is programmed.", "study", {"write_verify": True})
     return NextStep("find a circuit that keeps the network, or what the device lacks.", "solve", {})
 
@@ -68,7 +41,7 @@ def advice(result: Study) -> str:
     """For a chip that is different."""
     steps = []
     if result.chips[IDEAL].comparison.outputs.verdict == "different":
-        steps.append("a device whose noise is nearer a Gaussian, since no circuit removes the effect of its shape")
+        steps.append(NoiseShape.remedy)
         if result.provenance.train_noise != "device":
             steps.append("training with the device's own shape")
     elif result.has_hardware:
@@ -76,28 +49,21 @@ def advice(result: Study) -> str:
     return f"What to try: {'; '.join(steps)}." if steps else ""
 
 
-def _cause(result: Study) -> str | None:
-    cause = next(iter(result.causes), None)
-    if cause and " + " in cause:  # of a large network, whose cells are judged as one
-        return "programming error" if "programming error" in cause else cause.partition(" + ")[0]
-    return cause
+def _cause(result: Study) -> type[NonIdeality] | None:
+    return BY_NAME.get(next(iter(result.causes), ""))
 
 
 def _for_the_hardware(result: Study) -> list[str]:
-    cause, settings = _cause(result), result.sampling
-    steps = [_CURES.get(cause or "", "another circuit in `hardware`")]
+    cause, settings, hardware = _cause(result), result.sampling, result.analog.hardware
+    steps = [cause.remedy if cause else "another circuit in `hardware`"]
     if not settings.optimise:
         steps.insert(0, "the optimised mapping")
-    elif cause in _CURED_BY_WRITE_VERIFY and not settings.write_verify:
+    elif cause and cause.shows_on_writing and not settings.write_verify:
         steps.insert(0, "`write_verify=True`")
-    elif cause in ("mean levels", "DAC", "ADC") and not settings.distil:
-        steps.insert(0, "`distil=True`")
-    if cause == "DAC" and result.analog.hardware.input_scaling == "fixed":
-        steps.insert(0, 'input_scaling = "per-read" in `hardware`')
-    if result.budget is None:
-        steps.append("`budget=True`, which ranks the causes")
+    if cause and cause.needs_ranges and hardware.input_scaling == "fixed":
+        steps.insert(0, 'input_scaling = "auto" in `hardware`')
     can_train = result.analog.comparison.uncertainty_kept is not None and not result.trained_for_device
-    futile = programming_over_read_noise(specify(result.device, result.analog.hardware)) >= LARGE_ERROR
-    if can_train and not futile and (cause is None or cause in _SEEN_BY_TRAINING):
+    is_futile = cell_of(specify(result.device, hardware)).error_over_noise >= LARGE_ERROR
+    if can_train and not is_futile and (cause is None or cause.seen_by_training):
         steps.append("hardware-aware training, with `train_for_device`")
     return steps

@@ -2,14 +2,12 @@
 
 from analogbnn.report.figures import show_si
 from analogbnn.studies.results import Study
+from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.spec import Spec, missing_limits, specify
 from crossbar.programming.time_scales import prediction_time, read_period
 
-# docs/chips.md has these figures.
 OPTIMISTIC = (
-    "This hardware has no circuit noise, so the result is optimistic. On the NeuRRAM chip, the devices' errors alone "
-    "gave a product error of 0.05 where the chip had 0.30, and missed a loss of 0.2 points of accuracy. Set "
-    "output_noise, or pass `hardware=neurram`."
+    "This hardware has no circuit noise, so the result is optimistic: real chips have an output_noise of 0.08 to 0.29."
 )
 
 
@@ -43,7 +41,7 @@ def assumptions(spec: Spec, has_hardware: bool = True) -> list[str]:
         "a device that was not measured": "measured" not in origins,
         "parts of the device card": "measured" in origins and len(origins) > 1,
         "independent reads": has_hardware and _has_no_time_scale(spec) and "measured" not in origins,
-        "no circuit noise, which is optimistic": has_hardware and not spec.hardware.output_noise,
+        "no circuit noise, which is optimistic": has_hardware and not OutputNoise.of(spec.hardware).output_noise,
     }
     return [f"Assumed: {'; '.join(what for what, holds in assumed.items() if holds)}."] if any(assumed.values()) else []
 
@@ -52,7 +50,7 @@ def about_the_noise(result: Study) -> list[str]:
     if not result.has_hardware:
         return []
     spec = specify(result.device, result.analog.hardware)
-    return [*([] if spec.hardware.output_noise else [OPTIMISTIC]), *_about_slow_noise(spec)]
+    return [*([] if result.analog.hardware.output_noise else [OPTIMISTIC]), *_about_slow_noise(spec)]
 
 
 def _about_slow_noise(spec: Spec) -> list[str]:

@@ -3,7 +3,7 @@
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import plural, roughly, show_si
 from analogbnn.report.labels import non_ideality, score_name, show_score
-from analogbnn.report.study.advice import LARGE_ERROR, programming_over_read_noise
+from analogbnn.report.study.advice import LARGE_ERROR
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
 from analogbnn.report.study.hardware_panels import budget_finding, mitigation_finding, with_interval, yield_finding
 from analogbnn.report.study.layer_panels import worst_of_each_layer
@@ -11,6 +11,7 @@ from analogbnn.report.study.network_panels import held_finding, rank_finding
 from analogbnn.studies.detection import Detection
 from analogbnn.studies.results import IDEAL, NEAREST, Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
+from crossbar.cell_kinds import cell_of
 from crossbar.engines import engine_named
 from crossbar.programming.spec import extrapolations, specify
 from crossbar.programming.time_scales import read_spacing
@@ -71,12 +72,12 @@ def cautions(result: Study) -> list[str]:
         found.append("The scores come from one run of correlated noise. Their intervals leave out how runs differ.")
     layers, deterministic = result.analog.layers.values(), result.analog.comparison.uncertainty_kept is None
     unreached = sum(each.stds_below_floor + each.stds_above_ceiling for each in layers)
-    if (share := unreached / sum(each.inputs * each.outputs for each in layers)) > 0.05 and not deterministic:
+    if (share := unreached / sum(each.rows * each.columns for each in layers)) > 0.05 and not deterministic:
         within = "None of the weights' stds is" if share > 0.995 else f"{1 - share:.0%} of the weights' stds are"
         found.append(f"{within} within the device's range.")
-        if spec.device_std and len(spec.device_std.values) == 1:
+        if cell_of(spec).noise_ratio == 1:
             found[-1] += " The card assumes one std at every conductance, which limits that reach."
-    if not deterministic and (ratio := programming_over_read_noise(spec)) >= LARGE_ERROR:
+    if not deterministic and (ratio := cell_of(spec).error_over_noise) >= LARGE_ERROR:
         found.append(
             f"The fixed errors are about {ratio:.2g} times the read noise, and a gain that magnifies one magnifies "
             "the other. No training makes such a chip's outputs equivalent, so judge it by the other two verdicts."
@@ -146,11 +147,15 @@ def _about_outputs(result: Study) -> str:
 def _about_the_mapping(result: Study) -> list[str]:
     if not (result.has_hardware and result.sampling.optimise):
         return []
-    steps = {step for kept in result.analog.mapping.values() for step in kept}
+    steps = {step.name for kept in result.analog.mapping.values() for step in kept}
     text = "The mapping is optimised on the calibration inputs."
+    if scaled := sum(each.input_scaling != "fixed" for each in result.analog.layers.values()):
+        text += f" A digital host scales each read's inputs for {scaled} of the {len(result.analog.layers)} arrays."
     if nearest := result.chips.get(NEAREST):
         far = with_interval(nearest.comparison.outputs)
         text += f" With each weight at its nearest level, the chip would lie at {far}."
+        if nearest.cost.energy and result.analog.cost.energy:
+            text += f" The optimised one takes {result.analog.cost.energy / nearest.cost.energy:.2f} times its energy."
     if "write-verify" in steps:
         text += " The mapping saw the programmed chip, as write-verify does, with its read noise averaged away."
     if result.sampling.distil:

@@ -9,12 +9,13 @@ import numpy as np
 
 from analogbnn.deployment.diagnosis import Diagnosis
 from analogbnn.report.content import Panel, Table
-from analogbnn.report.figures import rounded, show_distance
+from analogbnn.report.figures import rounded, show_distance, show_si
 from analogbnn.studies.results import Study
 from crossbar.engines import engine_named
 from crossbar.engines.auto import TAIL_BOUND
 from crossbar.usage import Usage
 
+_MOST_UNFOLDED = 12
 _Figures = TypeVar("_Figures")
 
 
@@ -31,21 +32,30 @@ def layers_panel(result: Study) -> Panel:
 
     rows: list[tuple] = []
     for name, groups in _by_layer(result.analog.layers).items():
-        usage, weights = groups[0], groups[0].inputs * groups[0].outputs
+        usage, weights = groups[0], groups[0].rows * groups[0].columns
         shares = [
             (each.stds_below_floor / weights, each.stds_above_ceiling / weights, each.dac_clipped, each.adc_clipped)
             for each in groups
         ]
         means = (None if None in share else float(np.mean(share)) for share in zip(*shares, strict=True))
         label = f"{name} (each of {len(groups)} groups)" if len(groups) > 1 else name
-        rows.append((label, usage.inputs, usage.outputs, usage.tiles, *map(percent, means)))
-    header = ("layer", "inputs", "outputs", "tiles", "stds below floor", "stds above ceiling", "DAC clips", "ADC clips")
+        layout = f"{usage.rows} x {usage.columns}", usage.reads
+        rows.append((label, usage.inputs, usage.outputs, *layout, usage.tiles, *map(percent, means)))
+    header = (
+        "layer",
+        "inputs",
+        "outputs",
+        "cells",
+        "reads",
+        "tiles",
+        "stds below floor",
+        "stds above ceiling",
+        "DAC clips",
+        "ADC clips",
+    )
     text = f"On the {[*result.chips][-1]}. Biases, normalisation, activations and attention's products are digital."
-    rows += [(name, place, *[None] * 6) for name, place in result.placement.items() if place != "analog"]
+    rows += [(name, place, *[None] * 9) for name, place in result.placement.items() if place != "analog"]
     tables = [Table(header, rows)]
-    if result.sampling.optimise and any(result.analog.mapping.values()):
-        kept = [(name, ", ".join(steps) or "none: nearest levels") for name, steps in result.analog.mapping.items()]
-        tables.append(Table(("layer", "steps of the mapping that helped on held-out inputs"), kept))
     if engine_named(result.sampling.engine).chooses:
         text += (
             " Each layer has its own engine. A gaussian one is exact: that layer's noise is Gaussian, or absent. A "
@@ -59,6 +69,41 @@ def layers_panel(result: Study) -> Panel:
         ]
         tables.append(Table(("layer", "engine", "bound", "least effective fan-in", "drawn cell by cell"), engines))
     return Panel("Layers", text, tables=tables, folded=True)
+
+
+def mapping_panel(result: Study) -> Panel | None:
+    if not any(result.analog.mapping.values()):
+        return None
+    by_step = defaultdict(list)
+    for step in (step for steps in result.analog.mapping.values() for step in steps):
+        by_step[step.name].append(step)
+    rows = []
+    for name, taken in by_step.items():
+        gains = [step.gain for step in taken if step.gain is not None]
+        energy = result.prediction_samples * sum(step.energy for step in taken)
+        rows.append(
+            (
+                name,
+                len(taken),
+                show_distance(sum(gains)) if gains else None,
+                f"{'-' * (energy < 0)}{show_si(abs(energy), 'J')}",
+            )
+        )
+    text = (
+        "Each step stayed where it helped on held-out calibration inputs, with the circuit's noise. Its gain is the "
+        "distance that it took off what the steps before it left, to first order, which overstates a large one. Its "
+        "cost is what it adds to a prediction."
+    )
+    kept = [
+        (name, ", ".join(step.name for step in steps) or "none: nearest levels")
+        for name, steps in result.analog.mapping.items()
+    ]
+    return Panel(
+        "The mapping's steps",
+        text,
+        tables=[Table(("step", "layers", "gain", "cost"), rows), Table(("layer", "steps"), kept)],
+        folded=len(kept) > _MOST_UNFOLDED,
+    )
 
 
 def _bound(usage: Usage) -> str:

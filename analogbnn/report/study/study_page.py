@@ -13,7 +13,6 @@ from analogbnn.report.study import findings, first_screen, hardware_panels, laye
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.task_panels import task_panels
-from analogbnn.stats.checks import MEANINGS
 from analogbnn.studies.results import Study
 from analogbnn.studies.verdicts import Distance
 
@@ -43,6 +42,7 @@ def study_page(result: Study) -> Page:
         result.held and network_panels.held_panel(result, result.held),
         result.size and network_panels.size_panel(result, result.size),
         cost_panel(result.analog.cost, result.analog.hardware.cost) if result.has_hardware else None,
+        layer_panels.mapping_panel(result),
         _checks(result),
         device_panel(result.device),
         layer_panels.layers_panel(result),
@@ -94,7 +94,7 @@ def _distances(result: Study) -> Panel:
 def _checks(result: Study) -> Panel:
     outputs = result.analog.comparison.outputs
     rows = [
-        (LEVELS[level], c.name, MEANINGS[c.name], c.verdict, show_estimate(c.value, c.low, c.high), f"{c.margin:.3g}")
+        (LEVELS[level], c.name, c.meaning, c.verdict, show_estimate(c.value, c.low, c.high), f"{c.margin:.3g}")
         for level, distance in result.analog.comparison.levels.items()
         for c in distance.checks
     ]

@@ -10,10 +10,11 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 import devices
-from analogbnn.studies.effects import EFFECTS, without
 from analogbnn.studies.grids.runner import check_grid
 from crossbar import Hardware
-from crossbar.hardware import with_none_for_off
+from crossbar.base_hardware import with_none_for_off
+from crossbar.hardware import on_its_base
+from crossbar.nonidealities import NON_IDEALITIES, without
 from devices import Device
 from devices.errors import InputError
 from devices.settings import Settings, unknown
@@ -55,19 +56,16 @@ class Grid:
 
     def chip(self, settings: dict[str, Any]) -> tuple[Device, Hardware]:
         card = _applied(settings, "card", self.cards[str(settings["device"])].model_dump())
-        return Device.model_validate(card), Hardware.model_validate(_applied(settings, "hardware", {}))
+        return Device.model_validate(card), Hardware.model_validate(on_its_base(_applied(settings, "hardware", {})))
 
     def baseline(self, settings: dict[str, Any]) -> tuple[Device, Hardware] | None:
         """The same chip with the asked non-ideality off, if the question is against that."""
         if not (self.find and self.find.against == "off" and self.asked):
             return None
         table, _, name = self.asked.partition(".")
-        effects = [
-            key
-            for key, effect in EFFECTS.items()
-            if any(f"{name}.".startswith(f"{each}.") for each in getattr(effect, table))
-        ]
-        return without(effects, *self.chip(settings)) if effects else self.chip(settings | {self.asked: "off"})
+        switches = {kind: kind.hardware_off() if table == "hardware" else kind.card_off for kind in NON_IDEALITIES}
+        kinds = [kind for kind, names in switches.items() if any(f"{name}.".startswith(f"{each}.") for each in names)]
+        return without(kinds, *self.chip(settings)) if kinds else self.chip(settings | {self.asked: "off"})
 
 
 def grid_of(content: dict[str, Any], card_named: Callable[[str], Device]) -> Grid:
@@ -77,7 +75,7 @@ def grid_of(content: dict[str, Any], card_named: Callable[[str], Device]) -> Gri
     for name in settings:
         table, _, rest = name.partition(".")
         known: Any = {"hardware": Hardware, "card": Device}.get(table)
-        if known and rest.partition(".")[0] not in known.model_fields:
+        if known and name != "hardware.base" and rest.partition(".")[0] not in known.model_fields:
             raise InputError(unknown(f"{table} setting", rest, list(known.model_fields)))
     axes = {name: values for name, values in settings.items() if _is_axis(name, values)}
     if empty := [name for name, values in axes.items() if not values]:

@@ -5,25 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from analogbnn.deployment.cost import Cost, PlacedArray, cost_of, placed_arrays
-from analogbnn.studies.effects import active_effects
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.trials import Trial, Trials
-from analogbnn.studies.testbench import NEAREST_LEVELS
 from crossbar import Hardware
-from crossbar.hardware import names_layer
+from crossbar.base_hardware import names_layer
+from crossbar.nonidealities import active_anywhere
 from crossbar.programming.spec import specify
 from devices import Device
 
 BITS, TILES, SLICES = tuple(range(12, 1, -1)), (512, 256, 128, 64, 32), (1, 2, 3)
 _MORE_ADC_BITS = 2  # that are tried beyond the fewest, since they may allow a cheaper DAC
 _CHEAP_TO_RAISE, _WORTH_A_TRIAL, _TRIALS_BY_LAYER = 0.01, 0.015, 16  # the first two are shares of the cost
-_FOLLOW_THE_TILE = {
-    "wire resistance",
-    "output noise",
-    "output gain and offset",
-    "output saturation",
-    "I-V non-linearity",
-}
+
 Price = tuple[float, float]  # what is minimised, then energy to break ties
 
 
@@ -45,7 +38,7 @@ class DesignSearch:
     def cheapest(self, threshold: float) -> Hardware | None:
         """Slices, then input scaling, then tiles from the cheapest on, while that pays; then layer by layer."""
         best: Hardware | None = None
-        tiles_matter = _FOLLOW_THE_TILE & {*active_effects(self.device, self.given)}
+        tiles_matter = any(kind.follows_tile_size for kind in active_anywhere(self.device, self.given))
         for slices in self.slices:
             before, richest = best, self.richest.replace(slices=slices if slices > 1 else None)
             if not best and not tiles_matter and self.load(self._tilings(richest)[0]) > threshold:
@@ -88,7 +81,7 @@ class DesignSearch:
                 "slices": slices if slices > 1 else None,
             }
             plain = self.given.replace(**bare, column_scaling=self.given.column_scaling or bench.sampling.optimise)
-            chip = self.trials.program(self.device, plain, recalibrate=False, **NEAREST_LEVELS)
+            chip = bench.plain_chip(self.device, plain)
             self._arrays[slices] = placed_arrays(chip)
         return self._arrays[slices]
 

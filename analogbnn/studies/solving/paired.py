@@ -5,14 +5,11 @@ estimators need independent sides, so each half of one side meets the other half
 the ideal chip against itself, whose mean is 0, is taken off.
 """
 
-from analogbnn.stats.checks import Check
 from analogbnn.stats.output_terms import Scales, output_terms
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks.task import Draws, Task
 
-ALLOWED_LOAD = 0.7  # of a margin. The rest is room for the verdict's confidence interval
 _BOUNDS = ("upper", "lower", "weight")  # on the total variation. Pairing only tightens them
-_LINEAR = ("total variation", "variance", "correlation", "worst pair")
 
 
 def paired_terms(level: str, task: Task | None, scales: Scales, ideal: Draws, chip: Draws, samples: int) -> Terms:
@@ -40,9 +37,3 @@ def paired_terms(level: str, task: Task | None, scales: Scales, ideal: Draws, ch
 
 def halves(draws: Draws) -> list[Draws]:
     return [{name: values[:, half::2] for name, values in draws.items()} for half in (0, 1)]
-
-
-def load(check: Check) -> float:
-    """The share of its margin that a check uses. It is made to go as the square of an error, so that loads add up."""
-    share = (check.value - 1) / (check.margin - 1) if check.name == "variance" else check.value / check.margin
-    return max(share, 0.0) ** 2 / ALLOWED_LOAD if check.name in _LINEAR else max(share, 0.0)

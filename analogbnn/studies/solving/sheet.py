@@ -6,20 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from analogbnn.studies.effects import active_effects, without
+from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.bisection import last_passing
-from analogbnn.studies.solving.paired import ALLOWED_LOAD
-from analogbnn.studies.solving.quantities import QUANTITIES, Setup, ideal_setup
+from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by
 from analogbnn.studies.solving.trials import Trials
+from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, with_only
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import correlation_time
 
-# What a card may have, but no one number describes. Each is tried as it is.
-WITHOUT_A_SCALE = {
-    "reachable stds": "noise tied to conductance",
-    "slow noise": "slow noise",
-    "I-V non-linearity": "I-V non-linearity",
-}
 _SHARES = (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)  # of the allowed load, for each quantity
 _CONFIRMATIONS = 2
 Limit = dict[str, Any]  # `value`, and the last `rung` of the ladder that passed with its `load`
@@ -48,14 +42,14 @@ def limit_alone(trials: Trials, spec: Spec, name: str) -> Limit:
     quantity, ladder = QUANTITIES[name], QUANTITIES[name].ladder
 
     def load_at(rung: int) -> float:
-        return trials(*quantity.put(spec, ideal_setup(spec), ladder[rung])).load
+        return trials(*varied_by(name, spec).with_amount(ladder[rung], ideal_setup(spec), spec)).load
 
     start = int(np.abs(np.log(np.divide(ladder, quantity.usual))).argmin())
-    if (rung := last_passing(load_at, len(ladder), ALLOWED_LOAD, start, growth=2)) < 0:
+    if (rung := last_passing(load_at, len(ladder), SURE_SHARE, start, growth=2)) < 0:
         return {"value": None, "rung": 0, "load": load_at(0)}
     ends = range(rung, min(rung + 2, len(ladder)))
     loads = np.log([max(load_at(end), 1e-6) for end in ends])
-    value = math.exp(np.interp(math.log(ALLOWED_LOAD), loads, np.log([ladder[end] for end in ends])))
+    value = math.exp(np.interp(math.log(SURE_SHARE), loads, np.log([ladder[end] for end in ends])))
     return {
         "value": math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"),
         "rung": rung,
@@ -63,10 +57,9 @@ def limit_alone(trials: Trials, spec: Spec, name: str) -> Limit:
     }
 
 
-def loads_alone(trials: Trials, setup: Setup, effects: list[str]) -> dict[str, float]:
+def loads_alone(trials: Trials, setup: Setup, kinds: list[type[NonIdeality]]) -> dict[str, float]:
     """Of the chip with each of those non-idealities and no other, largest first."""
-    active = active_effects(*setup)
-    found = {name: trials(*without([each for each in active if each != name], *setup)).load for name in effects}
+    found = {kind.name: trials(*with_only(kind, *setup)).load for kind in kinds}
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
@@ -77,10 +70,10 @@ def limits_together(trials: Trials, spec: Spec, alone: dict[str, Limit]) -> dict
     for share in _SHARES:
         setup, values = ideal_setup(spec), {}
         for name, limit in alone.items():
-            back = math.ceil(math.log2(max(limit["load"] / (share * ALLOWED_LOAD), 1.0)))
+            back = math.ceil(math.log2(max(limit["load"] / (share * SURE_SHARE), 1.0)))
             values[name] = QUANTITIES[name].ladder[max(limit["rung"] - back, 0)]
-            setup = QUANTITIES[name].put(spec, setup, values[name])
-        if values != found["limits"] and trials(*setup).load <= ALLOWED_LOAD:
+            setup = varied_by(name, spec).with_amount(values[name], setup, spec)
+        if values != found["limits"] and trials(*setup).load <= SURE_SHARE:
             found, attempt = {"limits": values, "confirmation": trials.confirm(*setup, attempt)}, attempt + 1
             if found["confirmation"]["verdict"] == "equivalent" or attempt == _CONFIRMATIONS:
                 break
@@ -96,13 +89,17 @@ def requirements(
     for name, quantity in QUANTITIES.items():
         needs, bound = alone[name]["value"], "at least" if quantity.more_is_better else "at most"
         any_tried = needs is not None and alone[name]["rung"] == len(quantity.ladder) - 1
-        found.append(_judged(name, quantity.unit, bound, needs, together.get(name), quantity.has(spec), any_tried))
+        found.append(
+            _judged(
+                name, quantity.unit, bound, needs, together.get(name), varied_by(name, spec).amount(spec), any_tried
+            )
+        )
     # Reads that are three correlation times apart correlate by 0.05.
     longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
     has = correlation_time(spec.device, spec.hardware)
     any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
     found.insert(-1, _judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
-    return [*found, *(Requirement(WITHOUT_A_SCALE[name], enough=load <= ALLOWED_LOAD) for name, load in others.items())]
+    return [*found, *(Requirement(BY_NAME[name].term, enough=load <= SURE_SHARE) for name, load in others.items())]
 
 
 def _judged(

@@ -14,14 +14,13 @@ from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
-from analogbnn.studies.effects import active_effects
+from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.solving.design import DesignSearch
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.paired import ALLOWED_LOAD
 from analogbnn.studies.solving.prediction_samples import counts_to_try, samples_needed
-from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, life
-from analogbnn.studies.solving.sheet import WITHOUT_A_SCALE, limit_alone, limits_together, loads_alone, requirements
+from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup
+from analogbnn.studies.solving.sheet import limit_alone, limits_together, loads_alone, requirements
 from analogbnn.studies.solving.solution import Solution, circuit_settings
 from analogbnn.studies.solving.trials import TRYING, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
@@ -30,15 +29,19 @@ from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
+from crossbar.nonidealities import Setup, active_anywhere
+from crossbar.nonidealities.drift import life
+from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
 from devices import Device
 from devices.errors import InputError
 from devices.files import as_path
 from devices.settings import Settings
 
-_THRESHOLDS = (ALLOWED_LOAD, ALLOWED_LOAD / 2, ALLOWED_LOAD / 4)  # after a confirmation that fails, the next
+_THRESHOLDS = (SURE_SHARE, SURE_SHARE / 2, SURE_SHARE / 4)  # after a confirmation that fails, the next
 _FEWEST_EXAMPLES = 20
-_NOT_IN_A_TRIAL = ("noise shape", "correlated reads")
+_NOT_IN_A_TRIAL = NoiseShape, ReadCorrelation
 
 
 class Job(Settings):
@@ -184,13 +187,11 @@ def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None,
 
 
 def _do(trials: Trials, job: Job) -> dict[str, Any]:
-    before, setup = trials.count, (job.device, job.hardware)
+    before, setup = trials.count, Setup(job.device, job.hardware)
     if job.part == "design":
         found = _design(trials, *setup)
     elif job.part == "others":
-        found = {
-            "loads": loads_alone(trials, setup, [name for name in active_effects(*setup) if name in WITHOUT_A_SCALE])
-        }
+        found = {"loads": loads_alone(trials, setup, [kind for kind in active_anywhere(*setup) if kind.of_the_card])}
     else:
         found = limit_alone(trials, specify(*setup), job.part)
     return found | {"trials": trials.count - before}
@@ -214,17 +215,19 @@ def _design(trials: Trials, device: Device, hardware: Hardware) -> dict[str, Any
             | {"distance": trial.distance, "load": trial.load, "samples": samples}
             for circuit, trial in search.tried.items()
         ]
-        if confirmation and _holds(confirmation, ALLOWED_LOAD):
+        if confirmation and _holds(confirmation, SURE_SHARE):
             break
     works = confirmation is not None and confirmation["verdict"] != "different"
     causes = {}
     if goal.budget or not works:
-        setup = device, design if design and works else min(search.tried, key=lambda each: search.tried[each].load)
-        causes = loads_alone(trials, setup, [name for name in active_effects(*setup) if name not in _NOT_IN_A_TRIAL])
+        setup = Setup(
+            device, design if design and works else min(search.tried, key=lambda each: search.tried[each].load)
+        )
+        causes = loads_alone(trials, setup, [kind for kind in active_anywhere(*setup) if kind not in _NOT_IN_A_TRIAL])
     if confirmation and not works:  # a trial has Gaussian noise and independent reads, and passed
-        causes["noise shape"] = trials.confirm(*ideal_setup(specify(device, search.given)), 0)["load"]
+        causes[NoiseShape.name] = trials.confirm(*ideal_setup(specify(device, search.given)), 0)["load"]
         if confirmation["correlated_reads"] is not None:
-            causes["correlated reads"] = confirmation["correlated_reads"]
+            causes[ReadCorrelation.name] = confirmation["correlated_reads"]
     return {
         "hardware": design.model_dump(mode="json") if design and works else None,
         "confirmation": confirmation,

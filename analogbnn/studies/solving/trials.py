@@ -18,22 +18,23 @@ from analogbnn.deployment.workload import Workload
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
-from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
+from analogbnn.stats.checks import RISK_OF_EQUIVALENT, SURE_SHARE, Evidence, checks_of
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.tally import Tally
 from analogbnn.studies.chip_yield import share_within_the_margin
-from analogbnn.studies.comparison import scales_of
-from analogbnn.studies.effects import active_effects
 from analogbnn.studies.grids.runner import remembered
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.paired import ALLOWED_LOAD, halves, load, paired_terms
+from analogbnn.studies.solving.paired import halves, paired_terms
 from analogbnn.studies.study import Analyses, run_study
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import NEAREST_LEVELS, Sampling, Testbench
+from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
+from analogbnn.tasks.output_scales import scales_of
 from analogbnn.tasks.task import Draws
 from crossbar import Hardware
+from crossbar.nonidealities import active_anywhere
+from crossbar.nonidealities.nonideality import Timing
 from crossbar.programming.time_scales import prediction_time
 from crossbar.streams import derive
 from devices import Device
@@ -41,8 +42,7 @@ from devices.errors import InputError
 
 _SAMPLES, _SAMPLES_WITHOUT_NOISE, _INPUTS_A_BLOCK, _CALIBRATION_INPUTS = 32, 4, 64, 1024
 _FEWEST_TO_VALIDATE, _CHIPS_IN_THE_SEARCH, _MOST_CHIPS = 100, 5, 100
-_CLEARLY = ALLOWED_LOAD / 8, 3 * ALLOWED_LOAD  # outside these loads a trial stops early
-_DIFFER_BY_CHIP = {"programming error", "noise spread", "stuck devices", "slow noise", "drift"}
+_CLEAR_PASS, _CLEAR_FAIL = SURE_SHARE / 8, 3 * SURE_SHARE  # outside these a trial stops early
 TRYING, _USUAL_TRIALS = "Trying chips", 100  # how many a search takes is not known before it ends
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
 
@@ -118,14 +118,14 @@ class Trials:
             low_yield = len(chips) > 1 and share["share"] < (self.goal.chip_yield or 0)
             return {
                 "verdict": "different" if low_yield else chips[0].verdict,
-                "load": min(max(map(load, chips[0].checks)), HOPELESS),
+                "load": min(max(each.margin_used for each in chips[0].checks), HOPELESS),
                 "yield": share | {"chips": len(chips)} if len(chips) > 1 else None,
                 "seed": sampling.seed,
                 "inputs": len(bench.examples),
                 "samples": result.analog.comparison.samples,
                 "effective_samples": result.analog.comparison.effective_samples,
                 "correlated_reads": next(
-                    (load(each) for each in chips[0].checks if each.name == "correlated reads"), None
+                    (each.margin_used for each in chips[0].checks if each.name == "correlated reads"), None
                 ),
                 **result.analog.comparison.levels,
                 "software": result.software.scores,
@@ -136,14 +136,14 @@ class Trials:
 
         return self._once(f"confirmation {attempt} {self.goal.chip_yield} {self.goal.chips}", device, hardware, study)
 
-    def program(self, device: Device, hardware: Hardware, number: int = 0, **mapping: bool) -> nn.Module:
+    def program(self, device: Device, hardware: Hardware, number: int = 0) -> nn.Module:
         """Its reads are independent. That changes no sample's distribution, which is all that a distance sees."""
         independent = hardware.replace(read_interval=None, prediction_time=prediction_time(device, hardware))
-        return self.bench.program(device, independent, number, **mapping)
+        return self.bench.program(device, independent, number)
 
     def _chips(self, device: Device, hardware: Hardware) -> int:
         """How many confirm the yield: enough that two may fail."""
-        if not (hardware.has_adc_errors or _DIFFER_BY_CHIP & {*active_effects(device, hardware)}):
+        if not any(kind.timing is Timing.CHIP for kind in active_anywhere(device, hardware)):
             return 1
         wanted = 2 / max(1 - self.goal.chip_yield, 1e-9) if self.goal.chip_yield else 1
         return max(self.goal.chips, min(math.ceil(wanted - 1e-6), _MOST_CHIPS))
@@ -172,7 +172,7 @@ class Trials:
                     for name, values in paired_terms(self.goal.level, self.task, scales, ours, theirs, size).items():
                         tallies[name].add(values)
                     checks = checks_of(Evidence(tallies, {}, samples, RISK_OF_EQUIVALENT), self.margin)
-                    if not _unclear(worst := max(map(load, checks))):
+                    if not _unclear(worst := max(each.margin_used for each in checks)):
                         break
             except InputError:
                 return [HOPELESS, HOPELESS, self.margin]
@@ -192,9 +192,7 @@ class Trials:
         layers = {name: {"rows": own["rows"]} for name, own in hardware.layers.items() if "rows" in own}
         key = Hardware.ideal(rows=hardware.rows, layers=layers), number, samples
         if key not in self._ideal:
-            self._ideal[key] = [
-                *self._draws(self.bench.program(device, key[0], number, recalibrate=False, **NEAREST_LEVELS), samples)
-            ]
+            self._ideal[key] = [*self._draws(self.bench.plain_chip(device, key[0], number), samples)]
         return self._ideal[key]
 
     def _draws(self, chip: nn.Module, samples: int) -> Iterator[Draws]:
@@ -207,7 +205,7 @@ class Trials:
 
 
 def _unclear(found: float) -> bool:
-    return _CLEARLY[0] < found < _CLEARLY[1]
+    return _CLEAR_PASS < found < _CLEAR_FAIL
 
 
 def _every_other(data: Data, first: int) -> Data:

@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from analogbnn.nn.examples import Examples
-from analogbnn.nn.network import find
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.task import Task
@@ -21,7 +20,6 @@ from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.hugging_face import images, texts
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
-from crossbar import Hardware
 from devices.errors import InputError, mistakes_in
 from devices.extras import require
 
@@ -37,7 +35,6 @@ class _Kind(NamedTuple):
     task: Task
     shift: Shift | None
     inputs: int
-    calibration_inputs: int
 
 
 _KINDS = {
@@ -50,7 +47,6 @@ _KINDS = {
         task=Classification(),
         shift=texts.SHUFFLED_TOKENS,
         inputs=50,
-        calibration_inputs=512,
     ),
     "causal language modelling": _Kind(
         endings=("ForCausalLM", "LMHeadModel"),
@@ -61,7 +57,6 @@ _KINDS = {
         task=LanguageModelling(),
         shift=None,
         inputs=8,
-        calibration_inputs=96,
     ),
     "image classification": _Kind(
         endings=("ForImageClassification",),
@@ -72,7 +67,6 @@ _KINDS = {
         task=Classification(),
         shift=images.UPSIDE_DOWN,
         inputs=30,
-        calibration_inputs=128,
     ),
 }
 
@@ -107,9 +101,7 @@ def make(name: str, options: Options) -> Model:
         pretrained=True,
         identity=weights_digest(network),
         posterior="none",
-        sampling={"engine": "auto", "samples": 32, "inputs": kind.inputs, "analog": _on_arrays(network, kind)},
-        hardware=Hardware(input_scaling="per-read"),
-        calibration_inputs=kind.calibration_inputs,
+        sampling={"engine": "auto", "samples": 32, "inputs": kind.inputs},
     )
 
 
@@ -152,11 +144,3 @@ def _loaded(place: str) -> tuple[str, nn.Module, Any]:
     if purpose == "text classification":
         network.register_forward_pre_hook(texts.trim_padding, with_kwargs=True)
     return purpose, network.eval().requires_grad_(False), preprocessor
-
-
-def _on_arrays(network: Any, kind: _Kind) -> tuple[str, ...] | None:
-    """A language model's blocks. Its embeddings and its head, a table for each word, stay digital."""
-    if not isinstance(kind.task, LanguageModelling):
-        return None
-    blocks = max(find(network, nn.ModuleList), key=lambda each: sum(map(torch.numel, each.parameters())), default=None)
-    return tuple(name for name, module in network.named_modules() if module is blocks) or None

@@ -18,7 +18,6 @@ from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from analogbnn.zoo.utkface.utkface_data import load_utkface
-from crossbar import Hardware
 
 _SIZE, _EXAMPLES_FOR_NOISE = 96, 1000
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -70,8 +69,6 @@ def make(name: str, options: Options) -> Model:
         initial_std=0.001,
         prior_std=0.1,
         pretrained=True,
-        calibration_inputs=1024,
         posterior="laplace",
         sampling={"engine": "auto", "inputs": 100, "samples": 32},
-        hardware=Hardware(input_scaling="per-read"),
     )

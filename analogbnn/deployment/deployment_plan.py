@@ -8,45 +8,51 @@ import torch
 from pydantic import model_validator
 
 from analogbnn.deployment.array_map import ArrayMap
+from analogbnn.nn.conversion.selection import Names
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.posterior import Posterior
 from crossbar import Array, Hardware, Transposed
 from crossbar.array import checked_weights
-from crossbar.hardware import names_layer
-from crossbar.mapping.mapper import map_weights
-from crossbar.programming.conductance_map import Targets
+from crossbar.base_hardware import BaseHardware, names_layer
+from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, specify
 from crossbar.streams import derive
 from devices import Device
 from devices.errors import InputError, mistakes_in
 from devices.settings import Settings, unknown
-from devices.shapes.law import Floats
 
 
-class Programming(Settings):
+class MappingOptions(Settings):
+    """How a network is put on a chip. `analog` holds names or patterns of the layers that go on arrays."""
+
     engine: str = "exact"
-    recalibrate: bool = False
-    optimise: bool = False
+    analog: Names = None
+    optimise: bool = True
     write_verify: bool = False
+    distil: bool = False
+    recalibrate: bool = False
     seed: int = 0
 
     @model_validator(mode="after")
-    def _verifying_optimises(self) -> Self:
-        if self.write_verify and not self.optimise:
-            raise InputError("`write_verify` is a step of the optimised mapping, which is switched off")
+    def _steps_of_optimising(self) -> Self:
+        if (self.write_verify or self.distil) and not self.optimise:
+            raise InputError("`write_verify` and `distil` are steps of the optimised mapping, which is switched off")
         return self
+
+    def nearest_levels(self) -> Self:
+        return self.replace(optimise=False, write_verify=False, distil=False)
 
 
 @dataclass(eq=False)
-class Unit:
-    """The tied layers that share one map, which has an array for each group. With a `source`, they read that unit's
+class TiedLayers:
+    """The tied layers that share one map, which has an array for each group. With a `source`, they read those layers'
     arrays from their other side."""
 
     number: int
     layers: list[Layer]
-    source: "Unit | None" = None
+    source: "TiedLayers | None" = None
 
     @property
     def first(self) -> Layer:
@@ -56,34 +62,36 @@ class Unit:
     def looks_up(self) -> bool:
         return isinstance(self.first.operation, Lookup)
 
-    def weights(self) -> list[tuple[Floats, Floats]]:
-        """Each group's means and stds, as (rows, columns)."""
+    def weights(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each group's means and stds, as (rows, columns), on the processor."""
         matrices = zip(*map(self.first.operation.matrices, posterior_of(self.first).moments()), strict=True)
         with mistakes_in(f"layer {self.first.label!r}"):
             checked = [checked_weights(mean, std) for mean, std in matrices]
-        return [(mean.T.cpu().numpy(), std.T.cpu().numpy()) for mean, std in checked]
+        return [(mean.T.cpu(), std.T.cpu()) for mean, std in checked]
 
     def map_of(self, arrays: list[Array], hardware: Hardware) -> ArrayMap:
         mean = posterior_of(self.first).mean
         return ArrayMap(arrays, hardware, mean.dtype).to(mean.device)
 
 
-def units_of(layers: list[Layer]) -> list[Unit]:
+def tied_layers_of(layers: list[Layer]) -> list[TiedLayers]:
     """A layer that is tied to another's transpose reads the same arrays, unless one of the two is an embedding."""
-    units: dict[tuple[Posterior, int, bool, bool], Unit] = {}
+    found: dict[tuple[Posterior, int, bool, bool], TiedLayers] = {}
     for layer in layers:
         operation = layer.operation
         way = posterior_of(layer), operation.groups, isinstance(operation, Lookup), operation.transposed
-        units.setdefault(way, Unit(len(units), [], units.get((*way[:3], not way[3])))).layers.append(layer)
-    return [*units.values()]
+        found.setdefault(way, TiedLayers(len(found), [], found.get((*way[:3], not way[3])))).layers.append(layer)
+    return [*found.values()]
 
 
-def array_maps(layers: list[Layer], make: Callable[[Unit], list[Array]], hardware: Hardware) -> dict[Layer, ArrayMap]:
+def array_maps(
+    layers: list[Layer], make: Callable[[TiedLayers], list[Array]], hardware: Hardware
+) -> dict[Layer, ArrayMap]:
     maps: dict[Layer, ArrayMap] = {}
     # The largest first, so that the others fit into the working memory that it leaves.
-    for unit in sorted(units_of(layers), key=lambda unit: -unit.first.size.numel()):
-        arrays = transposed(maps[unit.source.first]) if unit.source else make(unit)
-        maps |= dict.fromkeys(unit.layers, unit.map_of(arrays, hardware))
+    for tied in sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel()):
+        arrays = transposed(maps[tied.source.first]) if tied.source else make(tied)
+        maps |= dict.fromkeys(tied.layers, tied.map_of(arrays, hardware))
     return maps
 
 
@@ -91,7 +99,7 @@ def transposed(array_map: ArrayMap) -> list[Array]:
     return [Transposed(array) for array in array_map.arrays]  # type: ignore[arg-type]
 
 
-def check_layer_settings(hardware: Hardware, layers: list[Layer]) -> None:
+def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:
     labels = [layer.label for layer in layers]
     for pattern in hardware.layers:
         if not any(names_layer(pattern, label) for label in labels):
@@ -99,35 +107,31 @@ def check_layer_settings(hardware: Hardware, layers: list[Layer]) -> None:
 
 
 @dataclass(frozen=True)
-class Site:
+class DeploymentPlan:
     """All that programming a network's `layers` needs."""
 
     device: Device
     hardware: Hardware
-    options: Programming
+    options: MappingOptions
     layers: list[Layer] = field(repr=False)
 
     def __post_init__(self) -> None:
         check_layer_settings(self.hardware, self.layers)
 
-    def spec(self, unit: Unit) -> Spec:
-        return specify(self.device, self.hardware.for_layer(unit.first.label))
+    def spec(self, tied: TiedLayers) -> Spec:
+        return specify(self.device, self.hardware.for_layer(tied.first.label))
 
-    def seed(self, unit: Unit, group: int) -> int:
-        return derive(self.options.seed, "array", unit.number, group)
+    def seed(self, tied: TiedLayers, group: int) -> int:
+        return derive(self.options.seed, "array", tied.number, group)
 
-    def programmed(self, unit: Unit, targets: list[Targets]) -> list[Array]:
-        spec, mean = self.spec(unit), posterior_of(unit.first).mean
-        dtype = torch.promote_types(mean.dtype, torch.float32)
-        with mistakes_in(f"layer {unit.first.label!r}"):
-            arrays = [
-                Array.from_targets(each, spec, self.seed(unit, group), self.options.engine, dtype).to(mean.device)
-                for group, each in enumerate(targets)
-            ]
-        if unit.looks_up:
+    def nearest_arrays(self, tied: TiedLayers) -> list[Array]:
+        spec, arrays = self.spec(tied), []
+        for group, (mean, std) in enumerate(tied.weights()):
+            targets = nearest_targets(mean.numpy(), std.numpy(), spec)
+            with mistakes_in(f"layer {tied.first.label!r}"):
+                arrays.append(
+                    Array.from_targets(targets, spec, self.seed(tied, group), self.options.engine, mean.dtype)
+                )
+        if tied.looks_up:
             arrays[0].calibrate_look_up()
         return arrays
-
-    def nearest_array(self, unit: Unit) -> list[Array]:
-        spec = self.spec(unit)
-        return self.programmed(unit, [map_weights(mean, std, spec).targets for mean, std in unit.weights()])

@@ -1,15 +1,22 @@
 """Intrinsic cells: a pair's difference sets the mean, and its common-mode conductance sets the std."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from crossbar.cell_kinds.cell import Cell, Scale
+from crossbar.cells import Cells, Plane
 from crossbar.engines.compiling import compiled
-from crossbar.programming.conductance_map import signed_sum
+from crossbar.programming.conductance_map import Block, ConductanceMap, signed_sum
 from crossbar.programming.levels import conductances, gains, largest_of
+from crossbar.programming.per_device import with_conductance, with_expected_error
 from crossbar.programming.spec import Spec
+from devices import Shape
+from devices.cards.sections import Curve
 from devices.shapes.law import Floats
 
 TOLERANCE = 0.02  # a std within this share of the wanted one counts as reached
@@ -31,7 +38,72 @@ class Reach(NamedTuple):
     error_at_most: Floats
 
 
-def choose_largest(mean: Floats, std: Floats, spec: Spec) -> Floats:
+@dataclass(frozen=True)
+class IntrinsicCell(Cell):
+    device_std: Curve
+
+    limit = "reachable stds"
+    is_always_noisy = True
+
+    @property
+    def noise_ratio(self) -> float | None:
+        stds = self.device_std(self.spec.conductances)
+        return float(stds.max() / stds.min()) if stds.min() > 0 else None
+
+    @property
+    def error_over_noise(self) -> float:
+        """In the median over the range."""
+        if not self.spec.fixed_error:
+            return 0.0
+        conductances = self.spec.conductances
+        return float(np.median(self.spec.fixed_error(conductances) / self.device_std(conductances).clip(1e-30)))
+
+    def stored_maps(self, planes: tuple[int, int]) -> dict[str, tuple[int, ...]]:
+        return {"device_std": planes}
+
+    def largest(self, mean: Floats, std: Floats, ceiling: Floats) -> Floats:
+        return np.broadcast_to(_choose_largest(mean, std, self.spec), mean.shape[1]).astype(float)
+
+    def noise_scale(self, largest: Scale, ceiling: Scale) -> Scale:
+        return largest
+
+    def placed(self, block: Block, std: Floats, ceiling: Floats) -> Block:
+        target, below, above = _set_common_mode(block.target, block.devices.gain, std, self.spec)
+        return replace(block.with_devices(conductance=target), target=target, below_floor=below, above_ceiling=above)
+
+    def with_read_noise(self, block: Block) -> Block:
+        """In the tile model, it is the root mean square at one std of the conductance on either side."""
+        conductance = block.devices.conductance
+        if not np.any(block.variance):
+            return block.with_devices(device_std=self.device_std(conductance))
+        below, above = (self.device_std(conductance + side * np.sqrt(block.variance)) for side in (-1, 1))
+        return block.with_devices(device_std=np.sqrt((below**2 + above**2) / 2))
+
+    def with_fixed_noise(self, block: Block, error: Floats, expected: bool) -> Block:
+        if expected:
+            return with_expected_error(block, Shape("gaussian"), 0.0, error)
+        return with_conductance(block, block.devices.conductance + error * ~block.stuck)
+
+    def banks(
+        self, devices: ConductanceMap, means: Floats, gain: Floats, passed: Floats, dtype: torch.dtype
+    ) -> list[Cells]:
+        """One for each slice. The second device of a pair is subtracted, and so is its skew."""
+        signs = np.array([1, -1])[: devices.conductance.shape[1], None, None]
+        scales = torch.from_numpy(devices.noise_std * passed * gain[:, None] * signs).to(dtype)
+        return [
+            Cells(mean, [Plane(scale, self.spec.shape) for scale in of_slice], self.spec.hardware.bit_serial)
+            for mean, of_slice in zip(torch.from_numpy(means).to(dtype), scales, strict=True)
+        ]
+
+    def variance_range(self, share: Floats) -> tuple[Floats, Floats]:
+        found = _reach(share.reshape(-1, 1), np.ones(1), self.spec)
+        return found.least.reshape(share.shape), found.most.reshape(share.shape)
+
+    def nearest_variance(self, variance: Floats, least: Floats, most: Floats, ceiling: Floats) -> Floats:
+        return variance.clip(least, most)
+
+
+def _choose_largest(mean: Floats, std: Floats, spec: Spec) -> Floats:
     """The full-scale weight. A larger one magnifies the read noise, and the errors of the means with it.
 
     Among those that clip no mean, it is the smallest that minimises sum (|v - v*| + q^2 + p)^2, where v* is a weight's
@@ -60,7 +132,7 @@ def choose_largest(mean: Floats, std: Floats, spec: Spec) -> Floats:
     return chosen
 
 
-def set_common_mode(base: Floats, gain: Floats, std: Floats, spec: Spec) -> tuple[Floats, int, int]:
+def _set_common_mode(base: Floats, gain: Floats, std: Floats, spec: Spec) -> tuple[Floats, int, int]:
     """Raise both devices of each top-slice pair to the lowest common level that gives the wanted std, or the nearest.
 
     Also returns how many stds stay above what was wanted (it is below the floor), and how many below.
@@ -124,7 +196,7 @@ def _lifts(places: Floats, wanted: Floats, curve: Floats, shares: Floats) -> Flo
     return low + width / 2
 
 
-def reach(mean: Floats, largest: Floats, spec: Spec) -> Reach:
+def _reach(mean: Floats, largest: Floats, spec: Spec) -> Reach:
     base, (gain, offset) = conductances(mean, largest, spec), gains(largest, spec)
     shares = np.array([0, *_LIFTS[3::3], 1] if base.shape[1] == 2 else [0])
     variances = np.array([_variance(base, gain, share, spec) for share in shares])
@@ -137,7 +209,7 @@ def reach(mean: Floats, largest: Floats, spec: Spec) -> Reach:
 
 def _mapping_error(mean: Floats, std: Floats, largest: Floats, spec: Spec) -> tuple[Floats, Floats]:
     """For each column: the error that the gain minimises, and the mean squared error of the means."""
-    held, least, most, first, last = reach(mean, largest, spec)
+    held, least, most, first, last = _reach(mean, largest, spec)
     reached = (std**2).clip(least, most)
     error = first + (last - first) * (reached - least) / np.where(most > least, most - least, 1)
     of_means = (held - mean) ** 2 + error

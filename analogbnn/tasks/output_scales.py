@@ -1,0 +1,25 @@
+"""The scales against which a network's outputs are judged."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import nn
+
+from analogbnn.stats.output_terms import ROUNDING, Scales
+from analogbnn.tasks.task import Draws, Task
+
+
+def scales_of(pairs: Iterable[Sequence[Draws]], network: nn.Module, task: Task | None) -> Scales:
+    """From two independent sets of the network's draws for each block."""
+    blocks = iter(pairs)
+    first = next(blocks)
+    outputs = ((one["outputs"], other["outputs"]) for one, other in itertools.chain([first], blocks))
+    scales = Scales.of(outputs, _rounding_of(network))
+    return task.floored(scales, first[0]) if task else scales.in_unknown_units()
+
+
+def _rounding_of(network: nn.Module) -> float:
+    """As a share of an output's size."""
+    steps = [torch.finfo(each.dtype).eps for each in network.parameters() if each.is_floating_point()]
+    return max([ROUNDING, *(step / 2 for step in steps)])

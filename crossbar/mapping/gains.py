@@ -1,0 +1,159 @@
+"""Each column's full scale in each tile: large enough to clip little, and small enough to stand above the errors."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from crossbar.cell_kinds import cell_of
+from crossbar.mapping.problem import noise_loss
+from crossbar.model.weight_model import WeightModel
+from crossbar.nonidealities import active_in, without
+from crossbar.nonidealities.output_noise import OutputNoise
+from crossbar.programming.conductance_map import Targets
+from crossbar.programming.spec import Spec, specify
+from crossbar.quantisation import largest_code
+from crossbar.tiling import split_evenly
+
+_SHARES = 512  # steps from -1 to 1
+_WEIGHTS_IN_ALL_TRIALS, _FEWEST_TRIALS, _MOST_TRIALS = 200_000, 7, 48
+_ADC_RANGES = 12
+_OF_ABSORBED_NOISE = 0.05  # it follows the inputs otherwise than a weight's own noise does
+
+
+class ByShare(NamedTuple):
+    """For means at each share of a full scale of 1: the least and the most read variance, and the mean squared error
+    that is fixed for a chip at each."""
+
+    least: torch.Tensor
+    most: torch.Tensor
+    error_at_least: torch.Tensor
+    error_at_most: torch.Tensor
+
+
+@lru_cache(maxsize=16)
+def by_share(spec: Spec) -> ByShare:
+    """From the tile model, for a cell alone."""
+    of_tiles = [type(each) for each in active_in(spec) if each.needs_whole_tiles]
+    spec = specify(*without(of_tiles, spec.device, spec.hardware))
+    cell, shares, one = cell_of(spec), np.linspace(-1, 1, _SHARES + 1)[:, None], np.ones(1)
+    least, most = cell.variance_range(shares)
+    quiet, loud = (
+        WeightModel.of_targets(Targets(shares, np.sqrt(each), one, one), spec, torch.zeros(()))
+        for each in (least, most if cell.is_always_noisy else least)
+    )
+    errors = ((each.total.mean - each.aimed.mean) ** 2 + each.total.fixed for each in (quiet, loud))
+    loudest = torch.maximum(loud.total.fresh, torch.from_numpy(most).float())
+    return ByShare(*(each[:, 0] for each in (quiet.total.fresh, loudest, *errors)))
+
+
+def places_of(share: torch.Tensor) -> torch.Tensor:
+    """In the tables of `ByShare`."""
+    return share.mul(_SHARES / 2).add_(_SHARES / 2 + 0.5).long()
+
+
+@dataclass(frozen=True)
+class TileOfWeights:
+    """One row of tiles, before its inputs and outputs are copied.
+
+    `mean` and `variance` are (inputs, outputs). For each input, `copies` counts its rows, `power` is its mean square,
+    and `rounding_power` what error feedback leaves of that. `full_power` is the mean square of what a full input stands
+    for, and `reach` the largest output, over the full input.
+    """
+
+    spec: Spec
+    mean: torch.Tensor
+    variance: torch.Tensor | None
+    copies: torch.Tensor
+    column_copies: int
+    reads: int
+    power: torch.Tensor
+    rounding_power: torch.Tensor
+    full_power: float
+    reach: torch.Tensor
+    price: torch.Tensor
+    coherence: float
+
+    def best_gains(self) -> torch.Tensor:
+        """A tile's columns share one ADC range in current. So each range is tried, with every column's best gain within
+        it."""
+        gains = self._trials()
+        fixed, least, most = (torch.stack(same) for same in zip(*map(self._of_cells, gains), strict=True))
+        bits = self.spec.hardware.adc_bits
+        noise = (OutputNoise.of(self.spec.hardware).output_noise or 0.0) ** 2 / (self.column_copies * self.reads)
+        limit = self.spec.hardware.columns and max(1, self.spec.hardware.columns // self.column_copies)
+        best = []
+        for tile in split_evenly(len(self.price), limit):
+            needs = self.reach[tile] / gains[:, tile]
+            lowest, highest = needs[-1].max().clamp_min(1e-30), needs.max().clamp_min(1e-30)
+            ranges = (lowest * (highest / lowest) ** torch.linspace(0, 1, _ADC_RANGES))[:, None, None] * 1.0001
+            rounding = (ranges / largest_code(bits)) ** 2 / 12 if bits else torch.zeros_like(ranges)
+            circuit = (
+                (noise + rounding / (self.column_copies * self.reads if noise else 1))
+                * self.full_power
+                * gains[:, tile] ** 2
+            )
+            totals = self.coherence * fixed[:, tile] + self._of_noise(circuit, least[:, tile], most[:, tile], tile)
+            losses, chosen = torch.where(needs <= ranges, totals, torch.inf).min(1)
+            best.append(chosen[(losses * self.price[tile]).sum(1).argmin()])
+        return gains.gather(0, torch.cat(best)[None])[0]
+
+    @property
+    def _wanted(self) -> torch.Tensor | None:
+        return None if self.variance is None else self.power @ self.variance
+
+    def _of_noise(self, circuit: torch.Tensor, least: torch.Tensor, most: torch.Tensor, columns: slice) -> torch.Tensor:
+        """The circuit's noise may stand for the weights' own."""
+        if (wanted := self._wanted) is None:
+            return circuit + least
+        variance = wanted[columns].maximum(circuit + least).minimum(circuit + most)
+        return noise_loss(variance, wanted[columns]) + _OF_ABSORBED_NOISE * circuit
+
+    def _of_cells(self, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """At each output: the fixed squared error, and the least and the most read variance."""
+        span = self.copies[:, None] * gain
+        wanted = self.mean / span
+        share = wanted.clamp(-1, 1)
+        fixed = ((self.power * self.rounding_power).sqrt() * self.copies**2) @ wanted.sub_(share).square_()
+        if self.spec.steps:
+            codes = share * (self.copies[:, None] * (self.spec.steps * self.column_copies))
+            fixed += (
+                self.rounding_power @ (codes - codes.round()).square_() / (self.spec.steps * self.column_copies) ** 2
+            )
+        table = ByShare(*(each.to(gain) for each in by_share(self.spec)))
+        per_device = self.power * self.copies / self.column_copies
+        if not (table.error_at_least.any() or table.least.any()):
+            return fixed * gain**2, torch.zeros_like(gain), table.most[0].expand_as(gain)
+        places = places_of(share)
+        least = per_device @ table.least[places] * gain**2 / self.reads
+        error = per_device @ table.error_at_least[places]
+        if (wanted_variance := self._wanted) is None:
+            return (fixed + error) * gain**2, least, least
+        most = per_device @ table.most[places] * gain**2 / self.reads
+        raised = ((wanted_variance - least) / (most - least).clamp_min(1e-30)).clamp(0, 1)
+        return (fixed + torch.lerp(error, per_device @ table.error_at_most[places], raised)) * gain**2, least, most
+
+    def _trials(self) -> torch.Tensor:
+        """(trials, outputs). They run from clipping the largest means, up to what the ADC or the noise may ask for."""
+        shares = self.mean / self.copies[:, None]
+        top = shares.abs().amax(0)
+        high = 1.25 * top
+        if self.spec.hardware.adc_bits and top.any():
+            modest = (self.reach / top)[top > 0].quantile(0.25).clamp_min(1e-30)
+            high = high.maximum((self.reach / modest).minimum(4 * top.max()))
+        if (wanted := self._wanted) is not None and cell_of(self.spec).is_always_noisy:
+            loudest = by_share(self.spec).most.max() * (self.power @ self.copies) / (self.column_copies * self.reads)
+            high = high.maximum(1.25 * (wanted / loudest).sqrt()) if loudest else high
+        low = torch.where(
+            top > 0, (2 * shares.square().mean(0).sqrt()).clamp(0.2 * top, 0.7 * top), high / 8
+        ).clamp_min(1e-15)
+        near = torch.where(top > 0, top, low).clamp_min(low)
+        # Most lie up to the largest mean, which is among them, however far the others go.
+        count = min(max(_WEIGHTS_IN_ALL_TRIALS // self.mean.numel(), _FEWEST_TRIALS), _MOST_TRIALS)
+        beyond = count // 3
+        clipping = low * (near / low) ** torch.linspace(0, 1, count - beyond)[:, None]
+        return torch.cat(
+            [clipping, near * (high.maximum(near) / near) ** (torch.linspace(0, 1, beyond + 1)[1:, None] ** 2)]
+        )

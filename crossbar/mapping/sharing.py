@@ -1,0 +1,169 @@
+"""The pipeline: each array takes the steps that help it, and then all share out the copies that the chip can afford."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from crossbar.mapping.judging import Outcome, judged
+from crossbar.mapping.mapping_steps import COPIES, STEPS, Recipe, Step
+from crossbar.mapping.problem import Problem
+
+WORTH_IT = 0.98  # a step must leave at most this share of its array's loss
+NEGLIGIBLE = 1e-9
+# Doubling the plain chip must win at least this distance, which is a tenth of the margin, and this share of the loss.
+_LEAST_GAIN, _LEAST_SHARE = 0.0005, 0.2
+_COSTLY = 0.005  # of the plain chip's energy
+
+
+class StepTaken(NamedTuple):
+    """The distance that a step took off, by the tile model, and the joules that it added to one sample."""
+
+    name: str
+    gain: float | None
+    energy: float
+
+
+@dataclass
+class Candidate:
+    """One array, or a layer's `count` like it, on its way from the nearest levels to its recipe."""
+
+    problem: Problem
+    count: int = 1
+    changes: dict[str, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0.0, 0.0]))
+
+    def __post_init__(self) -> None:
+        self.plain = self.best = self.tried(Recipe())
+
+    def tried(self, recipe: Recipe) -> Outcome:
+        found = judged(self.problem, recipe)
+        loss = found.loss if math.isfinite(found.loss) else math.inf
+        return Outcome(recipe, loss * self.count, found.energy * self.count, found.tiles * self.count)
+
+    def best_with(self, step: Step) -> Outcome | None:
+        """None unless it helps."""
+        if self.best.loss < NEGLIGIBLE:
+            return None
+        found = min(
+            map(self.tried, step.proposals(self.problem, self.best.recipe)), key=lambda each: each.loss, default=None
+        )
+        return found if found and found.loss < WORTH_IT * self.best.loss else None
+
+    def take(self, step: Step, outcome: Outcome) -> None:
+        self.changes[step.name][0] += self.best.loss - outcome.loss
+        self.changes[step.name][1] += outcome.energy - self.best.energy
+        self.best = outcome
+
+    def take_all_that_help(self, steps: Sequence[Step] = STEPS) -> None:
+        for step in steps:
+            if not step.is_in(self.best.recipe) and (found := self.best_with(step)):
+                self.take(step, found)
+
+    @property
+    def steps(self) -> list[StepTaken]:
+        return [
+            StepTaken(step.name, *self.changes[step.name]) for step in (*STEPS, *COPIES) if step.is_in(self.best.recipe)
+        ]
+
+
+def share_out(candidates: Sequence[Candidate], allowance: float, advance: Callable[[float], None]) -> None:
+    """Within `allowance` times the plain chip's energy, and its tiles. `advance` gets the share that is spent.
+
+    Copies go where they take off the most distance for their cost. A costly step that does less for its energy than
+    the next copy would is then given up for more of them.
+    """
+    budget = _Budget(candidates, allowance, advance)
+    budget.give_up_steps(until_within=True)
+    if budget.give_up_steps(worth=budget.buy_copies()):
+        budget.buy_copies()
+    for each in candidates:  # copies change what rounding and noise are left
+        if any(step.is_in(each.best.recipe) for step in COPIES):
+            budget.take_free_steps(each)
+
+
+class _Budget:
+    def __init__(self, candidates: Sequence[Candidate], allowance: float, advance: Callable[[float], None]) -> None:
+        self.candidates, self.allowance, self.advance = candidates, allowance, advance
+        self.plain_energy = sum(each.plain.energy for each in candidates) or 1.0
+        self.plain_tiles = sum(each.plain.tiles for each in candidates)
+
+    @property
+    def _energy(self) -> float:
+        return sum(each.best.energy for each in self.candidates) / self.plain_energy
+
+    @property
+    def _least_worth(self) -> float:
+        return max(_LEAST_GAIN, _LEAST_SHARE * sum(each.best.loss for each in self.candidates))
+
+    def buy_copies(self) -> float:
+        """Gives the worth of the best that it had to leave."""
+        # A candidate is tried only once it could be the best. At most, twice the energy halves its loss.
+        queue = [
+            (-each.best.loss * self.plain_energy / max(2 * each.best.energy, 1e-30), k, None)
+            for k, each in enumerate(self.candidates)
+        ]
+        offers: list[tuple[float, int, tuple[Step, Outcome] | None]] = [*queue]
+        heapq.heapify(offers)
+        left = 0.0
+        while offers and -offers[0][0] > self._least_worth:
+            worth, number, offer = heapq.heappop(offers)
+            candidate = self.candidates[number]
+            if offer and self._is_affordable(candidate.best, offer[1]):
+                candidate.take(*offer)
+                self.advance((self._energy - 1) / max(self.allowance - 1, 1e-9))
+                heapq.heappush(offers, (worth, number, None))
+                continue
+            found = [
+                (self._worth(candidate.best, outcome), step, outcome)
+                for step in COPIES
+                if (outcome := candidate.best_with(step))
+            ]
+            affordable = [each for each in found if self._is_affordable(candidate.best, each[2])]
+            left = max([left, *(each[0] for each in found if each not in affordable)])
+            if affordable:
+                best_worth, step, outcome = max(affordable, key=lambda each: each[0])
+                heapq.heappush(offers, (-best_worth, number, (step, outcome)))
+            if self._energy > self.allowance - _COSTLY:
+                return max(left, -worth)
+        return max(left, self._least_worth)
+
+    def give_up_steps(self, worth: float = math.inf, until_within: bool = False) -> bool:
+        """Those that are worth less, from the least on; or only as many as the allowance asks for."""
+        least_cost = 0.0 if until_within else _COSTLY * self.plain_energy
+        costly = [
+            (each.changes[step.name][0] / each.changes[step.name][1], number, step)
+            for number, each in enumerate(self.candidates)
+            for step in STEPS
+            if step.is_in(each.best.recipe) and each.changes[step.name][1] > least_cost
+        ]
+        any_given_up = False
+        for _, number, step in sorted(costly, key=lambda each: each[0]):
+            if until_within and self._energy <= self.allowance:
+                break
+            candidate = self.candidates[number]
+            lesser = candidate.tried(step.taken_out(candidate.best.recipe))
+            if lesser.loss > candidate.plain.loss:
+                lesser = candidate.plain
+            if self._worth(lesser, candidate.best) < worth or until_within:
+                candidate.take(step, lesser)
+                any_given_up = True
+        return any_given_up
+
+    def take_free_steps(self, candidate: Candidate) -> None:
+        for step in STEPS:
+            found = None if step.is_in(candidate.best.recipe) or step.costs_energy else candidate.best_with(step)
+            if found and self._is_affordable(candidate.best, found):
+                candidate.take(step, found)
+
+    def _worth(self, before: Outcome, after: Outcome) -> float:
+        """The distance that it takes off, for the share of the plain chip that it adds: of the energy, or of the
+        tiles."""
+        cost = max((after.energy - before.energy) / self.plain_energy, (after.tiles - before.tiles) / self.plain_tiles)
+        return (before.loss - after.loss) / max(cost, 1e-9)
+
+    def _is_affordable(self, before: Outcome, after: Outcome) -> bool:
+        tiles = sum(each.best.tiles for each in self.candidates) + after.tiles - before.tiles
+        energy = self._energy + (after.energy - before.energy) / self.plain_energy
+        return energy <= max(self.allowance - _COSTLY, self._energy) and tiles <= self.allowance * self.plain_tiles

@@ -1,0 +1,38 @@
+"""The circuit's own noise at each ADC: output_noise x the current of one cell x N(0, 1)."""
+
+import torch
+from pydantic import NonNegativeFloat
+
+from crossbar.engines.draws import GAUSSIAN, draws
+from crossbar.nonidealities.nonideality import NonIdeality, Timing
+from crossbar.programming.spec import Spec
+from crossbar.streams import derive
+from crossbar.tile import Moments, Tile
+
+
+class OutputNoise(NonIdeality):
+    output_noise: NonNegativeFloat | None = 0.1  # real chips have 0.08 to 0.29
+
+    name = "output noise"
+    term = "output noise"
+    remedy = "a quieter readout, or a larger energy_allowance in `hardware`"
+    timing = Timing.READ
+    adds_noise = True
+    follows_tile_size = True
+    needs_ranges = True
+    seen_by_training = True
+
+    def is_active(self, spec: Spec) -> bool:
+        return bool(self.output_noise)
+
+    def on_currents(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
+        key = derive(tile.key, self.name)
+        return y.addcmul_(
+            self._std(tile), draws(GAUSSIAN, len(y), y.shape[1], key, tile.first_read, tile.first_row, y.device)
+        )
+
+    def expected_currents(self, y: Moments, tile: Tile) -> Moments:
+        return y._replace(fresh=y.fresh + self._std(tile) ** 2)
+
+    def _std(self, tile: Tile) -> torch.Tensor:
+        return (self.output_noise or 0.0) * tile.cell_current

@@ -1,0 +1,78 @@
+"""G = max(0, target + bias(target) + sigma(target) e). A write failure has the error N(mean, std^2) instead."""
+
+import numpy as np
+
+from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
+from crossbar.programming.conductance_map import Block
+from crossbar.programming.per_device import (
+    draw_per_device,
+    rectified_moments,
+    uniform_per_device,
+    with_a_share_at,
+    with_conductance,
+    with_expected_error,
+)
+from crossbar.programming.spec import Spec
+from crossbar.streams import derive
+from devices import Shape
+from devices.cards.sections import Programming
+
+
+class ProgrammingError(NonIdeality):
+    name = "programming error"
+    term = "programming error"
+    remedy = "more accurate programming"
+    timing = Timing.CHIP
+    shared_off = {"programming_error": None}
+    card_off = {"programming": None}
+    quantity = Quantity("programming error", "of the range", ladder(1e-5, 0.3), 0.005)
+    shows_on_writing = True
+
+    def is_active(self, spec: Spec) -> bool:
+        return bool(spec.programming)
+
+    def has_known_bias(self, spec: Spec) -> bool:
+        return bool(spec.programming and spec.programming.bias)
+
+    def on_devices(self, block: Block, spec: Spec, key: int) -> Block:
+        assert spec.programming
+        model, target = spec.programming, block.target
+        error = model.std(target) * draw_per_device(model.shape, block, target, key)
+        if model.bias:
+            error += model.bias(target)
+        if failures := model.failures:
+            failed = uniform_per_device(block, target, derive(key, "failed")) < failures.rate
+            scores = draw_per_device(Shape("gaussian"), block, target, derive(key, "failures"))
+            error = np.where(failed, failures.mean + failures.std * scores, error)
+        return with_conductance(block, target + error)
+
+    def expected_devices(self, block: Block, spec: Spec) -> Block:
+        assert spec.programming
+        model, target = spec.programming, block.target
+        block = with_expected_error(block, model.shape, model.bias(target) if model.bias else 0.0, model.std(target))
+        if not (failures := model.failures):
+            return block
+        mean, variance = rectified_moments(Shape("gaussian"), target + failures.mean, np.array(failures.std))
+        return with_a_share_at(block, failures.rate, mean, variance)
+
+    def amount(self, spec: Spec) -> float | None:
+        """Its root mean square over the conductance range, with bias and write failures, as a share of that range."""
+        if not (errors := spec.programming):
+            return None
+        targets = spec.conductances
+        square = np.mean(errors.std(targets) ** 2 + (errors.bias(targets) ** 2 if errors.bias else 0))
+        if failures := errors.failures:
+            square += failures.rate * (failures.mean**2 + failures.std**2 - square)
+        return float(np.sqrt(square) / spec.span)
+
+    def with_amount(self, amount: float, setup: Setup, spec: Spec) -> Setup:
+        """The card's own errors, made larger or smaller; or else Gaussian ones."""
+        errors = Programming.model_validate({"std": amount * spec.span})
+        if spec.programming and (own := self.amount(spec)):
+            factor, failures = amount / own, spec.programming.failures
+            errors = spec.programming.replace(
+                std=spec.programming.std.times(factor),
+                bias=spec.programming.bias and spec.programming.bias.times(factor),
+                failures=failures and failures.replace(mean=factor * failures.mean, std=factor * failures.std),
+            )
+        return setup._replace(device=setup.device.replace(programming=errors))

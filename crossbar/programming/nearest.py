@@ -1,0 +1,13 @@
+"""The nearest-level mapping."""
+
+from crossbar.cell_kinds import cell_of
+from crossbar.cell_kinds.tunable import choose_ceiling
+from crossbar.programming.conductance_map import Targets
+from crossbar.programming.spec import Spec
+from devices.shapes.law import Floats
+
+
+def nearest_targets(mean: Floats, std: Floats, spec: Spec) -> Targets:
+    """Of (rows, columns). The largest mean takes the whole range, unless the cell needs room for its noise."""
+    ceiling = choose_ceiling(std, spec)
+    return Targets(mean, std, cell_of(spec).largest(mean, std, ceiling), ceiling)

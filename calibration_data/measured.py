@@ -1,13 +1,16 @@
-"""Fit the rram, rram-4k and pcm cards: python -m calibration_data.measured MEASUREMENTS [FOLDER]
+"""Fit the rram, rram-4k, pcm and hermes-pcm cards: python -m calibration_data.measured MEASUREMENTS [FOLDER]
 
 README.md in this folder says where to get the measurements, which are not part of the project. The folder
 `chips` lies beside MEASUREMENTS.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 
 from devices import Device, Shape
 from devices.cards.sections import Conductance, Curve, Flicker, PowerLaw, Programming, ReadNoise
@@ -20,6 +23,8 @@ from devices.reading.table import Layout
 
 _AIHWKIT = "The constants of PCMLikeNoiseModel in IBM's aihwkit 1.1."
 TSINGHUA_VOLTS = 0.2  # assumed: it sets the scale in siemens, and no ratio
+# Of the largest conductance: even steps for polynomials, and equal ratios for powers and logarithms near zero.
+_SHARES = np.unique(np.concatenate([np.linspace(0, 1, 41), np.geomspace(1e-3, 0.3, 40)]).round(6))
 
 
 def rram(measurements: Path) -> Device:
@@ -73,13 +78,8 @@ def pcm(measurements: Path) -> Device:
     read = read_measurements([measurements / "zarcone-pcm" / "Partial_Reset_PCM.csv"], layout)
     scatter = fit_measurements(read, Options(kind="programming"))
     largest, first_read, pulse = 25e-6, 20.0, 250e-9
-    # Even steps for the polynomial, and equal ratios for the powers and logarithms near zero.
-    r = np.unique(np.concatenate([np.linspace(0, 1, 41), np.geomspace(1e-3, 0.3, 40)]).round(6))
-    log_r = np.log(r.clip(1e-7))
-
-    def curve(values: np.ndarray) -> Curve:
-        return Curve(conductance=tuple(largest * r), values=tuple(float(f"{value:.6g}") for value in values))
-
+    r, log_r = _SHARES, np.log(_SHARES.clip(1e-7))
+    curve = partial(_curve, largest)
     relative_noise = np.minimum(0.0088 / r.clip(1e-7) ** 0.65, 0.2) * np.sqrt(
         np.log((first_read + pulse) / (2 * pulse))
     )
@@ -118,9 +118,52 @@ def pcm(measurements: Path) -> Device:
     )
 
 
+def hermes_pcm(_: Path) -> Device:
+    largest, first_read, pulse = 20.7e-6, 300.0, 512e-9
+    r, log_r = _SHARES, np.log(_SHARES.clip(1e-7))
+    curve = partial(_curve, largest)
+    source: dict[str, Any] = {
+        "origin": "published",
+        "note": "The constants of HermesNoiseModel in IBM's aihwkit 1.1, for two devices a weight: a fit to the chip "
+        "of Le Gallo et al., Nature Electronics 6, 2023.",
+    }
+    flicker = np.where(
+        r < 0.16, np.clip(-0.0117 * log_r - 0.0069, 0.015, 0.04), polyval(r, (0.0123, 0.0211, -0.0280, 0.0069))
+    )
+    exponent = np.where(
+        r < 0.0945, np.clip(-0.0387 * log_r - 0.0182, 0.072, 0.13), polyval(r, (0.0736, -0.0126, -0.0436))
+    )
+    exponent_std = np.where(
+        r < 0.3055, np.clip(-0.0117 * log_r - 0.0057, 0.0091, 0.04), polyval(r, (0.0073, 0.0093, -0.0118))
+    )
+    return Device(
+        name="hermes-pcm",
+        description="The phase-change memory of IBM's HERMES chip. Its two devices for each sign count as one.",
+        kind="intrinsic",
+        conductance=Conductance(minimum=0, maximum=largest, **source),
+        read_noise=ReadNoise(
+            shape=Shape("gaussian"),
+            std=curve(largest * r * flicker * np.sqrt(np.log((first_read + pulse) / (2 * pulse)))),
+            flicker=Flicker(pulse=pulse, reference_age=first_read),
+            **source,
+        ),
+        spectrum=Spectrum(
+            one_over_f=OneOverF(exponent=1.0, variance=1.0, shortest=2 * pulse, longest=first_read), **source
+        ),
+        programming=Programming(
+            std=curve(1e-6 * polyval(r, (0.16603222, 4.71806468, -8.48101252, 4.68961419))), **source
+        ),
+        drift=PowerLaw(reference_age=first_read, exponent=curve(exponent), exponent_std=curve(exponent_std), **source),
+    )
+
+
+def _curve(largest: float, values: np.ndarray) -> Curve:
+    return Curve(conductance=tuple(largest * _SHARES), values=tuple(float(f"{value:.6g}") for value in values))
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     folder = Path(sys.argv[2]) if len(sys.argv) > 2 else Path(__file__).parent
-    for card in (make(Path(sys.argv[1])) for make in (rram, rram_4k, pcm)):
+    for card in (make(Path(sys.argv[1])) for make in (rram, rram_4k, pcm, hermes_pcm)):
         card.save(folder / f"{card.name}.json")

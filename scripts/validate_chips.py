@@ -1,4 +1,4 @@
-"""The simulator against two real chips: python scripts/validate_chips.py [neurram | tsinghua] [--chips N]
+"""The simulator against real chips: python scripts/validate_chips.py [neurram | tsinghua | fourier | hermes]
 
 It prints the tables of docs/chips.md, and needs $ANALOGBNN_DATA.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import stats
 from torch.nn import functional
@@ -27,6 +28,9 @@ MEASURED_ACCURACY = 99.02
 MEASURED_RESIDUALS = (0.343, 0.293, 0.298, 0.297, 0.322, 0.272, 0.319, 0.296, 0.199, 0.335)
 _CHANNELS, _STEPS, _MOST_INPUTS, _AT_40_MICROSIEMENS = (1, 8, 8, 16, 16, 32, 32), 7, 100, 0.95
 _PROGRAMMING_ERROR = (0.348, 16.030, -43.853, 45.393, -16.815)  # aihwkit's fit at 1 s: uS, by powers of G / 40 uS
+# From IBM/kernel-approximation-using-analog-in-memory-computing.
+MEASURED_KERNEL_ERRORS = {"software": 0.0962, "chip": 0.2138}
+_FEATURES, _KERNEL_ROWS = 315, 1000
 _BATCH, _TO_FIT_GAINS = 500, 1000
 
 
@@ -178,15 +182,80 @@ def tsinghua(data: Path, chips: int) -> Iterator[str]:
             yield f"| | {name} | {' | '.join(cells)} |"
 
 
+def fourier_errors(data: Path, hardware: Hardware, chips: int) -> np.ndarray:
+    """Relative L2 errors as (1 + chips, 2), the real chip first: as they are, and after one fitted gain."""
+    folder = data / "chips" / "tsinghua-dft"
+    signal, *parts = pd.read_csv(folder / "dft_1d.csv").dropna().to_numpy().T
+    exact, measured = np.concatenate(parts[:2]), np.concatenate(parts[2:])
+    targets, programmed = 1e-6 * pd.read_csv(folder / "programmed_16k.csv").iloc[:, :2].dropna().to_numpy().T
+    card = devices.load("gaussian").replace(
+        conductance=Conductance(minimum=targets.min(), maximum=targets.max()),
+        programming=Programming.model_validate({"std": float(np.std(programmed - targets))}),
+    )
+    transform = np.fft.fftshift(np.fft.fft(np.eye(len(signal)), axis=0), axes=0)
+    weights, x = torch.from_numpy(np.concatenate([transform.real, transform.imag])), torch.tensor(signal)[None]
+    simulated = [
+        Array(weights, torch.zeros(()), card, hardware, chip, calibration=x)(x)[0].numpy() for chip in range(chips)
+    ]
+    residuals = [(y - exact, y * (y @ exact) / (y @ y) - exact) for y in (measured, *simulated)]
+    return np.linalg.norm(residuals, axis=2) / np.linalg.norm(exact)
+
+
+def fourier(data: Path, chips: int) -> Iterator[str]:
+    yield "| Fourier transform | Error (%) | After one fitted gain (%) |\n|---|---|---|"
+    for name, hardware in (("no output noise", Hardware(output_noise=None)), ("the default circuit", Hardware())):
+        measured, *simulated = 100 * fourier_errors(data, hardware, 5 * chips)
+        spreads = zip(np.mean(simulated, 0), np.std(simulated, 0, ddof=1), strict=True)
+        yield f"| {name} | {' | '.join(f'{mean:.1f} ± {std:.1f}' for mean, std in spreads)} |"
+    yield f"| **measured** | {measured[0]:.1f} | {measured[1]:.1f} |"
+
+
+def kernel_errors(data: Path, hardware: Hardware | None, chips: int) -> np.ndarray:
+    """Of the arc-cosine kernel from random features, on MAGIC: relative, in the Frobenius norm. None is software."""
+    table = torch.tensor(pd.read_csv(data / "uci" / "magic04.data.gz", header=None).iloc[:, :-1].to_numpy())
+    table = (table - table.mean(0)) / table.std(0)
+    errors = []
+    for chip in range(chips):
+        generator = torch.Generator().manual_seed(chip)
+        x = table[torch.randperm(len(table), generator=generator)[:_KERNEL_ROWS]]
+        weights = torch.randn(_FEATURES, x.shape[1], generator=generator, dtype=x.dtype).clamp(-3, 3)
+        directions = functional.normalize(x)
+        kernel = 1 - (directions @ directions.T).clamp(-1, 1).arccos() / torch.pi
+        y = x @ weights.T
+        if hardware:
+            y = Array(weights, torch.zeros(()), devices.load("hermes-pcm"), hardware, chip, calibration=x)(x)
+        features = (y > 0).double()
+        errors.append(float((2 * features @ features.T / _FEATURES - kernel).norm() / kernel.norm()))
+    return np.array(errors)
+
+
+def hermes(data: Path, chips: int) -> Iterator[str]:
+    preset = Hardware.from_file("hermes")
+    circuits = {
+        "software": None,
+        "no output noise": preset.replace(output_noise=None),
+        "the default output noise": preset.replace(output_noise=Hardware().output_noise),
+        f"the preset, at {preset.output_noise}": preset,
+    }
+    yield "| HERMES | Kernel error | Excess over software |\n|---|---|---|"
+    found = {name: kernel_errors(data, hardware, 5 * chips) for name, hardware in circuits.items()}
+    for name, errors in found.items():
+        excess = errors.mean() - found["software"].mean()
+        yield f"| {name} | {errors.mean():.3f} ± {errors.std(ddof=1):.3f} | {excess:.3f} |"
+    software, chip = MEASURED_KERNEL_ERRORS.values()
+    yield f"| **measured** | {chip:.3f} | {chip - software:.3f} |"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("chip", nargs="?", choices=["neurram", "tsinghua"], help="by default both")
+    replays = {each.__name__: each for each in (neurram, tsinghua, fourier, hermes)}
+    parser.add_argument("chip", nargs="?", choices=replays, help="by default all")
     parser.add_argument("--chips", type=int, default=10, help="simulated chips for each row, 2 or more")
     given = parser.parse_args()
     if given.chips < 2 or "ANALOGBNN_DATA" not in os.environ:
         parser.error("it needs --chips of 2 or more, and the data sets in $ANALOGBNN_DATA")
-    for validate in (neurram, tsinghua):
-        if given.chip in (None, validate.__name__):
+    for name, validate in replays.items():
+        if given.chip in (None, name):
             for line in validate(Path(os.environ["ANALOGBNN_DATA"]), given.chips):
                 print(line, flush=True)
             print()

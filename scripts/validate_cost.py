@@ -1,6 +1,7 @@
 """The cost model against published chips: python scripts/validate_cost.py
 
-It prints the table of docs/chips.md, and needs $ANALOGBNN_DATA. Nothing in the model is fitted to these chips.
+It prints the table of docs/chips.md, and needs $ANALOGBNN_DATA. The default model is not fitted to these chips.
+Each preset has one constant that is fitted to its chip.
 """
 
 import math
@@ -38,7 +39,9 @@ class Published(NamedTuple):
 # Wan et al., Nature 2022: TOPS/W by input and output bits, and a core's area. Le Gallo et al., Nature Electronics 2023.
 _NEURRAM = {(1, 3): 43.1, (2, 4): 40.3, (4, 6): 16.0, (6, 8): 8.3, (8, 10): 6.4}
 NEURRAM = [Published(f"NeuRRAM, {x}/{y} bits", 130, 1.8, 128, 256, x, y, tops) for (x, y), tops in _NEURRAM.items()]
-HERMES = Published("HERMES", 14, 0.8, 256, 256, 8, 8, 9.76, "pcm")
+HERMES = Published("HERMES", 14, 0.8, 256, 256, 8, 8, 9.76, "hermes-pcm")
+PRESETS = {"neurram": NEURRAM[2], "hermes": HERMES}
+WHOLE_TILE = 128  # rows that are read at once. Chips that read a few have sense amplifiers in place of ADCs
 _NEURRAM_CORE_MM2, _HERMES_TOPS_PER_MM2 = 1.16, 1.59
 
 
@@ -53,15 +56,20 @@ def surveyed(data: Path) -> Iterator[Published]:
         yield Published(f"row {row['Index']}", node, volts, int(rows), columns, int(x), int(y), tops / x / w)
 
 
-def modelled(chip: Published) -> Cost:
-    """Gaussian weights on one tile, with an ADC for each column. One-bit inputs need only a switch."""
+def default_hardware(chip: Published) -> Hardware:
+    """One tile, with an ADC for each column. One-bit inputs need only a switch."""
     bits = {"dac_bits": max(chip.input_bits, 2), "adc_bits": max(chip.output_bits, 2)}
     cost = Constants(node=chip.node, supply_voltage=chip.volts)
-    hardware = Hardware(rows=None, columns=None, bit_serial=chip.input_bits == 1, cost=cost).replace(**bits)
+    return Hardware(rows=None, columns=None, bit_serial=chip.input_bits == 1, cost=cost).replace(**bits)
+
+
+def modelled(chip: Published, hardware: Hardware | None = None) -> Cost:
+    """Of Gaussian weights that fill one core."""
     torch.manual_seed(0)
     layer, x = nn.Linear(chip.rows, chip.columns, bias=False), torch.rand(8, chip.rows)
     nn.init.normal_(layer.weight)
-    return prediction_cost(analogbnn.deploy(layer, devices.load(chip.card), hardware, x), x[:1], 1)
+    deployed = analogbnn.deploy(layer, devices.load(chip.card), hardware or default_hardware(chip), x)
+    return prediction_cost(deployed, x[:1], 1)
 
 
 def energy_ratios(chips: list[Published]) -> np.ndarray:
@@ -69,14 +77,27 @@ def energy_ratios(chips: list[Published]) -> np.ndarray:
     return np.array([(modelled(chip).tops_per_watt or math.nan) / chip.tops_per_watt for chip in chips])
 
 
+def groups(data: Path) -> dict[str, list[Published]]:
+    survey = [*surveyed(data)]
+    return {
+        "NeuRRAM": NEURRAM,
+        "HERMES": [HERMES],
+        "survey, whole tiles": [chip for chip in survey if chip.rows >= WHOLE_TILE],
+        "survey, fewer rows": [chip for chip in survey if chip.rows < WHOLE_TILE],
+    }
+
+
 def table(data: Path) -> Iterator[str]:
-    groups = {"NeuRRAM": NEURRAM, "HERMES": [HERMES], "the survey's non-volatile rows": [*surveyed(data)]}
     yield "| Measured over modelled energy | Figures | Median | Least | Most | Within 3x |\n|---|---|---|---|---|---|"
-    for name, chips in (groups | {"all": [chip for group in groups.values() for chip in group]}).items():
+    for name, chips in groups(data).items():
         ratios = energy_ratios(chips)
         figures = " | ".join(f"{each:.2g}" for each in (np.median(ratios), ratios.min(), ratios.max()))
         yield f"| {name} | {len(ratios)} | {figures} | {(np.abs(np.log(ratios)) < np.log(3)).sum()} |"
-    area, density = modelled(NEURRAM[2]).area, modelled(HERMES).tops_per_mm2
+    yield "\n| Preset | TOPS/W | Measured |\n|---|---|---|"
+    costs = {name: modelled(chip, Hardware.from_file(name)) for name, chip in PRESETS.items()}
+    for name, cost in costs.items():
+        yield f"| {name} | {cost.tops_per_watt:.3g} | {PRESETS[name].tops_per_watt:g} |"
+    area, density = costs["neurram"].area, costs["hermes"].tops_per_mm2
     assert area and density
     yield f"\nA NeuRRAM core at 4/6 bits: {area * 1e6:.2f} mm² modelled, {_NEURRAM_CORE_MM2} measured"
     yield f"HERMES: {density:.1f} TOPS/mm² modelled, {_HERMES_TOPS_PER_MM2} measured"

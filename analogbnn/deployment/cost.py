@@ -25,7 +25,7 @@ from crossbar.read_cost import AREAS, ENERGIES, Footprint, read_cost
 from crossbar.usage import usage
 
 _MOST_BITS = 8  # a digital network needs no more
-MEASURED_OVER_MODELLED_ENERGY = 1.5  # the median of scripts/validate_cost.py
+MEASURED_OVER_MODELLED_ENERGY = 1.4  # the median over whole-tile chips, by scripts/validate_cost.py
 
 
 @dataclass(frozen=True)

@@ -170,6 +170,8 @@ class _Watcher(SoftwareRead):
         if self.is_dense:
             places = without_padding(places.double().view(*x.shape[:-1], 1), self.batch).flatten().long()
         self.reads += len(places)
+        is_real = torch.zeros(*x.shape[:-1], 1, dtype=torch.bool, device=x.device)
+        is_real.view(-1)[places] = True
         places = places[(torch.rand(len(places)) < self.share_kept).to(x.device)][: self.most_kept - self.reads_kept]
         weight = torch.zeros(len(places), dtype=torch.float64)
         if len(places):
@@ -180,18 +182,24 @@ class _Watcher(SoftwareRead):
             return y
         y = y if y.requires_grad else y.requires_grad_()
         by_example = x.ndim > 2 and len(x) == count(self.batch)
-        some = x[..., :_COLUMNS_FOR_COHERENCE].flatten(1, -2).double() if by_example else None
-        y.register_hook(partial(self._take_gradient, places, weight, some))
+        some = _centred(x[..., :_COLUMNS_FOR_COHERENCE].double(), is_real).flatten(1, -2) if by_example else None
+        y.register_hook(partial(self._take_gradient, places, is_real, weight, some))
         return y.clone()  # the model may go on in place
 
     def _take_gradient(
-        self, places: torch.Tensor, weight: torch.Tensor, x: torch.Tensor | None, gradient: torch.Tensor
+        self,
+        places: torch.Tensor,
+        is_real: torch.Tensor,
+        weight: torch.Tensor,
+        x: torch.Tensor | None,
+        gradient: torch.Tensor,
     ) -> None:
+        gradient = gradient if is_real.all() else gradient * is_real
         squares = gradient.flatten(0, -2).square()
         self.squares += squares.sum(0).cpu()
         weight.copy_(squares[places].sum(1))
-        if x is not None:  # the mean input's part of a fixed error is a shift, which is taken out
-            x, g = x - x.mean((0, 1)), gradient[..., :_COLUMNS_FOR_COHERENCE].flatten(1, -2).double()
+        if x is not None:
+            g = gradient[..., :_COLUMNS_FOR_COHERENCE].flatten(1, -2).double()
             self.coherent += float((x.mT @ g).square().sum())
             self.incoherent += float((x.square().sum(2) * g.square().sum(2)).sum())
 
@@ -210,6 +218,11 @@ class _Watcher(SoftwareRead):
             fit = held_out = fit + held_out
         coherence = max(1.0, self.coherent / self.incoherent) if 0 < self.incoherent < math.inf else 1.0
         return Sensitivity(fit, held_out, price, self.reads / examples, coherence)
+
+
+def _centred(x: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
+    """With 0 for padding. The mean input's part of a fixed error is a shift, which is taken out."""
+    return (x - x[is_real[..., 0]].mean(0)) * is_real
 
 
 def _steadied(weight: torch.Tensor, x: torch.Tensor) -> torch.Tensor:

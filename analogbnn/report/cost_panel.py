@@ -7,11 +7,8 @@ from crossbar.circuits import digital_energy
 from crossbar.constants import OVERRIDES, Constants
 
 ENERGY_NOTE = (
-    f"Energy is modelled. Published chips take a median of {MEASURED_OVER_MODELLED_ENERGY:g} times what the model "
-    "gives them, but fewer than half are within a factor of 3, and HERMES takes 86 times. Use it to compare designs."
-)
-SHORT_ENERGY_NOTE = (
-    f"Real chips take a median of {MEASURED_OVER_MODELLED_ENERGY:g} times the modelled energy, and up to 90 times."
+    f"Energy is modelled. Published chips that read whole tiles take a median of {MEASURED_OVER_MODELLED_ENERGY:g} "
+    "times what the model gives them, and single ones from 0.09 to 26 times. Use it to compare designs."
 )
 
 

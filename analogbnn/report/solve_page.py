@@ -18,7 +18,7 @@ from analogbnn.report.content import (
     listed,
     on_log_axis,
 )
-from analogbnn.report.cost_panel import SHORT_ENERGY_NOTE, cost_panel, show_area, show_cost
+from analogbnn.report.cost_panel import ENERGY_NOTE, cost_panel, show_area, show_cost
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import plural, show_distance, show_si
 from analogbnn.report.labels import LEVELS, non_ideality, score_name, show_score
@@ -136,7 +136,7 @@ def _about_the_design(result: Solution) -> list[str]:
         f"{hardware.input_scaling} input scaling, DACs of {span('dac_bits')} bits, ADCs of {span('adc_bits')} bits and "
         f"{slices}. A prediction of {plural(cost.samples, 'sample')} takes "
         f"{show_si(cost.energy, 'J')} (digital: {show_si(cost.digital_energy, 'J')}) and "
-        f"{show_si(cost.latency, 's')}, on {show_area(cost.area)}. {SHORT_ENERGY_NOTE}"
+        f"{show_si(cost.latency, 's')}, on {show_area(cost.area)}. {ENERGY_NOTE}"
     ]
 
 

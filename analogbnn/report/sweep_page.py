@@ -16,7 +16,7 @@ from analogbnn.report.content import (
     listed,
     on_log_axis,
 )
-from analogbnn.report.cost_panel import SHORT_ENERGY_NOTE
+from analogbnn.report.cost_panel import ENERGY_NOTE
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import show, show_distance, show_si
 from analogbnn.report.labels import LEVELS, score_name, show_score
@@ -59,7 +59,7 @@ def _page(result: Sweep) -> Page:
         where = ", ".join(f"{_short(name)} = {show(cheapest[name])}" for name in grid.axes)
         lead.append(
             f"The cheapest equivalent point is {where}, at {show_si(cheapest['energy'], 'J')} a prediction. "
-            f"{SHORT_ENERGY_NOTE}"
+            f"{ENERGY_NOTE}"
         )
     origins = [f"{name}: {text}" for name, card in grid.cards.items() for text in origin_caution(card)]
     cautions = [*result.warnings]

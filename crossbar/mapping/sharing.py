@@ -95,7 +95,8 @@ class _Budget:
 
     @property
     def _least_worth(self) -> float:
-        return max(_LEAST_GAIN, _LEAST_SHARE * sum(each.best.loss for each in self.candidates))
+        least = max(_LEAST_GAIN, _LEAST_SHARE * sum(each.best.loss for each in self.candidates))
+        return least / max(1.0, self._energy / 2)
 
     def buy_copies(self) -> float:
         """Gives the worth of the best that it had to leave."""
@@ -131,12 +132,13 @@ class _Budget:
 
     def give_up_steps(self, worth: float = math.inf, until_within: bool = False) -> bool:
         """Those that are worth less, from the least on; or only as many as the allowance asks for."""
-        least_cost = 0.0 if until_within else _COSTLY * self.plain_energy
+        # Two steps may share an operation, so one that added nothing may still keep it.
+        least_cost = -math.inf if until_within else _COSTLY * self.plain_energy
         costly = [
-            (each.changes[step.name][0] / each.changes[step.name][1], number, step)
+            (each.changes[step.name][0] / max(each.changes[step.name][1], 1e-30), number, step)
             for number, each in enumerate(self.candidates)
             for step in STEPS
-            if step.is_in(each.best.recipe) and each.changes[step.name][1] > least_cost
+            if step.costs_energy and step.is_in(each.best.recipe) and each.changes[step.name][1] > least_cost
         ]
         any_given_up = False
         for _, number, step in sorted(costly, key=lambda each: each[0]):

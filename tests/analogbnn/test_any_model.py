@@ -96,7 +96,9 @@ def test_without_noise_each_equals_the_original_and_with_it_each_layer_is_read(n
     assert all(value.grad.abs().sum() > 0 for key, value in noisy.named_parameters() if key.endswith("log_std"))
 
 
-@pytest.mark.parametrize("hardware", [IDEAL, Hardware(rows=5, mapping="offset", device_limits=False)])
+@pytest.mark.parametrize(
+    "hardware", [IDEAL, Hardware(rows=5, mapping="offset", device_limits=False, output_noise=None)]
+)
 def test_each_token_draws_its_own_noise_of_the_devices_shape(hardware):
     table, device = nn.Embedding(12, 3), devices.load("lognormal:0.5")
     tokens = torch.tensor([[7, 7]]).expand(20_000, 2)

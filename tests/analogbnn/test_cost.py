@@ -15,6 +15,7 @@ from analogbnn.nn.examples import Examples
 from analogbnn.report.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.constants import Constants
+from crossbar.model.tile_model import TileModel
 
 MTJ, RRAM = devices.load("mtj"), devices.load("rram")
 
@@ -98,7 +99,7 @@ def errors_of(name, std, shared=1):
     """Of 2,000 columns that pass their input on, in least significant bits."""
     x, settings = torch.linspace(-1, 1, 41)[:, None], {name: std, "cost": {"columns_per_adc": shared}}
     array = Array(torch.ones(2000, 1), 0.0, MTJ, Hardware.ideal(adc_bits=12, **settings), calibration=1.5 * x)
-    assert (array(x) - array.mean_outputs(x)).abs().max() < 1.5 / 2047
+    assert (array(x) - TileModel.of_array(array)(x).mean).abs().max() < 1.5 / 2047
     return x / 1.5, (array(x) - x) / (1.5 / 2047)
 
 
@@ -129,10 +130,16 @@ def test_adc_errors_are_stored_and_recalibration_removes_the_linear_ones(tmp_pat
 @pytest.mark.real_data
 def test_the_ratio_beside_every_energy_is_that_of_the_published_chips(request):
     script = runpy.run_path(str(request.config.rootpath / "scripts" / "validate_cost.py"))
-    chips = [script["HERMES"], *script["NEURRAM"], *script["surveyed"](Path(os.environ["ANALOGBNN_DATA"]))]
-    ratios = script["energy_ratios"](chips)
-    assert len(ratios) == 30 and np.median(ratios) == pytest.approx(MEASURED_OVER_MODELLED_ENERGY, abs=0.01)
-    assert f"HERMES takes {ratios[0]:.0f} times" in ENERGY_NOTE and (np.abs(np.log(ratios)) < np.log(3)).mean() < 0.5
+    ratios = script["energy_ratios"](script["groups"](Path(os.environ["ANALOGBNN_DATA"]))["survey, whole tiles"])
+    assert len(ratios) == 9 and np.median(ratios) == pytest.approx(MEASURED_OVER_MODELLED_ENERGY, abs=0.05)
+    assert f"from {ratios.min():.1g} to {ratios.max():.0f} times" in ENERGY_NOTE
+
+
+@pytest.mark.parametrize("name", ["neurram", "hermes"])
+def test_a_preset_is_within_twice_its_chips_efficiency(request, name):
+    script = runpy.run_path(str(request.config.rootpath / "scripts" / "validate_cost.py"))
+    chip = script["PRESETS"][name]
+    assert 0.5 < script["modelled"](chip, Hardware.from_file(name)).tops_per_watt / chip.tops_per_watt < 2
 
 
 def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detector():

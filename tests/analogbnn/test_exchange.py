@@ -45,7 +45,8 @@ def test_the_documented_layout_gives_the_weights_and_an_edit_takes_effect(tmp_pa
         array, tile = file["layers/1/0"], file["layers/1/0/tiles/1_1"]
         assert (tile.attrs["first_row"], tile.attrs["first_column"]) == (6, 3)
         plus, minus = tile["conductance"][0]
-        np.testing.assert_allclose((plus - minus) * array["gain"][0, 3:], chip[4].map.arrays[0].mean.T[6:11, 3:], 1e-5)
+        gains = array["gain"][0, 3:] * file["state/4.map.arrays.0.readout.tile_gains"][1, 3:]
+        np.testing.assert_allclose((plus - minus) * gains, chip[4].map.arrays[0].mean.T[6:11, 3:], 1e-5)
         tile["conductance"][...] = 6e-6
     assert not analogbnn.load_chip(tmp_path / "chip.h5", model())[4].map.arrays[0].mean.T[6:11, 3:].any()
 

@@ -20,6 +20,7 @@ samples = 60
 inputs = 120
 [hardware]
 adc_bits = [1, 3, 5, 10, 12, "off"]
+energy_allowance = 1
 [find]
 smallest = "adc_bits"
 against = "off"

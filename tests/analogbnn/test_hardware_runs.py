@@ -3,7 +3,6 @@ import re
 import numpy as np
 import pytest
 import torch
-from analogbnn.studies.effects import EFFECTS, active_effects, without
 from torch import nn
 
 import analogbnn
@@ -11,6 +10,7 @@ import devices
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.training.hardware_aware import device_in_the_loop
 from crossbar import Hardware
+from crossbar.nonidealities import NON_IDEALITIES, active_anywhere, without
 from crossbar.programming.spec import specify
 from devices.cards.sections import Curve
 
@@ -29,12 +29,14 @@ def test_each_effect_switches_off_alone_and_all_off_is_ideal(device):
         **{"programming_error": 0.01, "noise_spread": 0.1, "stuck_low": 0.01, "row_resistance": 1, "output_noise": 0.1},
         **{"read_interval": 1, "correlation_time": 5, "bit_serial": True, "age": 100 if device.drift else None},
         **{"output_gains": [0.9], "output_saturation": 50},
+        **{"adc_offset": 1, "adc_gain_error": 0.01, "adc_nonlinearity": 1},
     )
     device = device.replace(nonlinearity={"coefficients": [1.0], "largest_voltage": 0.2})
-    active = active_effects(device, hardware)
-    assert len(active) >= len(EFFECTS) - 3
-    for name in active:
-        assert active_effects(*without([name], device, hardware)) == [other for other in active if other != name]
+    active = active_anywhere(device, hardware)
+    assert len(active) >= len(NON_IDEALITIES) - 4
+    for kind in active:
+        needs_it = [other for other in active if other is kind or (other.within_adc and kind.name == "ADC")]
+        assert active_anywhere(*without([kind], device, hardware)) == [each for each in active if each not in needs_it]
     bnn, x = analogbnn.to_bayesian(nn.Linear(9, 4)), torch.randn(5, 9)
     bare = analogbnn.deploy(bnn, *without(active, device, hardware))
     torch.testing.assert_close(bare(x), analogbnn.deploy(bnn, devices.load("gaussian"), Hardware.ideal())(x))
@@ -69,7 +71,7 @@ def test_correlated_reads_lose_samples_but_keep_their_distribution(reads):
 
 
 def test_the_effective_samples_head_the_report(run, tmp_path):
-    (tmp_path / "chip.toml").write_text("read_interval = 1e-7")
+    (tmp_path / "chip.toml").write_text('read_interval = 1e-7\noutput_noise = "off"')
     summary = run("deploy", "--device", "rram", "--hardware", tmp_path / "chip.toml", *QUICK)
     assert summary["effective_samples"] < 3
     report = (tmp_path / "out" / "report.html").read_text()
@@ -87,7 +89,7 @@ def test_the_cost_of_a_convolution_by_hand():
     assert (cost.digital_macs, cost.digital_random_numbers) == (2 * 27 * 8 * reads, 8 * reads)
     assert cost.latency == pytest.approx(reads * RRAM.correlation.independent_interval)
     siemens = chip.map.arrays[0].store.unpacked()["conductance"].sum().item()
-    assert cost.cell_energy / (reads * 0.25 * 0.2**2 * siemens * 1e-8) == pytest.approx(1)
+    assert cost.cell_energy / (reads * 0.9 * 0.25**0.5 * 0.2 * siemens * 1e-8) == pytest.approx(1)
 
 
 def test_recalibration_undoes_a_loss_of_gain():

@@ -97,8 +97,9 @@ def test_padding_changes_no_range_and_no_score(optimise):
 
 def test_a_language_models_scores_are_those_of_the_whole_vocabulary():
     model, x = tiny("LlamaForCausalLM"), inputs_for("Llama")
-    result = analogbnn.study(model, x, task=analogbnn.LanguageModelling(), calibration=x, samples=2, optimise=False)
-    chip, counted = analogbnn.deploy(model, MTJ, calibration=x), x["attention_mask"][:, 1:] == 1
+    same = {"hardware": Hardware(output_noise=None, input_scaling="fixed"), "calibration": x, "layers": "model.layers"}
+    result = analogbnn.study(model, x, task=analogbnn.LanguageModelling(), samples=2, optimise=False, **same)
+    chip, counted = analogbnn.deploy(model, MTJ, **same), x["attention_mask"][:, 1:] == 1
     with torch.no_grad():
         ours, theirs = (each(**x).logits[:, :-1][counted].log_softmax(1) for each in (model, chip))
         loss = model(**x, labels=x["input_ids"].masked_fill(x["attention_mask"] == 0, -100)).loss
@@ -139,7 +140,7 @@ def test_the_command_classifies_a_table(run, tmp_path, capsys, posterior):
     summary = run("deploy", "--model", model, "--data", tmp_path / "dev.tsv", "--posterior", posterior, "--inputs", 10)
     assert summary["engine"] == "auto" and summary["examples"]["test"] == (45 if posterior == "none" else 30)
     assert {*summary["placement"].values()} == {"analog"} and bool(summary["detection"]) == (posterior == "laplace")
-    assert summary["hardware"]["input_scaling"] == "per-read"
+    assert {layer["input_scaling"] for layer in summary["nearest"]["layers"]} == {"per-read", "fixed"}
     assert "The study will take" in capsys.readouterr().err
 
 

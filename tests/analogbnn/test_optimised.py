@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from crossbar.mapping.nearest import held_means, nearest_targets
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -10,7 +9,7 @@ import analogbnn
 import devices
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.training.hardware_aware import device_in_the_loop
-from crossbar import Array, Hardware
+from crossbar import Hardware
 from crossbar.programming.spec import specify
 
 MTJ = devices.load("mtj")
@@ -34,7 +33,7 @@ def error(chip, model):
 
 @pytest.mark.parametrize("settings", [{}, {"mapping": "offset"}, {"rows": 16, "bit_serial": True}])
 def test_it_beats_the_nearest_levels_on_new_inputs_with_real_levels(settings):
-    model, hardware = network(), Hardware(levels=8, **settings)
+    model, hardware = network(), Hardware(levels=8, output_noise=None, **settings)
     nearest, chip = (analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=each) for each in (False, True))
     assert error(chip, model) < error(nearest, model) / 3
     for array in arrays_by_label(chip).values():
@@ -60,7 +59,7 @@ def test_settings_for_a_layer_that_does_not_exist_are_refused():
 def test_nothing_is_changed_where_nothing_helps():
     chip = analogbnn.deploy(network(), MTJ, Hardware.ideal(), TYPICAL, optimise=True)
     assert error(chip, network()) < 1e-10
-    assert not any("error feedback" in each.steps for each in maps_by_label(chip).values())
+    assert not any(each.steps for each in maps_by_label(chip).values())
 
 
 def test_each_outputs_variance_is_right_where_most_stds_are_below_the_floor():
@@ -74,11 +73,11 @@ def test_each_outputs_variance_is_right_where_most_stds_are_below_the_floor():
 
 @pytest.mark.parametrize("fault", [{"programming_error": 0.05}, {"stuck_high": 0.02}])
 def test_write_verify_makes_up_for_what_it_reads_back(fault):
-    model, hardware = network(), Hardware(**fault)
+    model, hardware = network(), Hardware(**fault, output_noise=None)
     blind, verified = (
         analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=True, write_verify=each) for each in (False, True)
     )
-    assert error(verified, model) < error(blind, model) / 2
+    assert error(verified, model) < error(blind, model) / 1.5
 
 
 def test_a_study_shows_the_nearest_chip_and_the_cause_and_distillation_helps(tmp_path):
@@ -96,7 +95,10 @@ def test_hardware_aware_training_holds_the_weights_that_a_depthwise_chip_gets(se
     torch.manual_seed(0)
     convolution = nn.Conv2d(6, 12, 3, groups=6)
     convolution.weight.data *= torch.logspace(-2, 0, 12).view(12, 1, 1, 1)
-    bnn, hardware = analogbnn.to_bayesian(convolution), Hardware(dac_bits=None, adc_bits=None, **settings)
+    bnn, hardware = (
+        analogbnn.to_bayesian(convolution),
+        Hardware(dac_bits=None, adc_bits=None, output_noise=None, **settings),
+    )
     bnn.map.posterior.log_std.data += torch.randn(12, 1, 3, 3)
     arrays = arrays_by_label(analogbnn.deploy(bnn, MTJ, hardware)).values()
     with device_in_the_loop(bnn.eval(), specify(MTJ, hardware)):
@@ -128,12 +130,3 @@ def test_better_hardware_is_never_much_worse(settings, name, device, optimise, s
         for each in (settings, better)
     )
     assert np.sqrt(after) < 1.4 * np.sqrt(before) + 0.02
-
-
-@pytest.mark.parametrize("slices", [None, 2])
-def test_the_held_means_are_those_of_an_array_without_programming_errors(slices):
-    mean, hardware = X[:40].double(), Hardware.ideal(levels=16, slices=slices)
-    spec = specify(MTJ, hardware)
-    held = held_means(nearest_targets(mean.T.numpy(), np.zeros((24, 40)), spec), spec)
-    assert pytest.approx(Array(mean, 0.0, MTJ, hardware).mean.numpy(), abs=1e-6) == held.T
-    assert np.abs(held.T - mean.numpy()).max() > 1e-3

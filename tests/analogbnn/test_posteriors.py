@@ -64,7 +64,7 @@ def test_a_large_std_warns():
 def test_a_bias_is_drawn_digitally_and_stored(tmp_path, optimise):
     layer, x, stds = nn.Conv1d(3, 2, 1), torch.ones(10_000, 3, 2), torch.tensor([0.1, 0.3])
     bnn = analogbnn.to_bayesian(layer, {"weight": 0.05, "bias": stds})
-    chip = analogbnn.deploy(bnn, MTJ, Hardware(adc_bits=12), x[:50], optimise=optimise)
+    chip = analogbnn.deploy(bnn, MTJ, Hardware(adc_bits=12, output_noise=None), x[:50], optimise=optimise)
     for network in (bnn, chip, analogbnn.held(bnn)):
         y = network(x if network in (bnn, chip) else x[:3000]).detach()
         torch.testing.assert_close(y.std((0, 2)), (stds**2 + 3 * 0.05**2).sqrt(), rtol=0.05, atol=0)

@@ -109,7 +109,9 @@ def test_converter_rounds_half_to_even_and_clips():
 
 def test_each_tile_has_its_own_calibrated_adc():
     mean, x = randn(6, 8).double() * torch.logspace(0, 2, 6)[:, None], 5 * randn(50, 8, seed=1).double()
-    array = Array(mean, 0, GAUSSIAN, Hardware(rows=4, columns=3, dac_bits=5, adc_bits=4), calibration=x)
+    array = Array(
+        mean, 0, GAUSSIAN, Hardware(rows=4, columns=3, dac_bits=5, adc_bits=4, output_noise=None), calibration=x
+    )
     test, expected = 9 * randn(30, 8, seed=2).double(), torch.zeros(30, 6).double()
 
     def rounded(values, bound, top):
@@ -126,7 +128,7 @@ def test_each_tile_has_its_own_calibrated_adc():
 
 def test_an_uncalibrated_array_takes_inputs_up_to_one_and_warns_beyond():
     mean = randn(4, 16)
-    array = Array(mean, 0, GAUSSIAN)
+    array = Array(mean, 0, GAUSSIAN, Hardware(output_noise=None))
     torch.testing.assert_close(array(mean.sign()), mean.sign() @ mean.T, rtol=0, atol=mean.abs().sum(1).max() / 250)
     with pytest.warns(UserWarning, match="uncalibrated"):
         array(torch.full((1, 16), 2.0))

@@ -11,7 +11,7 @@ from scipy import stats
 import devices
 from crossbar import Array, Hardware
 from crossbar.programming.conductance_map import ConductanceMap
-from crossbar.read_cost import read_cost
+from crossbar.read_cost import Footprint, read_cost
 from crossbar.usage import usage
 from devices.cards.sections import Curve, Relaxation
 
@@ -118,7 +118,7 @@ def test_each_bit_plane_is_a_read_of_its_own(device, noise_pulse, by_bits, engin
 
 def test_bit_serial_inputs_through_calibrated_adcs_give_the_product():
     mean, x = randn(5, 20), randn(300, 20, seed=1)
-    y = Array(mean, 0, GAUSSIAN, Hardware(rows=8, bit_serial=True), calibration=x)(x)
+    y = Array(mean, 0, GAUSSIAN, Hardware(rows=8, bit_serial=True, output_noise=None), calibration=x)(x)
     assert (y - x @ mean.T).std() < 0.02 * (x @ mean.T).std()
 
 
@@ -226,11 +226,11 @@ def test_counts_are_what_a_read_does():
     hardware = hardware.replace(cost={"adc_energy": 5e-15})
     array = Array(randn(5, 10), 0.1, MTJ, hardware, calibration=x)
     array(x)
-    cost, constants = read_cost(array), hardware.cost
+    cost, constants = read_cost(Footprint.of(array), hardware), hardware.cost
     assert (usage(array).tiles, usage(array).cells) == (6, 50 * 5)
     assert (cost.pulses, cost.tile_reads, cost.dac_conversions) == (3, 6 * 7, 20 * 7)
     assert cost.adc_conversions == array.readout.adc.conversions / 7 == 15 * 7
-    assert cost.adc_energy == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
+    assert cost.energies["adc"] == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
 
 
 @pytest.mark.parametrize("device", [RRAM, PCM])
@@ -284,7 +284,7 @@ OPTIONAL = {
 @settings(max_examples=60)
 @given(st.sampled_from([MTJ, RRAM, PCM]), st.sets(st.sampled_from(sorted(OPTIONAL))))
 def test_any_mix_of_effects_reads_what_the_array_says_it_holds(device, chosen):
-    hardware = Hardware(rows=4, columns=2, levels=32, dac_bits=6, adc_bits=14, read_interval=100)
+    hardware = Hardware(rows=4, columns=2, levels=32, dac_bits=6, adc_bits=14, read_interval=100, output_noise=None)
     mean, x = randn(3, 7), torch.tensor([[1.0, -2, 4, 8, -16, 0, 2]]).double()
     mean[1] = 0
     # Inputs of one bit each have the same variance whether or not they go in bit by bit.
@@ -309,7 +309,7 @@ def test_a_large_array_is_programmed_in_blocks_with_one_gain_and_errors_of_their
 
 def test_a_column_of_vanishing_means_does_not_spoil_its_tiles_adc():
     mean, x = randn(2, 50) * torch.tensor([[1.0], [1e-12]]), randn(200, 50)
-    array = Array(mean, 0.01, MTJ, Hardware(column_scaling=True, device_limits=False), calibration=x)
+    array = Array(mean, 0.01, MTJ, Hardware(column_scaling=True, device_limits=False, output_noise=None), calibration=x)
     assert (array(x) - x @ mean.T).std() < 0.3
 
 

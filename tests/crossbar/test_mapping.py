@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from crossbar.calibration import TypicalInputs, fit_ranges
 
 import devices
 from crossbar import Array, Hardware
 from crossbar.mapping.error_feedback import ErrorFeedback
-from crossbar.read_cost import read_cost
+from crossbar.mapping.problem import Reads
+from crossbar.mapping.ranges import input_range, with_output_ranges
+from crossbar.model.tile_model import TileModel
+from crossbar.read_cost import Footprint, read_cost
 
 GAUSSIAN = devices.load("gaussian")
 
@@ -45,8 +47,18 @@ def test_scaling_each_read_gives_a_weak_read_all_the_codes():
     x = torch.randn(200, 16) * torch.logspace(-4, 0, 200)[:, None]
     array, top = identity(16, x, dac_bits=6, input_scaling="per-read"), x.abs().amax(1, keepdim=True)
     torch.testing.assert_close(array(x), (x / top * 31).round() * top / 31)
-    assert not array(torch.zeros(1, 16)).any() and read_cost(array).gain_operations == 32
+    assert (
+        not array(torch.zeros(1, 16)).any()
+        and read_cost(Footprint.of(array), array.spec.hardware).gain_operations == 32
+    )
     assert not identity(16, x, dac_bits=6)(x[:10]).any()
+
+
+def test_scaling_each_tile_gives_a_weak_part_of_a_read_all_the_codes():
+    x = torch.randn(50, 16) * torch.tensor([1.0, 1e-3]).repeat_interleave(8)
+    top = x.view(50, 2, 8).abs().amax(2).repeat_interleave(8, dim=1)
+    found = identity(16, x, rows=8, dac_bits=6, input_scaling="per-tile")(x)
+    torch.testing.assert_close(found, (x / top * 31).round() * top / 31)
 
 
 def test_an_unsigned_dac_has_twice_the_codes_unless_an_input_is_negative():
@@ -56,21 +68,23 @@ def test_an_unsigned_dac_has_twice_the_codes_unless_an_input_is_negative():
     assert len(identity(1, x - 0.5, dac_bits=4, unsigned_inputs=True)(x - 0.5).unique()) == 15
 
 
-@pytest.mark.filterwarnings("ignore:over 5%")
+@pytest.mark.filterwarnings("ignore:.*conversions clip")
 @pytest.mark.parametrize("converter", ["dac_bits", "adc_bits"])
 def test_a_range_can_be_set_by_hand(converter):
     x = torch.arange(1.0, 1001)[:, None]
     array = identity(1, x, **{converter: 12}, range_percentile=90, range_headroom=0.5)
-    fit_ranges(array, TypicalInputs(x[::2], x[1::2]))
     assert array(x).max().item() == pytest.approx(450)
 
 
-@pytest.mark.filterwarnings("ignore:over 5%")
+@pytest.mark.filterwarnings("ignore:.*conversions clip")
 @pytest.mark.parametrize("converter", ["dac_bits", "adc_bits"])
 def test_fitted_ranges_are_near_the_best_of_a_search(converter):
     x, new = (torch.distributions.Laplace(0, 1).sample((5000, 4)) for _ in range(2))
     array = identity(4, x, **{converter: 4})
     widest = (array(new) - new).square().mean()
-    fit_ranges(array, TypicalInputs(x[:4000], x[4000:]))
+    readout, reads, price = array.readout, Reads(x, torch.ones(len(x))), torch.ones(4)
+    readout.input_range.copy_(input_range(readout.dac, reads, price, 0.0, fitted=True))
+    fitted = with_output_ranges(TileModel.of_array(array), reads, price, fitted=True, bayesian=False)
+    readout.output_ranges.copy_(fitted.path.output_ranges)
     best = min(((new / step).round().clamp(-7, 7) * step - new).square().mean() for step in np.linspace(0.2, 2, 50))
     assert (array(new) - new).square().mean() < 1.3 * best < 0.7 * widest

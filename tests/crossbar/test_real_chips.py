@@ -126,18 +126,37 @@ def test_a_fit_of_products_recovers_the_readout_that_made_them(run, tmp_path):
     assert "output_saturation" not in linear.hardware
 
 
-@pytest.mark.parametrize("optimise", [False, True])
-def test_recalibration_removes_a_columns_gain_and_offset(optimise):
+@pytest.mark.parametrize("step", ["recalibrate", "optimise"])
+def test_compensation_removes_a_columns_gain_and_offset(step):
     torch.manual_seed(0)
-    model, x, hardware = (
-        nn.Linear(8, 3),
-        torch.randn(200, 8),
-        Hardware.ideal(output_gains=[0.8, 1.1], output_offsets=[1]),
-    )
-    before, after = (
-        analogbnn.deploy(model, GAUSSIAN, hardware, x, recalibrate=each, optimise=optimise) for each in (False, True)
-    )
+    model, x = nn.Linear(8, 3), torch.randn(200, 8)
+    hardware = Hardware.ideal(output_gains=[0.8, 1.1], output_offsets=[1])
+    before, after = (analogbnn.deploy(model, GAUSSIAN, hardware, x, **{step: each}) for each in (False, True))
     assert (before(x) - model(x)).abs().max() > 0.5 > 1e-4 > (after(x) - model(x)).abs().max()
+
+
+def test_a_hardware_file_names_its_base_and_then_only_what_differs(tmp_path):
+    (tmp_path / "chip.toml").write_text('base = "HERMES"\nadc_bits = 6\n[cost]\nsamples = 4')
+    base = Hardware.from_file("hermes")
+    assert Hardware.from_file(tmp_path / "chip.toml") == base.replace(adc_bits=6, cost=base.cost.replace(samples=4))
+    (tmp_path / "chip.toml").write_text('base = "herms"')
+    with pytest.raises(ValueError, match="did you mean 'hermes'"):
+        Hardware.from_file(tmp_path / "chip.toml")
+
+
+@pytest.mark.parametrize("age", [300.0, 86_400.0])
+def test_the_hermes_card_gives_the_conductances_of_aihwkits_model(age):
+    model = pytest.importorskip("aihwkit.inference.noise.hermes").HermesNoiseModel()
+    torch.manual_seed(0)
+    shares = torch.tensor([0.05, 0.25, 0.5, 1.0])[:, None].expand(4, 20_000)
+    programmed = model.apply_programming_noise_to_conductance(20.7 * shares)
+    exponents = model.generate_drift_coefficients(20.7 * shares)
+    theirs = model.apply_drift_noise_to_conductance(programmed, exponents, age - 300) / 20.7
+    hardware = LIMITS.replace(age=age, drift_compensation=False)
+    array = Array(shares, 0, devices.load("hermes-pcm"), hardware)
+    stored = array.store.unpacked()
+    ours = (stored["conductance"] + stored["device_std"] * torch.randn(1, 2, 20_000, 4))[0, 0].T.float() / 20.7e-6
+    torch.testing.assert_close([ours.mean(1), ours.std(1)], [theirs.mean(1), theirs.std(1)], rtol=0.04, atol=0)
 
 
 @pytest.mark.parametrize("name", presets())
@@ -147,11 +166,11 @@ def test_a_real_chips_hardware_is_found_by_name_and_has_circuit_noise(name):
         Hardware.from_file(name[:-1])
 
 
-def test_a_report_leads_with_what_the_card_lacks_and_says_when_it_is_optimistic(run, tmp_path):
+def test_a_report_leads_with_what_the_card_lacks(run, tmp_path):
     quick = ("deploy", "--model", "regression", "--epochs", 1, "--samples", 4, "--inputs", 4, "--no-optimise")
     run(*quick, "--device", "laplace")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert "realistic" not in page and "optimistic" in page
+    assert "realistic" not in page and "optimistic" not in page
     assert page.index("The card has no levels") < page.index("lie at a distance")
     summary = run(*quick, "--device", "pcm", "--hardware", "hermes", "--age", "1d", "--temperature", 85)
     assert (summary["hardware"]["age"], summary["hardware"]["temperature"]) == (86_400, 85)
@@ -169,3 +188,18 @@ def test_neurrams_accuracy_is_predicted_with_its_circuits_noise_and_not_without(
     rows = itertools.islice(validation["neurram"](Path(os.environ["ANALOGBNN_DATA"]), 2), 1, 4)
     software, devices_alone, with_noise = (float(row.split("|")[3].split()[0]) for row in rows)
     assert software == 99.18 and abs(with_noise - 99.02) < 0.15 < devices_alone - 99.02
+
+
+@pytest.mark.real_data
+def test_the_default_circuit_gives_the_error_of_a_measured_fourier_transform(validation):
+    data = Path(os.environ["ANALOGBNN_DATA"])
+    noisy, quiet = (validation["fourier_errors"](data, Hardware(output_noise=each), 10) for each in (0.1, None))
+    assert noisy[0] == pytest.approx([0.052, 0.038], abs=0.001)
+    assert quiet[1:].mean() < 0.03 < noisy[1:].mean() < 0.06
+
+
+@pytest.mark.real_data
+def test_the_hermes_preset_gives_that_chips_kernel_error(validation):
+    data = Path(os.environ["ANALOGBNN_DATA"])
+    software, chip = (validation["kernel_errors"](data, each, 10) for each in (None, Hardware.from_file("hermes")))
+    assert (chip - software).mean() == pytest.approx(0.2138 - 0.0962, rel=0.15)

@@ -3,7 +3,7 @@ import torch
 
 import devices
 from crossbar import Array, Hardware, Transposed
-from crossbar.read_cost import read_cost
+from crossbar.read_cost import Footprint, read_cost
 from crossbar.usage import usage
 
 MTJ = devices.load("mtj")
@@ -48,7 +48,8 @@ def test_it_has_its_own_converters_on_the_same_tiles():
     array = Array(randn(5, 7), 0.1, MTJ, Hardware(rows=4, columns=2, adc_bits=2), calibration=randn(9, 7))
     back = Transposed(array, calibration=50 * randn(9, 5))
     assert back.readout.input_range > 20 * array.readout.input_range
-    assert (read_cost(array).adc_conversions, read_cost(back).adc_conversions) == (2 * 5, 3 * 7)
-    assert read_cost(array).tile_reads == read_cost(back).tile_reads == 6 and usage(back).cells == 0
+    forward, backward = (read_cost(Footprint.of(each), array.spec.hardware) for each in (array, back))
+    assert (forward.adc_conversions, backward.adc_conversions) == (2 * 5, 3 * 7)
+    assert forward.tile_reads == backward.tile_reads == 6 and usage(back).cells == 0
     with pytest.raises(ValueError, match="not a Transposed"):
         Transposed(back)

@@ -171,6 +171,9 @@ def test_every_export_takes_the_arguments_that_it_took(released):
     now = signatures()
     cost = next(each for each in now["crossbar.Hardware"] if each[0] == "cost")
     cost[2] = cost[2].partition(", node=")[0] + ")"  # its default has gained settings, after those that it had
+    changed = {"output_noise": "None", "input_scaling": "'fixed'", "unsigned_inputs": "False"}  # in CHANGELOG.md
+    for each in now["crossbar.Hardware"]:
+        each[2] = changed.get(each[0], each[2])
     next(each for each in now["devices.Device"] if each[0] == "version")[2] = "1"  # a new card has the newest format
     for name, before in released["signatures"].items():
         positional = [each for each in before if each[1] == "POSITIONAL_OR_KEYWORD"]

@@ -108,13 +108,15 @@ class Array(nn.Module):
     @property
     def mean(self) -> torch.Tensor:
         """The means that the chip really holds, as (outputs, inputs)."""
-        mean = (torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset) * self.readout.row_gains
+        mean = (
+            torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset
+        ) * self.readout.path.row_gains
         return (self.encoding.decoded_mean(mean) if self.encoding else mean).T
 
     @property
     def std(self) -> torch.Tensor:
         """The standard deviations that the chip really has, as (outputs, inputs)."""
-        variance = torch.stack([cells.variance() for cells in self.cells]).sum(0) * self.readout.row_gains**2
+        variance = torch.stack([cells.variance() for cells in self.cells]).sum(0) * self.readout.path.row_gains**2
         return (self.encoding.decoded_variance(variance) if self.encoding else variance).sqrt().T
 
     def extra_repr(self) -> str:

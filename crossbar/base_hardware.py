@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
@@ -15,7 +15,9 @@ from devices.settings import Settings, plain_numbers, unknown
 BY_LAYER = (
     *("rows", "columns", "dac_bits", "adc_bits", "bit_serial", "input_scaling", "unsigned_inputs"),
     *("range_percentile", "range_headroom", "mapping", "slices", "levels", "column_scaling", "std_quantile"),
+    *("row_copies", "column_copies", "reads"),
 )
+MOST_COPIES = 64
 
 
 class BaseHardware(Settings):
@@ -28,6 +30,7 @@ class BaseHardware(Settings):
     # Tiles and converters
     rows: int | None = Field(default=256, ge=1)
     columns: int | None = Field(default=256, ge=1)
+    tiles: int | None = Field(default=None, ge=1)
     dac_bits: int | None = Field(default=8, ge=2, le=24)
     adc_bits: int | None = Field(default=8, ge=2, le=24)
     bit_serial: bool = False
@@ -43,6 +46,9 @@ class BaseHardware(Settings):
     column_scaling: bool = False
     std_quantile: float | None = Field(default=None, gt=0, le=1)
     energy_allowance: float = Field(default=2.0, ge=1, le=1000)
+    row_copies: Annotated[float, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
+    column_copies: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
+    reads: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
     # In place of the card's figures, and with or without device_limits
     conductance_range: tuple[NonNegativeFloat, float] | None = None
     levels: int | None = Field(default=None, ge=2, le=2**24)
@@ -86,6 +92,11 @@ class BaseHardware(Settings):
     @classmethod
     def _off_is_false(cls, switch: Any) -> Any:
         return switch.strip().lower() if isinstance(switch, str) else False if switch is None else switch
+
+    @field_validator("row_copies", "column_copies", "reads", mode="before")
+    @classmethod
+    def _off_is_one(cls, count: Any) -> Any:
+        return count.strip().lower() if isinstance(count, str) else 1 if count is None else count
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

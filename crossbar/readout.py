@@ -99,18 +99,6 @@ class Readout(nn.Module):
         of_path = (tensors[name] for name in ("units", "offset", "input_range", "output_ranges", *_OPTIONAL))
         return SignalPath(self.spec, self.row_tiles, self.column_tiles, self.dac, self.adc, *of_path, of_chip=tensors)  # type: ignore[misc]
 
-    @property
-    def row_gains(self) -> torch.Tensor | float:
-        """The `tile_gains`, for each row."""
-        if self.tile_gains is None:
-            return 1.0
-        return torch.cat(
-            [
-                gains.expand(rows.stop - rows.start, -1)
-                for gains, rows in zip(self.tile_gains, self.row_tiles, strict=True)
-            ]
-        )
-
     def forward(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
         if len(x) <= (size := self._chunk_size(x)):
             y = self._read_chunk(banks, x)

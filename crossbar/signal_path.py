@@ -83,6 +83,14 @@ class SignalPath:
         return [each for each in (gains, scale) if each is not None]
 
     @property
+    def row_gains(self) -> torch.Tensor | float:
+        """The `tile_gains`, for each row."""
+        if self.tile_gains is None:
+            return 1.0
+        sizes = torch.tensor([rows.stop - rows.start for rows in self.row_tiles], device=self.tile_gains.device)
+        return self.tile_gains.repeat_interleave(sizes, dim=0)
+
+    @property
     def column_gains(self) -> torch.Tensor:
         """Each column's digital gain, up to a common factor."""
         return self.units[0] if self.has_column_gains else torch.ones_like(self.offset)

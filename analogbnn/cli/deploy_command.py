@@ -14,7 +14,9 @@ def deploy(
     engine: options.Engine = "exact",
     samples: options.Samples = None,
     inputs: options.Inputs = 250,
-    budget: Annotated[bool, Option("--budget", help="Rank the effects and the layers by the harm they do.")] = False,
+    budget: Annotated[
+        bool, Option("--budget", help="Check the error budget by simulating each non-ideality and layer.")
+    ] = False,
     chips: Annotated[int, Option(help="Program this many chips, for their spread and yield.")] = 1,
     out: options.Out = Path("results/deploy"),
     debug: options.Debug = False,

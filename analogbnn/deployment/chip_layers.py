@@ -3,7 +3,7 @@
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.deploy import balanced_layers
+from analogbnn.deployment.mapper import balanced_layers
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from crossbar import Array, Hardware

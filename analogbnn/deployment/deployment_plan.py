@@ -1,7 +1,7 @@
 """Which arrays a network's layers get, and with which settings and seeds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -108,15 +108,11 @@ def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:
 
 @dataclass(frozen=True)
 class DeploymentPlan:
-    """All that programming a network's `layers` needs."""
+    """All that programming a layer needs."""
 
     device: Device
     hardware: Hardware
     options: MappingOptions
-    layers: list[Layer] = field(repr=False)
-
-    def __post_init__(self) -> None:
-        check_layer_settings(self.hardware, self.layers)
 
     def spec(self, tied: TiedLayers) -> Spec:
         return specify(self.device, self.hardware.for_layer(tied.first.label))

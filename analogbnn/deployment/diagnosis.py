@@ -73,7 +73,7 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
     scales, shape = torch.cat([cells.scales for cells in array.cells]), array.spec.shape
     x = array.row_inputs(x)
-    scales = scales * array.readout.row_gains
+    scales = scales * array.readout.path.row_gains
     # Every read and every output in turn, paired at random.
     chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), scales.shape[2]))
     terms = (scales[:, :, columns].double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()

@@ -1,12 +1,15 @@
 """The optimised mapping of a network: recipes from the tile model, and then each array programmed and compensated."""
 
+import math
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
 from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, transposed
+from analogbnn.deployment.placing import chosen_for, plain_tiles
 from analogbnn.deployment.sensitivity import Sensitivity
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.progress import Progress
@@ -30,6 +33,13 @@ from devices.errors import mistakes_in
 _MOST_ROWS_OF_A_TABLE = 256
 
 Sensitivities = dict[TiedLayers, Sensitivity]
+
+
+class Design(NamedTuple):
+    """The `layers` that go on the chip. Those that have arrays of their own, and were reached, have a candidate."""
+
+    layers: list[TiedLayers]
+    candidates: dict[TiedLayers, Candidate]
 
 
 def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) -> list[Problem]:
@@ -66,45 +76,54 @@ def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) ->
     return problems
 
 
-def chosen_recipes(
-    plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress
-) -> dict[TiedLayers, Candidate]:
-    """A layer's groups all take the recipe of the one that matters most."""
+def designed(plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress) -> Design:
+    """Unless the plan optimises, each recipe is that of the nearest levels."""
     owners = [tied for tied in layers if tied in found and tied.source is None]
     candidates = {}
     for tied in owners:
-        problems = problems_of(tied, plan, found)
-        weightiest = (
-            max(problems, key=lambda each: float(each.fit.mean_of(each.fit.x.square()) @ each.row_price))
-            if len(problems) > 1
-            else problems[0]
-        )
-        if any(other.source is tied and other not in found for other in layers):  # it must still be readable both ways
-            weightiest = replace(weightiest, backward_power=torch.zeros_like(weightiest.price))
         with mistakes_in(f"layer {tied.first.label!r}"):
-            candidates[tied] = Candidate(weightiest.for_trials(), len(problems))
-            candidates[tied].take_all_that_help()
+            candidates[tied] = candidate_for(tied, plan, layers, found)
+            if plan.options.optimise:
+                candidates[tied].take_given_copies()
+                candidates[tied].take_all_that_help()
         progress("Choosing each layer's steps", len(candidates), len(owners))
-    label = "Sharing out spare rows, columns and reads"
-    share_out(
-        [*candidates.values()], plan.hardware.energy_allowance, lambda spent: progress(label, round(99 * spent), 100)
-    )
-    progress(label, 100, 100)
-    return candidates
+    room = plan.hardware.tiles or math.inf
+    room -= plain_tiles(plan, (tied for tied in layers if tied not in found))
+    if plan.hardware.tiles and sum(each.best.tiles for each in candidates.values()) > room:
+        room = plan.hardware.tiles
+        chosen = chosen_for(room, candidates)
+        layers = [tied for tied in layers if (tied.source or tied) in chosen]
+        candidates = {tied: each for tied, each in candidates.items() if tied in chosen}
+    if plan.options.optimise:
+        label = "Sharing out spare rows, columns and reads"
+        allowance = plan.hardware.energy_allowance
+        share_out([*candidates.values()], allowance, room, lambda spent: progress(label, round(99 * spent), 100))
+        progress(label, 100, 100)
+    return Design(layers, candidates)
+
+
+def candidate_for(tied: TiedLayers, plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities) -> Candidate:
+    """A layer's groups all take the recipe of the one that matters most."""
+    weightiest, *others = problems = problems_of(tied, plan, found)
+    if others:
+        weightiest = max(problems, key=lambda each: float(each.fit.mean_of(each.fit.x.square()) @ each.row_price))
+    if any(other.source is tied and other not in found for other in layers):  # it must still be readable both ways
+        weightiest = replace(weightiest, backward_power=torch.zeros_like(weightiest.price))
+    return Candidate(weightiest.for_trials(), len(problems))
 
 
 def optimised_maps(
-    plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress
+    plan: DeploymentPlan, design: Design, found: Sensitivities, progress: Progress, uses_up: bool
 ) -> tuple[dict[TiedLayers, ArrayMap], dict[TiedLayers, Targets]]:
-    """Each layer's map; and, for distillation, the targets of those whose rounding it may change. `found` is
-    emptied."""
+    """Each layer's map; and, for distillation, the targets of those whose rounding it may change. If it `uses_up` the
+    design and the sensitivities, each layer's reads are freed once it is programmed."""
+    layers, candidates = design.layers, design.candidates
     if unreached := [tied.first.label for tied in layers if tied not in found]:
         warnings.warn(
             f"the calibration inputs never reach {', '.join(unreached)}, so they take the nearest levels, and ranges "
             "that no input clips",
             stacklevel=2,
         )
-    candidates = chosen_recipes(plan, layers, found, progress)
     maps: dict[TiedLayers, ArrayMap] = {}
     targets = {}
     for tied in (each for each in layers if each.source is None):
@@ -114,18 +133,19 @@ def optimised_maps(
             maps |= {other: other.map_of(transposed(maps[tied]), plan.hardware) for other in others}
             continue
         with mistakes_in(f"layer {tied.first.label!r}"):
-            own, own_targets = _commissioned(plan, tied, others, candidates.pop(tied), found)
+            own, own_targets = _commissioned(plan, tied, others, candidates[tied], found)
         maps |= own
         if plan.options.distil and own_targets:
             targets[tied] = own_targets
-        del found[tied]
+        if uses_up:
+            del found[tied], candidates[tied]
         progress("Programming the arrays", len(maps), len(layers))
     return maps, targets
 
 
 def recalibrate(plan: DeploymentPlan, maps: dict[TiedLayers, ArrayMap], found: Sensitivities) -> None:
     """Compensate arrays that have their nearest levels."""
-    for tied in (each for each in found if not each.looks_up):
+    for tied in (each for each in maps if each in found and not each.looks_up):
         place = maps[tied].gain.device
         pairs = zip(maps[tied].cpu().each_array, problems_of(tied, plan, found), strict=True)
         shifts = [

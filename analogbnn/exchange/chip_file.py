@@ -26,10 +26,9 @@ from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options
 from crossbar import Array, Hardware, Transposed
 from crossbar.array import check_setup
-from crossbar.base_hardware import BaseHardware
+from crossbar.base_hardware import MOST_COPIES, BaseHardware
 from crossbar.cell_kinds import cell_of
 from crossbar.encoding import Encoding
-from crossbar.mapping.mapping_steps import MOST_COPIES
 from crossbar.programming.conductance_map import BY_ROW, ConductanceMap
 from crossbar.programming.spec import Spec, specify
 from crossbar.programming.store import own_settings

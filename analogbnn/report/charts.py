@@ -9,20 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analogbnn.report.content import Chart, Picture, Series
+from analogbnn.report.content import Chart, Heatmap, Picture, Series
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _PALETTE = ("#222222", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^Dv<>"
 
 
-def png(chart: Chart | Picture) -> bytes:
+def png(chart: Chart | Picture | Heatmap) -> bytes:
     # Labels may be the user's own text, in which a dollar sign is not the start of a formula.
     looks = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9})
     with looks, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the tables show such a name in full
         if isinstance(chart, Picture):
             height = 0.3 + 4.1 * np.shape(chart.pixels)[0] / np.shape(chart.pixels)[1]
+        elif isinstance(chart, Heatmap):
+            height = 1.7 + 0.24 * len(chart.rows)
         else:
             height = max(3.1, 1.3 + 0.24 * len(chart.categories))
         figure = Figure(figsize=(4.2, height), layout="constrained")
@@ -31,6 +33,8 @@ def png(chart: Chart | Picture) -> bytes:
         if isinstance(chart, Picture):
             axes.imshow(chart.pixels, cmap="gray_r", vmin=0, vmax=1, interpolation="nearest")
             axes.set_axis_off()
+        elif isinstance(chart, Heatmap):
+            _draw_heatmap(axes, chart)
         else:
             _draw(axes, chart)
         image = io.BytesIO()
@@ -71,6 +75,19 @@ def _draw(axes: Axes, chart: Chart) -> None:
             axes.figure.legend(labelled, names, loc="outside lower center", ncols=across, fontsize=8, frameon=False)
         else:
             axes.legend(labelled, names, fontsize=8, framealpha=0.6)
+
+
+def _draw_heatmap(axes: Axes, chart: Heatmap) -> None:
+    shares = np.asarray(chart.shares)
+    axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
+    axes.set_yticks(
+        range(len(chart.rows)), [label if len(label) <= 26 else f"...{label[-23:]}" for label in chart.rows]
+    )
+    axes.set_xticks(range(len(chart.columns)), chart.columns, rotation=35, ha="right", rotation_mode="anchor")
+    for (row, column), share in np.ndenumerate(shares):
+        if share >= 0.005:
+            colour = "white" if share > 0.6 * shares.max() else "black"
+            axes.text(column, row, f"{share:.0%}", ha="center", va="center", fontsize=8, color=colour)
 
 
 def _draw_series(axes: Axes, series: Series, sideways: bool) -> None:

@@ -51,6 +51,16 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Heatmap:
+    """`shares` is (rows, columns), and each cell shows its own as a percentage."""
+
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    shares: ArrayLike
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -62,7 +72,7 @@ class Panel:
 
     title: str
     text: str = ""
-    charts: Sequence[Chart | Picture] = ()
+    charts: Sequence[Chart | Picture | Heatmap] = ()
     tables: Sequence[Table] = ()
     points: Sequence[str] = ()
     folded: bool = False
@@ -108,7 +118,7 @@ class Page:
     warnings: Sequence[str] = ()
     lead: Sequence[str] = ()
     next_step: NextStep | None = None
-    picture: Chart | Picture | None = None
+    picture: Chart | Picture | Heatmap | None = None
     panels: Sequence[Panel]
 
 

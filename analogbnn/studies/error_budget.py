@@ -1,68 +1,143 @@
-"""The error budget: ablations of each non-ideality and of each layer."""
+"""The error budget: a chip's distance, shared out among its non-idealities and layers.
 
-from dataclasses import dataclass
+The tile model gives each one's loss to first order, and the measured distance scales them. Where the two disagree, the
+suspects are simulated.
+"""
 
-from torch import nn
+from crossbar.engines import engine_named
+from crossbar.nonidealities.adc_quantisation import AdcQuantisation
+from dataclasses import dataclass, replace
+from typing import Any
 
-from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
-from analogbnn.studies.rounds import USUAL_SAMPLES
+from analogbnn.deployment.optimisation import Design
+from analogbnn.deployment.prediction import Losses, losses_by_layer, outcomes, summed
 from analogbnn.studies.testbench import Testbench
-from analogbnn.studies.verdicts import Comparison
-from crossbar import Hardware
-from crossbar.nonidealities import Setup, active_anywhere, with_only, without
-from devices import Device
+from analogbnn.studies.verdicts import Distance
+from crossbar.mapping.mapping_steps import Recipe
+from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, active_anywhere, without
+from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.nonidealities.read_correlation import ReadCorrelation
+from crossbar.programming.spec import specify
 
-_INPUTS_FOR_CAUSES, _CALIBRATION_FOR_CAUSES = 100, 512
-_SEEN_ELSEWHERE = ("noise shape", "correlated reads")  # in the ideal device, and in the effective samples
-
-
-@dataclass(frozen=True)
-class Ablation:
-    """The chip with only this effect, and with every effect but this one."""
-
-    effect: str
-    alone: Comparison
-    left_out: Comparison
+_TRUSTED_WITHIN = 2.0  # the factor between the prediction and the measured distance
+_LEADING_SHARE, _MOST_LEADING = 0.15, 2
+_WORTH_SUGGESTING = 0.8  # of the distance is left, at most
 
 
 @dataclass(frozen=True)
-class Budget:
-    """Both are in order of falling distance on the outputs. In `layers`, one layer is on the chip at a time."""
+class Suggestion:
+    """Hardware `settings` to try, with the distance that they would leave, and their factor on the arrays' energy."""
 
-    effects: list[Ablation]
-    layers: dict[str, Comparison]
+    settings: dict[str, Any]
+    distance: float
+    energy_factor: float
 
 
-def error_budget(bench: Testbench, chip: nn.Module, device: Device, hardware: Hardware) -> Budget:
-    options = bench.sampling.replace(distil=False)
+@dataclass(frozen=True)
+class ErrorBudget:
+    """`causes` and `unexplained` add up to the distance on the outputs, largest first. `layers` shares each cause out,
+    where the tile model sees it. `predicted` is the tile model's own distance, and `simulated` names the causes whose
+    part is what a chip without them gained."""
 
-    def judge(setup: Setup, label: str) -> Comparison:
-        return bench.rounds.judge(bench.program(*setup, options=options), label, USUAL_SAMPLES)[1]
+    causes: Losses
+    unexplained: float
+    layers: dict[str, Losses]
+    predicted: float
+    simulated: tuple[str, ...]
+    suggestion: Suggestion | None
 
-    effects = [
-        Ablation(
-            kind.name,
-            judge(with_only(kind, device, hardware), f"chip with {kind.name} alone"),
-            judge(without([kind], device, hardware), f"chip without {kind.name}"),
-        )
-        for kind in active_anywhere(device, hardware)
-    ]
-    layers = {
-        label: bench.rounds.judge(
-            with_one_layer_on_chip(bench.network, chip, array_map), f"layer {label} alone", USUAL_SAMPLES
-        )[1]
-        for label, array_map in maps_by_label(chip).items()
-    }
-    return Budget(
-        sorted(effects, key=lambda ablation: -ablation.alone.outputs.distance),
-        dict(sorted(layers.items(), key=lambda item: -item[1].outputs.distance)),
+
+def error_budget(bench: Testbench, design: Design, setup: Setup, measured: Distance, of_shape: Distance) -> ErrorBudget:
+    """`of_shape` is the ideal device's distance."""
+    bench.progress("The error budget", 0, 1)
+    layers = losses_by_layer(design, setup)
+    losses = summed(layers)
+    predicted = sum(losses.values())
+    low = measured.distance if measured.low is None else measured.low
+    high = measured.distance if measured.high is None else measured.high
+    distance = measured.distance if low > 0 else min(predicted, max(high, 0.0))  # sampling has not resolved it
+    is_trusted = low / _TRUSTED_WITHIN <= predicted <= high * _TRUSTED_WITHIN
+    gains = {}
+    if measured.verdict != "equivalent" and low > 0 and not is_trusted:
+        shape_may_show = engine_named(bench.sampling.engine).draws_shape and of_shape.verdict != "equivalent"
+        gains = _gains_without(bench, design, setup, _suspects(setup, losses, predicted < low, shape_may_show), distance)
+    causes = _reconciled(losses, gains, distance)
+    factors = {name: causes[name] / loss if loss else 0.0 for name, loss in losses.items()}
+    budget = ErrorBudget(
+        causes=causes,
+        unexplained=max(distance - sum(causes.values()), 0.0),
+        layers={label: {name: factors[name] * loss for name, loss in own.items()} for label, own in layers.items()},
+        predicted=predicted,
+        simulated=tuple(gains),
+        suggestion=None,
     )
+    if measured.verdict == "different" and losses:
+        budget = replace(budget, suggestion=_suggestion(design, setup, budget, bench.sampling.optimise))
+    bench.progress("The error budget", 1, 1)
+    return budget
 
 
-def causes(
-    bench: Testbench, chip: nn.Module, device: Device, hardware: Hardware, budget: Budget | None
-) -> dict[str, float]:
-    """The distance of each non-ideality alone, largest first. Without a budget it is a rough one, of a few samples."""
-    if budget:
-        return {each.effect: each.alone.outputs.distance for each in budget.effects}
-    return {}
+def _suspects(setup: Setup, losses: Losses, is_missing_some: bool, shape_may_show: bool) -> list[type[NonIdeality]]:
+    """The leading causes; and, if the prediction is too small, those of which the tile model sees nothing or too
+    little."""
+    leading = [name for name, loss in losses.items() if loss > _LEADING_SHARE * sum(losses.values())]
+    ruled_out = [ReadCorrelation] if shape_may_show else [ReadCorrelation, NoiseShape]  # they change no distance
+    hidden = [
+        kind
+        for kind in active_anywhere(*setup)
+        if is_missing_some and (kind.is_measurable or not kind.is_modelled) and kind not in ruled_out
+    ]
+    return [*dict.fromkeys([*hidden, *(BY_NAME[name] for name in leading[:_MOST_LEADING])])]
+
+
+def _gains_without(
+    bench: Testbench, design: Design, setup: Setup, suspects: list[type[NonIdeality]], distance: float
+) -> Losses:
+    """On the same chip, with the same random numbers. Without its ADCs it has none of their errors either."""
+    options = bench.sampling.replace(distil=False)
+    gains = {}
+    for kind in suspects:
+        chip = bench.program(*without([kind], *setup), options=options, design=design)
+        left = bench.rounds.judge(chip, f"chip without {kind.term}", most=1)[1].outputs
+        gains[kind.name] = min(max(distance - (left.distance if left.high is None else left.high), 0.0), distance)
+    if AdcQuantisation in suspects:
+        of_errors = sum(gains[kind.name] for kind in suspects if kind.within_adc and kind is not AdcQuantisation)
+        gains[AdcQuantisation.name] = max(gains[AdcQuantisation.name] - of_errors, 0.0)
+    return gains
+
+
+def _reconciled(losses: Losses, gains: Losses, distance: float) -> Losses:
+    """A simulated cause has at least its gain. The rest goes by the prediction, as far as that can be trusted."""
+    total_gain, predicted = sum(gains.values()), sum(losses.values())
+    parts = {name: gain * min(1.0, distance / total_gain) for name, gain in gains.items() if gain}
+    rest = distance - sum(parts.values())
+    factor = rest / predicted if predicted else 0.0
+    factor = min(factor, _TRUSTED_WITHIN) if gains else factor
+    parts = {name: parts.get(name, 0.0) + factor * losses.get(name, 0.0) for name in parts | losses}
+    return dict(sorted(parts.items(), key=lambda item: -item[1]))
+
+
+def _suggestion(design: Design, setup: Setup, budget: ErrorBudget, optimises: bool) -> Suggestion | None:
+    """The first cause's own settings, or else twice the energy. Doubling every array's columns stands for the latter,
+    and the mapping will spend it better."""
+    hardware, cause = setup.hardware, next(iter(budget.causes))
+    if settings := BY_NAME[cause].of(hardware).eased(specify(*setup)):
+        own = {
+            pattern: {k: v for k, v in each.items() if k not in settings} for pattern, each in hardware.layers.items()
+        }
+        after = outcomes(design, setup.with_hardware(**settings, layers=own))
+    elif optimises and BY_NAME[cause].is_modelled and not hardware.tiles:
+        settings = {"energy_allowance": min(2 * hardware.energy_allowance, 1000)}
+        after = outcomes(design, setup, _with_twice_the_columns)
+    else:
+        return None
+    before = [each.best for each in design.candidates.values()]
+    gain = sum(each.loss for each in before) - sum(each.loss for each in after)
+    share_left = max(1 - gain / (budget.predicted or 1.0), 0.0)
+    energy_factor = sum(each.energy for each in after) / (sum(each.energy for each in before) or 1.0)
+    distance = share_left * sum(budget.causes.values()) + budget.unexplained
+    return Suggestion(settings, distance, energy_factor) if share_left <= _WORTH_SUGGESTING else None
+
+
+def _with_twice_the_columns(recipe: Recipe) -> Recipe:
+    return replace(recipe, column_copies=2 * recipe.column_copies)

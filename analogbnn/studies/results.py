@@ -11,9 +11,10 @@ import pandas as pd
 
 from analogbnn.deployment.diagnosis import Diagnosis
 from analogbnn.serialising import plain, versions
+from analogbnn.studies.ablations import Ablations
 from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.detection import Detection
-from analogbnn.studies.error_budget import Budget
+from analogbnn.studies.error_budget import ErrorBudget
 from analogbnn.studies.held_comparison import HeldComparison
 from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.size import Size
@@ -72,7 +73,6 @@ class _Tables(ABC):
 class Study(_Tables):
     """A network on one device. `chips` holds the ideal device, which has the noise's shape and no other non-ideality,
     the nearest-level chip if the mapping is optimised, and then the realistic chip.
-    `causes` ranks the non-idealities, unless the chip is equivalent.
     `targets` are those of the inputs whose draws are kept.
 
     A brief study has one chip, and nothing that has a default here. `held` is None if no array is read twice for one
@@ -94,8 +94,8 @@ class Study(_Tables):
     calibrated_on_test: bool = False
     blind_nll: float | None = None
     mitigation: Mitigation | None = None
-    budget: Budget | None = None
-    causes: dict[str, float] = field(default_factory=dict)
+    budget: Ablations | None = None
+    error_budget: ErrorBudget | None = None
     chip_yield: Yield | None = None
     diagnosis: dict[str, Diagnosis] = field(default_factory=dict)
     size: Size | None = None
@@ -109,6 +109,11 @@ class Study(_Tables):
     def analog(self) -> Chip:
         """The chip that the verdict is about."""
         return [*self.chips.values()][-1]
+
+    @property
+    def causes(self) -> dict[str, float]:
+        """Each one's part of the distance on the outputs, largest first."""
+        return self.error_budget.causes if self.error_budget else {}
 
     @property
     def has_hardware(self) -> bool:
@@ -219,6 +224,7 @@ class Study(_Tables):
             "ideal": _of_chip(self.chips[IDEAL]) if IDEAL in self.chips else None,
             "nearest": _of_chip(self.chips[NEAREST]) if NEAREST in self.chips else None,
             "causes": self.causes,
+            "error_budget": self.error_budget,
             "diagnosis": [{"name": name, **asdict(each)} for name, each in self.diagnosis.items()],
             "placement": self.placement,
             "size": self.size,

@@ -84,7 +84,7 @@ def _bound(bench: Testbench) -> Bound | None:
     task, train, seed = bench.task, bench.subject.train, bench.seed("risk")
     if task is None or task.bounded_measure is None or train is None or len(train) < 8:
         return None
-    if bench.subject.is_large or not find(bench.network, Posterior):
+    if not find(bench.network, Posterior):
         return None
     examples = train.sample(RISK_EXAMPLES, seed)
     draws = draw_by_runs(Held(bench.network, _TOGETHER), examples.inputs, 1, task, seed)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -22,10 +22,11 @@ from analogbnn.nn.examples import Data, all_targets
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find
 from analogbnn.progress import Progress, silent
+from analogbnn.studies.ablations import ablations
 from analogbnn.studies.chip_yield import chip_yield
 from analogbnn.studies.comparison import about_dropout
 from analogbnn.studies.detection import detection
-from analogbnn.studies.error_budget import causes, error_budget
+from analogbnn.studies.error_budget import error_budget
 from analogbnn.studies.held_comparison import against_held
 from analogbnn.studies.results import (
     IDEAL,
@@ -42,13 +43,13 @@ from analogbnn.studies.shifted_inputs import out_of_distribution
 from analogbnn.studies.size import measure_size
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling, Testbench
-from analogbnn.studies.verdicts import NO_VERDICT
+from analogbnn.studies.verdicts import NO_VERDICT, Comparison
 from analogbnn.tasks.classification import Classification
-from analogbnn.tasks.task import Task
+from analogbnn.tasks.task import Statistics, Task
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
 from crossbar.array import check_setup
-from crossbar.nonidealities import needs_calibration
+from crossbar.nonidealities import Setup, needs_calibration
 from crossbar.programming.spec import missing_limits, specify
 from devices import Device
 from devices.errors import InputError
@@ -93,13 +94,13 @@ def study(
 ) -> Study | DeviceStudies:
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
-    Scores take all of (x, y), and distances take `samples` draws for each of `inputs` of them: by default, as
-    many as the verdict needs. `calibration` holds
-    typical inputs, by default some of x. `task` is by default a classification for integer targets, and otherwise a
-    regression. `optimise`, `distil` and `write_verify` choose the mapping.
-    `budget` ranks the non-idealities and layers, and `chips` programs that many, for their yield. With
-    `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and `unconstrained` is
-    the network before hardware-aware training. `progress` is called with (what is being done, steps done, all steps).
+    Scores take all of (x, y), and distances take `samples` draws for each of `inputs` of them: by default, as many as
+    the verdict needs. `calibration` holds typical inputs, by default some of x. `task` is by default a classification
+    for integer targets, and otherwise a regression. `optimise`, `distil` and `write_verify` choose the mapping.
+    `budget` simulates each non-ideality and layer, to check the error budget, and `chips` programs that many, for their
+    yield. With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
+    `unconstrained` is the network before hardware-aware training. `progress` is called with (what is being done, steps
+    done, all steps).
 
     The result has the frames `scores`, `distances` and `layers`, and the dict `summary`.
     A list of devices compares them.
@@ -166,14 +167,19 @@ def run_study(
     bench = bench.for_hardware(hardware)
     subject = bench.subject
     circuits = {IDEAL: Hardware.ideal()} if hardware is None or not analyses.brief else {}
-    if hardware and bench.sampling.optimise and not (analyses.brief or subject.is_large):
+    if hardware and bench.sampling.optimise and not analyses.brief:
         circuits[NEAREST] = hardware
     circuits |= {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware} if hardware else {}
     rounds = baseline and bench.rounds_of(bench.program(*baseline))
-    networks, chips, samples = {"software": bench.network}, {}, {}
+    design = bench.design(device, hardware) if hardware and not analyses.brief else None
+    chips, samples, extras = {}, {}, {}
     for name, circuit in circuits.items():
-        chip = networks[name] = (bench.plain_chip if name in (IDEAL, NEAREST) else bench.program)(device, circuit)
+        chip = bench.plain_chip(device, circuit, design) if name in (IDEAL, NEAREST) else bench.program(device, circuit)
         chips[name], samples[name] = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
+        if not analyses.brief:
+            extras[name] = _extras(bench, chip, name, chips[name].comparison)
+        if name != [*circuits][-1] and (name == NEAREST or not _can_hold(bench)):  # one chip at a time is in memory
+            del chip, samples[name]
     drawn = samples[name].count
     software, samples = bench.software(drawn), {"software": bench.rounds.at(drawn).samples} | samples
     sets = {"train": subject.train, "validation": subject.validation, "test": subject.test}
@@ -195,7 +201,7 @@ def run_study(
         warnings.warn(caution, stacklevel=3)
     if not analyses.brief:
         result = replace(result, **_of_the_hardware(bench, result, chip, analyses))
-        result = replace(result, **_of_the_network(bench, result, networks, samples))
+        result = replace(result, **_of_the_network(bench, result, chip, samples, extras))
     return replace(result, seconds=time.monotonic() - start)
 
 
@@ -240,10 +246,11 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
         software = plain.software(before.comparison.samples)
         changes = plain.changes(software, result.analog)
         found["mitigation"] = Mitigation(software, before, changes, subject.unconstrained is not None)
-    if analyses.budget:
-        found["budget"] = error_budget(bench, chip, device, hardware)
-    if result.has_hardware and result.analog.comparison.outputs.verdict != "equivalent":
-        found["causes"] = causes(bench, chip, device, hardware, found.get("budget"))
+    if result.has_hardware:
+        design, setup = bench.design(device, hardware), Setup(device, hardware)
+        distances = (each.comparison.outputs for each in (result.analog, result.chips[IDEAL]))
+        found["error_budget"] = error_budget(bench, design, setup, *distances)
+        found["budget"] = ablations(bench, chip, design, setup) if analyses.budget else None
     if analyses.chips > 1:
         others = (
             bench.examine(bench.program(device, hardware, k), f"chip {k + 1}", most=USUAL_SAMPLES)[0]
@@ -253,33 +260,46 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
     return found
 
 
+class _Extras(NamedTuple):
+    """What a study keeps of a network, beside its draws and scores."""
+
+    shifted: Statistics | None
+    pictures: dict[str, np.ndarray]
+    generation: dict[str, float | str]
+
+
+def _extras(bench: Testbench, network: nn.Module, name: str, comparison: Comparison) -> _Extras:
+    has_shift = bench.task and bench.subject.shifted is not None and comparison.uncertainty_kept is not None
+    shifted = bench.on_shifted(network, name) if has_shift else None
+    return _Extras(shifted, bench.pictures(network), bench.generation(network))
+
+
+def _can_hold(bench: Testbench) -> bool:
+    """Whether holding the weights for a whole input is possible, and would change anything."""
+    is_possible = bool(find(bench.network, MeanFieldMap)) and (bench.task is None or bool(bench.task.bounded_measure))
+    return is_possible and max(layer.reads for layer in bench.workload.layers.values()) > 1
+
+
 def _of_the_network(
-    bench: Testbench, result: Study, networks: dict[str, nn.Module], samples: dict[str, Samples]
+    bench: Testbench, result: Study, chip: nn.Module, samples: dict[str, Samples], extras: dict[str, _Extras]
 ) -> dict[str, Any]:
-    subject, task, chip = bench.subject, bench.task, [*networks.values()][-1]
+    subject, task, comparison = bench.subject, bench.task, result.analog.comparison
+    extras = {"software": _extras(bench, bench.network, "software", comparison)} | extras
+    shifted = {name: each.shifted for name, each in extras.items() if each.shifted is not None}
     found: dict[str, Any] = {}
-    bayesian, shifted = bool(find(bench.network, MeanFieldMap)), {}
-    can_hold = bayesian and not subject.is_large and (task is None or task.bounded_measure)
-    if (
-        can_hold
-        and result.analog.comparison.uncertainty_kept is not None
-        and max(layer.reads for layer in bench.workload.layers.values()) > 1
-    ):
-        independent = {
-            name: each for name, each in samples.items() if name != NEAREST and not has_correlated_reads(networks[name])
-        }
+    if _can_hold(bench) and comparison.uncertainty_kept is not None:
+        independent = {name: each for name, each in samples.items() if not has_correlated_reads(each.network)}
         found["held"] = against_held(bench, independent)
     found["diagnosis"] = diagnose(chip, bench.examples, seed=bench.sampling.seed)
     found["size"] = measure_size(bench, result.device, result.analog.hardware, result.placement)
-    if task and subject.shifted is not None and result.analog.comparison.uncertainty_kept is not None:
+    if task and len(shifted) == len(extras):
         description = subject.shifted.description if isinstance(subject.shifted, Shift) else "the one that was given"
-        shifted = {name: bench.on_shifted(network, name) for name, network in networks.items()}
         found["shifted"] = out_of_distribution(description, task, result.sides, shifted)
-    if bayesian and isinstance(task, Classification) and bench.scored:
+    if find(bench.network, MeanFieldMap) and isinstance(task, Classification) and bench.scored:
         found["detection"] = detection(bench, result.software.statistics, shifted.get("software"))
     if task and bench.example.targets is not None:
         known, targets = (all_targets(data).numpy() for data in (subject.train or subject.test, subject.test))
         found["blind_nll"] = task.blind_nll(known, targets)
-    found["pictures"] = {name: bench.pictures(each) for name, each in networks.items()}
-    found["generation"] = {name: bench.generation(each) for name, each in networks.items()}
+    found["pictures"] = {name: each.pictures for name, each in extras.items()}
+    found["generation"] = {name: each.generation for name, each in extras.items()}
     return found

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, call
@@ -18,8 +17,6 @@ from analogbnn.training.loop import Check
 from analogbnn.training.network_cache import weights_digest
 from analogbnn.training.splits import Problem, Shift
 from devices.errors import InputError
-
-_LARGE = 10_000_000  # parameters
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,6 @@ class Subject:
     validation: Examples | None = None
     shifted: Shift | Data | None = None
     unconstrained: nn.Module | None = None
-
-    @property
-    def is_large(self) -> bool:
-        """Analyses that take many more passes, or more chips, are then left out."""
-        return sum(map(torch.numel, self.network.parameters())) > _LARGE
 
     @classmethod
     def of_problem(cls, network: nn.Module, problem: Problem, provenance: Provenance | None = None) -> "Subject":

@@ -12,8 +12,9 @@ from torch import nn
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
 from analogbnn.deployment.defaults import analog_layers, calibration_size, for_nearest_levels, prediction_samples
-from analogbnn.deployment.deploy import deploy_with
 from analogbnn.deployment.deployment_plan import MappingOptions
+from analogbnn.deployment.mapper import Mapper
+from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
@@ -30,7 +31,6 @@ from analogbnn.tasks.task import Draws, Statistics
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
 from crossbar.mapping.sharing import StepTaken
-from crossbar.nonidealities import needs_calibration
 from crossbar.streams import derive
 from crossbar.usage import Usage, usage
 from devices import Device
@@ -80,10 +80,12 @@ class Testbench:
         progress: Progress = silent,
         level: str | None = None,
         hardware: Hardware | None = None,
+        maps_as: "Testbench | None" = None,
     ) -> None:
         """With a `level`, sampling stops once that verdict is clear. `hardware` says how many samples a prediction
-        takes, on every chip that is tried here and in software."""
+        takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper."""
         self.level = level
+        self._maps_as = maps_as
         self.subject, self.network, self.sampling, self.progress = subject, subject.network, sampling, progress
         self.task = subject.task
         if self.task and subject.validation is not None:
@@ -101,7 +103,7 @@ class Testbench:
         if wanted == self.prediction_samples:
             return self
         if self._last_sibling is None or self._last_sibling.prediction_samples != wanted:
-            self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware)
+            self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
         return self._last_sibling
 
     @cached_property
@@ -131,9 +133,7 @@ class Testbench:
 
     def rounds_of(self, network: nn.Module) -> Rounds:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
-        return Rounds(
-            network, self.examples, *settings, yardstick=not (self.subject.is_large or self.level), level=self.level
-        )
+        return Rounds(network, self.examples, *settings, yardstick=not self.level, level=self.level)
 
     def software(self, samples: int) -> Side:
         """With the draws of the round that has that many samples."""
@@ -143,21 +143,36 @@ class Testbench:
     def _software_scores(self) -> Side:
         return self._scored(self.network, "software network")
 
+    @cached_property
+    def mapper(self) -> Mapper:
+        if self._maps_as:
+            return self._maps_as.mapper
+        layers = self.sampling.analog or analog_layers(self.network, self.task)
+        return Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress)
+
+    def as_mapped(self, hardware: Hardware, optimise: bool | None = None) -> Hardware:
+        is_optimised = self.sampling.optimise if optimise is None else optimise
+        return hardware if is_optimised else for_nearest_levels(self.network, hardware)
+
+    def design(self, device: Device, hardware: Hardware) -> Design:
+        return self.mapper.design(device, self.as_mapped(hardware), self.sampling.optimise)
+
     def program(
-        self, device: Device, hardware: Hardware, number: int = 0, options: MappingOptions | None = None
+        self,
+        device: Device,
+        hardware: Hardware,
+        number: int = 0,
+        options: MappingOptions | None = None,
+        design: Design | None = None,
     ) -> nn.Module:
         """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
         options = options or self.sampling
         options = options.replace(seed=derive(options.seed, "chip", number)) if number else options
-        hardware = hardware if options.optimise else for_nearest_levels(self.network, hardware)
-        is_needed = needs_calibration(device, hardware) or options.recalibrate or options.optimise
-        layers = options.analog or analog_layers(self.network, self.task)
-        typical = self.calibration if is_needed else None
-        return deploy_with(self.network, device, hardware, typical, layers, options, self.task, self.progress)
+        return self.mapper.program(device, self.as_mapped(hardware, options.optimise), options, design)
 
-    def plain_chip(self, device: Device, hardware: Hardware, number: int = 0) -> nn.Module:
-        """With the nearest levels, and nothing else."""
-        return self.program(device, hardware, number, self.sampling.nearest_levels().replace(recalibrate=False))
+    def plain_chip(self, device: Device, hardware: Hardware, design: Design | None = None) -> nn.Module:
+        """With the nearest levels, and nothing else. A `design` says which layers."""
+        return self.program(device, hardware, 0, self.sampling.nearest_levels().replace(recalibrate=False), design)
 
     def examine(
         self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None
@@ -203,7 +218,7 @@ class Testbench:
     def _shifted(self) -> Data:
         """Shifted inputs, with dummy targets."""
         shift, seed, target = self.subject.shifted, self.seed("shifted"), self.example.targets
-        most = _SHIFTED_INPUTS // (10 if self.subject.is_large else 1)
+        most = min(_SHIFTED_INPUTS, calibration_size(self.example.inputs, from_the_test_set=True))
         if isinstance(shift, Shift):
             test = next(self.subject.test.sample(most, seed).parts())
             inputs = [shift.apply(test.inputs, torch.Generator().manual_seed(seed))]

@@ -1,5 +1,6 @@
 """A recipe's loss and cost by the tile model, on held-out reads, with no array programmed."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -15,12 +16,20 @@ _GAINS = 0.25, 4.0  # the least and the most that compensation believes a column
 
 
 class Outcome(NamedTuple):
-    """`energy` is that of one sample of a prediction."""
+    """`energy` and `latency` are those of one sample of a prediction."""
 
     recipe: Recipe
     loss: float
     energy: float
     tiles: int
+    area: float
+    latency: float
+
+    def times(self, arrays: int) -> "Outcome":
+        """For that many like it, which are read at once."""
+        return self._replace(
+            loss=arrays * self.loss, energy=arrays * self.energy, tiles=arrays * self.tiles, area=arrays * self.area
+        )
 
 
 class Line(NamedTuple):
@@ -44,14 +53,18 @@ class Line(NamedTuple):
         return y._replace(mean=y.mean - self.offset).times(1 / self.gain)
 
 
+def is_compensated(problem: Problem, recipe: Recipe) -> bool:
+    """With column gains an array will be, which takes out each column's gain and offset."""
+    return recipe.column_gains and not problem.looks_up
+
+
 def judged(problem: Problem, recipe: Recipe) -> Outcome:
-    """With column gains the array will be compensated, which takes out each column's gain and offset."""
+    """Of a new chip."""
     mapping = mapped(problem, recipe)
-    is_compensated = recipe.column_gains and not problem.looks_up
-    model = mapping.model(problem, problem.new_chip if is_compensated else problem.without_age)
+    model = mapping.model(problem, problem.new_chip if is_compensated(problem, recipe) else problem.without_age)
     y = outputs_of(mapping, model, problem, problem.held_out)
     loss = problem.loss(y, problem.held_out)
-    if is_compensated:
+    if is_compensated(problem, recipe):
         fit = problem.fit.at_most(len(problem.held_out))
         line = Line.through(fit.x @ problem.mean, outputs_of(mapping, model, problem, fit).mean, fit.weight)
         loss = min(loss, problem.loss(line.undone(y), problem.held_out))
@@ -60,7 +73,14 @@ def judged(problem: Problem, recipe: Recipe) -> Outcome:
             problem.backward_price @ (model.weights.aimed.mean - problem.mean).square() @ problem.backward_power
         )
     cost = read_cost(_footprint(mapping, model, problem), model.path.spec.hardware)
-    return Outcome(recipe, loss, cost.energy * problem.reads_an_example, cost.tiles)
+    return Outcome(
+        recipe=recipe,
+        loss=loss if math.isfinite(loss) else math.inf,
+        energy=problem.reads_an_example * cost.energy,
+        tiles=cost.tiles,
+        area=sum(cost.areas.values()),
+        latency=problem.reads_an_example * cost.pulses * cost.read_time,
+    )
 
 
 def outputs_of(mapping: Mapping, model: TileModel, problem: Problem, reads: Reads) -> Moments:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from crossbar.base_hardware import MOST_COPIES
 from crossbar.cell_kinds import cell_of
 from crossbar.converters import Adc
 from crossbar.mapping.problem import Problem
 from crossbar.nonidealities import active_in
+from crossbar.programming.time_scales import read_spacing
 from crossbar.tiling import split_evenly
-
-MOST_COPIES, _MOST_READS = 64, 64
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,11 @@ class Step(NamedTuple):
     field: str
     choices: Callable[[Problem, Recipe], list[Any]]
     costs_energy: bool = True
+    setting: str | None = None  # of the hardware, which takes the choice away
 
     def proposals(self, problem: Problem, recipe: Recipe) -> list[Recipe]:
+        if self.setting and getattr(problem.spec.hardware, self.setting) != "auto":
+            return []
         return [replace(recipe, **{self.field: value}) for value in self.choices(problem, recipe)]
 
     def is_in(self, recipe: Recipe) -> bool:
@@ -124,8 +127,18 @@ def _doubled(field: str, most: int) -> Callable[[Problem, Recipe], list[int]]:
 
 
 def _more_reads(problem: Problem, recipe: Recipe) -> list[int]:
-    """The tile model takes reads to be independent."""
-    return [] if problem.spec.memory else _doubled("reads", _MOST_READS)(problem, recipe)
+    """Only fresh noise averages out, and slow noise would have to be waited for."""
+    device, hardware = problem.spec.device, problem.spec.hardware
+    is_slow = problem.spec.memory or read_spacing(device, hardware) > hardware.cost.read_time
+    return [] if is_slow else _doubled("reads", MOST_COPIES)(problem, recipe)
+
+
+def with_given_copies(step: Step, problem: Problem, recipe: Recipe) -> Recipe:
+    """As the hardware names them, if the array can take any."""
+    given = getattr(problem.spec.hardware, step.setting or "")
+    if given in ("auto", 1) or not step.choices(problem, Recipe()):
+        return recipe
+    return replace(recipe, **{step.field: round(given * len(problem.mean)) if step.field == "rows" else given})
 
 
 STEPS = (
@@ -144,7 +157,7 @@ STEPS = (
 )
 # Each can be taken again and again, so a whole network shares them out.
 COPIES = (
-    Step("row copies", "rows", _more_rows),
-    Step("column copies", "column_copies", _doubled("column_copies", MOST_COPIES)),
-    Step("extra reads", "reads", _more_reads),
+    Step("row copies", "rows", _more_rows, setting="row_copies"),
+    Step("column copies", "column_copies", _doubled("column_copies", MOST_COPIES), setting="column_copies"),
+    Step("extra reads", "reads", _more_reads, setting="reads"),
 )

@@ -85,6 +85,12 @@ class Problem:
         """Without all that is measured on a chip, and then taken out."""
         return _without(self.spec, (Drift, *(type(each) for each in active_in(self.spec) if each.is_measurable)))
 
+    @cached_property
+    def compensated_chip(self) -> Spec:
+        """Likewise, but of its age: compensation takes out only drift's mean."""
+        kinds = (type(each) for each in active_in(self.spec) if each.is_measurable)
+        return _without(self.spec, tuple(kind for kind in kinds if kind is not Drift))
+
     def for_trials(self) -> "Problem":
         """Small enough to be mapped many times. It keeps the column that has the largest weight."""
         reads = max(_FEWEST_TRIAL_READS, _TRIAL_VALUES // len(self.mean))

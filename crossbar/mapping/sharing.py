@@ -4,12 +4,13 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from crossbar.mapping.judging import Outcome, judged
-from crossbar.mapping.mapping_steps import COPIES, STEPS, Recipe, Step
+from crossbar.mapping.mapping_steps import COPIES, STEPS, Recipe, Step, with_given_copies
 from crossbar.mapping.problem import Problem
+from crossbar.programming.spec import Spec
 
 WORTH_IT = 0.98  # a step must leave at most this share of its array's loss
 NEGLIGIBLE = 1e-9
@@ -37,10 +38,19 @@ class Candidate:
     def __post_init__(self) -> None:
         self.plain = self.best = self.tried(Recipe())
 
-    def tried(self, recipe: Recipe) -> Outcome:
-        found = judged(self.problem, recipe)
-        loss = found.loss if math.isfinite(found.loss) else math.inf
-        return Outcome(recipe, loss * self.count, found.energy * self.count, found.tiles * self.count)
+    def tried(self, recipe: Recipe, spec: Spec | None = None) -> Outcome:
+        """On its own chip, or on another."""
+        return judged(self.on(spec) if spec else self.problem, recipe).times(self.count)
+
+    def on(self, spec: Spec) -> Problem:
+        return replace(self.problem, spec=spec)
+
+    def take_given_copies(self) -> None:
+        """Those that the hardware names are part of its plain chip."""
+        for step in COPIES:
+            if (recipe := with_given_copies(step, self.problem, self.best.recipe)) != self.best.recipe:
+                self.take(step, self.tried(recipe))
+        self.plain = self.best
 
     def best_with(self, step: Step) -> Outcome | None:
         """None unless it helps."""
@@ -68,13 +78,14 @@ class Candidate:
         ]
 
 
-def share_out(candidates: Sequence[Candidate], allowance: float, advance: Callable[[float], None]) -> None:
-    """Within `allowance` times the plain chip's energy, and its tiles. `advance` gets the share that is spent.
+def share_out(candidates: Sequence[Candidate], allowance: float, room: float, advance: Callable[[float], None]) -> None:
+    """Within `allowance` times the plain chip's energy, and the tiles that there is `room` for; or if that is infinite,
+    `allowance` times its tiles. `advance` gets the share that is spent.
 
     Copies go where they take off the most distance for their cost. A costly step that does less for its energy than
     the next copy would is then given up for more of them.
     """
-    budget = _Budget(candidates, allowance, advance)
+    budget = _Budget(candidates, allowance, room, advance)
     budget.give_up_steps(until_within=True)
     if budget.give_up_steps(worth=budget.buy_copies()):
         budget.buy_copies()
@@ -84,10 +95,13 @@ def share_out(candidates: Sequence[Candidate], allowance: float, advance: Callab
 
 
 class _Budget:
-    def __init__(self, candidates: Sequence[Candidate], allowance: float, advance: Callable[[float], None]) -> None:
+    def __init__(
+        self, candidates: Sequence[Candidate], allowance: float, room: float, advance: Callable[[float], None]
+    ) -> None:
         self.candidates, self.allowance, self.advance = candidates, allowance, advance
         self.plain_energy = sum(each.plain.energy for each in candidates) or 1.0
         self.plain_tiles = sum(each.plain.tiles for each in candidates)
+        self.most_tiles = room if math.isfinite(room) else allowance * self.plain_tiles
 
     @property
     def _energy(self) -> float:
@@ -168,4 +182,4 @@ class _Budget:
     def _is_affordable(self, before: Outcome, after: Outcome) -> bool:
         tiles = sum(each.best.tiles for each in self.candidates) + after.tiles - before.tiles
         energy = self._energy + (after.energy - before.energy) / self.plain_energy
-        return energy <= max(self.allowance - _COSTLY, self._energy) and tiles <= self.allowance * self.plain_tiles
+        return energy <= max(self.allowance - _COSTLY, self._energy) and tiles <= self.most_tiles

@@ -1,7 +1,7 @@
 """The ADC rounds and clips each tile's currents."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +22,9 @@ class AdcQuantisation(NonIdeality):
 
     def is_active(self, spec: Spec) -> bool:
         return bool(spec.hardware.adc_bits)
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        return {"adc_bits": min((spec.hardware.adc_bits or 0) + 2, 24)}
 
     def on_currents(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         return tile.adc.convert(y, tile.output_range)

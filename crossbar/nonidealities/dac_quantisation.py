@@ -1,5 +1,7 @@
 """The DAC rounds and clips each input."""
 
+from typing import Any
+
 import torch
 
 from crossbar.nonidealities.nonideality import NonIdeality, Timing
@@ -18,6 +20,9 @@ class DacQuantisation(NonIdeality):
 
     def is_active(self, spec: Spec) -> bool:
         return bool(spec.hardware.dac_bits)
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        return {"dac_bits": min((spec.hardware.dac_bits or 0) + 2, 24)}
 
     def on_inputs(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         return tile.dac.convert(x, tile.input_range)

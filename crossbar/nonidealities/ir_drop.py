@@ -2,11 +2,12 @@
 
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
+from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder, quartered_tiles
 from crossbar.programming.conductance_map import Block
 from crossbar.programming.spec import Spec
 from crossbar.programming.wires import attenuation, check_tile, solve_tile
@@ -24,7 +25,6 @@ class IrDrop(NonIdeality):
     remedy = "smaller tiles in `hardware`, for less IR drop"
     timing = Timing.DESIGN
     quantity = Quantity("wire resistance", "ohms between cells", ladder(1e-4, 100), 0.05)
-    follows_tile_size = True
     needs_whole_tiles = True
 
     def is_active(self, spec: Spec) -> bool:
@@ -40,6 +40,9 @@ class IrDrop(NonIdeality):
                 "set conductance_range"
             )
         check_tile(*tile_size)
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        return quartered_tiles(spec.hardware)
 
     def on_stored(self, conductance: Floats, passed: Floats, spec: Spec) -> tuple[Floats, Floats]:
         effective, factors = np.empty_like(conductance), np.empty_like(conductance)

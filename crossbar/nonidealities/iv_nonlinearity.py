@@ -14,7 +14,6 @@ class IvNonlinearity(NonIdeality):
     timing = Timing.DESIGN
     card_off = {"nonlinearity": None}
     of_the_card = True
-    follows_tile_size = True
     needs_ranges = True
     in_aihwkit = False
 

@@ -1,5 +1,7 @@
 """A device has few levels. A mean is rounded when its cell is placed, in programming/levels.py."""
 
+from typing import Any
+
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.spec import Spec
 
@@ -16,6 +18,9 @@ class MeanLevels(NonIdeality):
 
     def is_active(self, spec: Spec) -> bool:
         return bool(spec.levels)
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        return {"slices": spec.slices + 1} if (spec.levels or 0) ** (spec.slices + 1) <= 2**24 else {}
 
     def amount(self, spec: Spec) -> float | None:
         return spec.levels

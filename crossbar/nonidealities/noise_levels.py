@@ -13,6 +13,7 @@ class NoiseLevels(NonIdeality):
     shared_off = {"noise_ratio": None}
     card_off = {"noise_range": None}
     quantity = Quantity("noise range", "largest std over smallest", ladder(1024, 1), 8)
+    limits_stds = True
     seen_by_training = True
 
     def is_active(self, spec: Spec) -> bool:

@@ -49,6 +49,10 @@ def ladder(best: float, worst: float, ratio: float = 2**0.5) -> tuple[float, ...
     return tuple(float(f"{each:.3g}") for each in np.geomspace(best, worst, steps + 1))
 
 
+def quartered_tiles(hardware: BaseHardware) -> dict[str, Any]:
+    return {name: max((getattr(hardware, name) or 512) // 2, 1) for name in ("rows", "columns")}
+
+
 class NonIdeality(Settings):
     """Its fields are settings of `Hardware`, and None switches each off.
 
@@ -69,7 +73,7 @@ class NonIdeality(Settings):
     is_modelled: ClassVar[bool] = True  # whether it shows in the outputs' means and variances at all
     adds_noise: ClassVar[bool] = False  # so that two reads of silent cells differ
     is_measurable: ClassVar[bool] = False  # as a gain and an offset for each column, which compensation takes out
-    follows_tile_size: ClassVar[bool] = False
+    limits_stds: ClassVar[bool] = False  # that a cell can be given
     needs_ranges: ClassVar[bool] = False  # and so calibration inputs
     needs_whole_tiles: ClassVar[bool] = False  # when an array is programmed in parts
     shows_on_writing: ClassVar[bool] = False  # so that write-verify can make up for it
@@ -128,6 +132,14 @@ class NonIdeality(Settings):
 
     def expected_currents(self, y: Moments, tile: Tile) -> Moments:
         return y
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        """Settings of the circuit that lessen it, where more copies are not the way."""
+        return {}
+
+    def share_of_devices(self, spec: Spec) -> float:
+        """That carry its error. The rarer it is, the more chips differ."""
+        return 1.0
 
     def amount(self, spec: Spec) -> float | None:
         """Of its `quantity`, in that setup. None where neither the card nor the hardware says."""

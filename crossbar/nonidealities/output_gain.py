@@ -17,7 +17,6 @@ class OutputGain(NonIdeality):
     remedy = "a readout whose columns match better"
     timing = Timing.DESIGN
     is_measurable = True
-    follows_tile_size = True
     needs_ranges = True
     in_aihwkit = False
 

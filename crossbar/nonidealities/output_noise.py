@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 
 from crossbar.engines.draws import GAUSSIAN, draws
-from crossbar.nonidealities.nonideality import NonIdeality, Timing
+from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
 from crossbar.tile import Moments, Tile
@@ -15,10 +15,10 @@ class OutputNoise(NonIdeality):
 
     name = "output noise"
     term = "output noise"
-    remedy = "a quieter readout, or a larger energy_allowance in `hardware`"
+    remedy = "a quieter readout"
     timing = Timing.READ
+    quantity = Quantity("output noise", "currents of one cell", ladder(1e-3, 4.1), 0.1)
     adds_noise = True
-    follows_tile_size = True
     needs_ranges = True
     seen_by_training = True
 
@@ -33,6 +33,12 @@ class OutputNoise(NonIdeality):
 
     def expected_currents(self, y: Moments, tile: Tile) -> Moments:
         return y._replace(fresh=y.fresh + self._std(tile) ** 2)
+
+    def amount(self, spec: Spec) -> float | None:
+        return self.output_noise
+
+    def with_amount(self, amount: float, setup: Setup, spec: Spec) -> Setup:
+        return setup.with_hardware(output_noise=amount)
 
     def _std(self, tile: Tile) -> torch.Tensor:
         return (self.output_noise or 0.0) * tile.cell_current

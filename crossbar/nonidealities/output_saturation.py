@@ -1,9 +1,11 @@
 """S tanh(y / S), for S in currents of one cell."""
 
+from typing import Any
+
 import torch
 from pydantic import PositiveFloat
 
-from crossbar.nonidealities.nonideality import NonIdeality, Timing
+from crossbar.nonidealities.nonideality import NonIdeality, Timing, quartered_tiles
 from crossbar.programming.spec import Spec
 from crossbar.tile import Moments, Tile
 
@@ -15,12 +17,14 @@ class OutputSaturation(NonIdeality):
     term = "output saturation"
     remedy = "smaller tiles in `hardware`, for less current in a column"
     timing = Timing.DESIGN
-    follows_tile_size = True
     needs_ranges = True
     in_aihwkit = False
 
     def is_active(self, spec: Spec) -> bool:
         return bool(self.output_saturation)
+
+    def eased(self, spec: Spec) -> dict[str, Any]:
+        return quartered_tiles(spec.hardware)
 
     def on_currents(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         limit = self._limit(tile)

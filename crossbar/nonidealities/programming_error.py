@@ -55,6 +55,14 @@ class ProgrammingError(NonIdeality):
         mean, variance = rectified_moments(Shape("gaussian"), target + failures.mean, np.array(failures.std))
         return with_a_share_at(block, failures.rate, mean, variance)
 
+    def share_of_devices(self, spec: Spec) -> float:
+        """1 / the errors' kurtosis, as for one that hits only that share."""
+        assert spec.programming
+        if not (failures := spec.programming.failures):
+            return 1.0
+        square = ((self.amount(spec) or 0.0) * spec.span) ** 2
+        return min(square**2 / (failures.rate * (failures.mean**2 + failures.std**2) ** 2 + 1e-300), 1.0)
+
     def amount(self, spec: Spec) -> float | None:
         """Its root mean square over the conductance range, with bias and write failures, as a share of that range."""
         if not (errors := spec.programming):

@@ -52,6 +52,9 @@ class StuckAtFaults(NonIdeality):
         stuck = self._rate, spec.low + high * spec.span, high * (1 - high) * spec.span**2
         return replace(with_a_share_at(block, *stuck), stuck_share=stuck)
 
+    def share_of_devices(self, spec: Spec) -> float:
+        return self._rate
+
     def amount(self, spec: Spec) -> float | None:
         return None if self.stuck_low is None and self.stuck_high is None else self._rate
 

@@ -13,6 +13,7 @@ class TiedNoise(NonIdeality):
     timing = Timing.DESIGN
     card_off = {"kind": "tunable"}
     of_the_card = True
+    limits_stds = True
     seen_by_training = True
 
     def is_active(self, spec: Spec) -> bool:

@@ -1,7 +1,8 @@
 """What to try next. Each step follows from a finding, and none is offered that the findings rule out."""
 
 from analogbnn.report.content import NextStep
-from analogbnn.studies.results import IDEAL, Study
+from analogbnn.report.study.budget_panel import about_the_suggestion
+from analogbnn.studies.results import Study
 from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import BY_NAME, NonIdeality
@@ -26,7 +27,7 @@ def next_step(result: Study) -> NextStep | None:
         if result.analog.hardware.layers or result.analog.hardware.cost != Hardware().cost:  # a design already
             return None if result.chip_yield else NextStep("see how chips differ.", "study", {"chips": 20})
         return NextStep("find the cheapest chip that keeps this, and what the device must meet.", "solve", {})
-    if result.chips[IDEAL].comparison.outputs.verdict == "different":
+    if _cause(result) is NoiseShape:
         return (
             None if result.budget else NextStep("find the layers in which the shape shows.", "study", {"budget": True})
         )
@@ -40,7 +41,7 @@ def next_step(result: Study) -> NextStep | None:
 def advice(result: Study) -> str:
     """For a chip that is different."""
     steps = []
-    if result.chips[IDEAL].comparison.outputs.verdict == "different":
+    if _cause(result) is NoiseShape:
         steps.append(NoiseShape.remedy)
         if result.provenance.train_noise != "device":
             steps.append("training with the device's own shape")
@@ -50,12 +51,15 @@ def advice(result: Study) -> str:
 
 
 def _cause(result: Study) -> type[NonIdeality] | None:
-    return BY_NAME.get(next(iter(result.causes), ""))
+    return BY_NAME.get(next(iter(result.causes), "")) if result.has_hardware else NoiseShape
 
 
 def _for_the_hardware(result: Study) -> list[str]:
     cause, settings, hardware = _cause(result), result.sampling, result.analog.hardware
     steps = [cause.remedy if cause else "another circuit in `hardware`"]
+    if result.error_budget and (suggestion := result.error_budget.suggestion):
+        is_the_remedy = cause and cause.of(hardware).eased(specify(result.device, hardware))
+        steps = [about_the_suggestion(suggestion), *([] if is_the_remedy else steps)]
     if not settings.optimise:
         steps.insert(0, "the optimised mapping")
     elif cause and cause.shows_on_writing and not settings.write_verify:

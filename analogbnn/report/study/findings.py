@@ -1,11 +1,11 @@
 """A study's findings, and what limits them, in plain words."""
 
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import plural, roughly, show_si
-from analogbnn.report.labels import non_ideality, score_name, show_score
+from analogbnn.report.figures import plural, show_si
+from analogbnn.report.labels import score_name, show_score
 from analogbnn.report.study.advice import LARGE_ERROR
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
-from analogbnn.report.study.hardware_panels import budget_finding, mitigation_finding, with_interval, yield_finding
+from analogbnn.report.study.hardware_panels import ablations_finding, mitigation_finding, with_interval, yield_finding
 from analogbnn.report.study.layer_panels import worst_of_each_layer
 from analogbnn.report.study.network_panels import held_finding, rank_finding
 from analogbnn.studies.detection import Detection
@@ -27,7 +27,7 @@ def findings(result: Study) -> list[str]:
         _about_detection(result),
         result.held and held_finding(result.held),
         result.size and result.size.full_cost and rank_finding(result.size, result.analog.cost),
-        result.budget and budget_finding(result.budget, outputs),
+        result.budget and ablations_finding(result.budget, outputs),
         result.mitigation and mitigation_finding(result.mitigation),
         result.chip_yield and yield_finding(result.chip_yield),
     ]
@@ -160,9 +160,6 @@ def _about_the_mapping(result: Study) -> list[str]:
         text += " The mapping saw the programmed chip, as write-verify does, with its read noise averaged away."
     if result.sampling.distil:
         text += " It was distilled." if "distillation" in steps else " Distillation did not help, and was left out."
-    if result.causes and not result.budget:
-        cause, distance = next(iter(result.causes.items()))
-        text += f" The largest remaining cause is {non_ideality(cause)}, at about {roughly(distance)} alone."
     return [text]
 
 

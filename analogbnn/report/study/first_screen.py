@@ -3,10 +3,10 @@
 import numpy as np
 
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
-from analogbnn.report.figures import plural, roughly, show_distance
+from analogbnn.report.figures import plural, show_distance
 from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice
-from analogbnn.studies.results import IDEAL, Study
+from analogbnn.studies.results import Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
 
 MASKS_BELOW = -9e8
@@ -89,14 +89,17 @@ def lead(result: Study) -> list[str]:
 def main_cause(result: Study) -> str:
     if result.analog.comparison.loses_samples:
         return "Main cause: the noise hardly changes between reads, so one prediction sees too few different networks."
-    if (ideal := result.chips[IDEAL].comparison.outputs).verdict == "different":
-        return f"Main cause: the shape of the noise, which alone gives a distance of {show_distance(ideal.distance)}."
-    for cause, distance in result.causes.items():
-        alone = f"{non_ideality(cause)}, which alone gives a distance of about {roughly(distance)}"
-        if distance > 2 * result.analog.comparison.outputs.distance:
-            return f"Likely main cause: {alone}. The whole chip has less, so the causes interact."
-        return f"Main cause: {alone}."
-    return "The cause is in the device's limits or the circuit."
+    if not (budget := result.error_budget):
+        distance = show_distance(result.analog.comparison.outputs.distance)
+        return f"Main cause: the shape of the noise, which alone gives a distance of {distance}."
+    cause, part = next(iter(budget.causes.items()), ("", 0.0))
+    if part <= budget.unexplained:
+        return "The error budget explains little of this distance; `budget=True` simulates each non-ideality."
+    layer = max(budget.layers, key=lambda label: budget.layers[label].get(cause, 0.0), default=None)
+    is_local = len(budget.layers) > 1 and layer and budget.layers[layer].get(cause, 0.0) > part / 2
+    share = part / (sum(budget.causes.values()) + budget.unexplained)
+    where = f", most of it in {layer}" if is_local else ""
+    return f"Main cause: {non_ideality(cause)}, with {share:.0%} of the distance{where}."
 
 
 def picture(result: Study) -> Chart:

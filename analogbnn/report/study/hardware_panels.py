@@ -1,12 +1,12 @@
-"""The panels on a chip's error budget, mitigation and yield."""
+"""The panels on a chip's ablations, mitigation and yield."""
 
 from functools import partial
 
 from analogbnn.report.content import LOG_AXIS_NOTE, Chart, Panel, Series, Table, on_log_axis
 from analogbnn.report.figures import show_distance, show_estimate
 from analogbnn.report.labels import non_ideality, score_name, show_change, show_score
+from analogbnn.studies.ablations import Ablations
 from analogbnn.studies.chip_yield import Yield
-from analogbnn.studies.error_budget import Budget
 from analogbnn.studies.results import Mitigation
 from analogbnn.studies.testbench import Chip
 from analogbnn.studies.verdicts import Comparison, Distance
@@ -36,7 +36,7 @@ def distance_chart(title: str, names: list[str], groups: dict[str, list[Distance
     return Chart(title, "distance on the outputs", "", series, log_x=True, categories=names)
 
 
-def budget_panel(budget: Budget) -> Panel:
+def ablations_panel(budget: Ablations) -> Panel:
     def cells(*comparisons: Comparison) -> list[str]:
         return [with_interval(getattr(each, level)) for level in ("outputs", "predictive") for each in comparisons]
 
@@ -55,21 +55,19 @@ def budget_panel(budget: Budget) -> Panel:
         Table(("layer alone on the chip", "outputs", "predictive"), [(name, *cells(c)) for name, c in layers.items()]),
     ]
     text = (
-        "An ablation: each non-ideality alone on otherwise perfect hardware, and the whole chip without it, with 95% "
+        "Each non-ideality alone on otherwise perfect hardware, and the whole chip without it, with 95% "
         "intervals. One that matters is large alone, and leaving it out helps. They do not add up. " + LOG_AXIS_NOTE
     )
-    if any(each.effect == "reachable stds" for each in effects):
-        text += " Reachable stds means that the noise follows the conductance, so a weight cannot have any std."
     if any(each.alone.effective_samples for each in effects):
         text += " Correlated reads keep each sample's distribution, so their harm shows in a check of their own."
-    return Panel("Error budget", text, charts, tables)
+    return Panel("Ablations", text, charts, tables)
 
 
-def budget_finding(budget: Budget, whole: Distance) -> str:
+def ablations_finding(budget: Ablations, whole: Distance) -> str:
     if not budget.effects:
-        return "The error budget has no effect to rank."
+        return "There is no non-ideality to leave out."
     if whole.verdict == "equivalent":
-        return "The error budget has no gap to explain: all effects together stay within the margin."
+        return "The ablations have no gap to explain: all effects together stay within the margin."
     worst, (layer, alone) = budget.effects[0], next(iter(budget.layers.items()))
     text = "No effect alone is shown to take the outputs past the margin."
     if worst.alone.outputs.verdict == "different":

@@ -11,6 +11,7 @@ from analogbnn.report.figures import plural, show, show_distance, show_estimate
 from analogbnn.report.labels import LEVELS, score_name, show_change, show_score
 from analogbnn.report.study import findings, first_screen, hardware_panels, layer_panels, network_panels
 from analogbnn.report.study.advice import next_step
+from analogbnn.report.study.budget_panel import budget_panel
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.task_panels import task_panels
 from analogbnn.studies.results import Study
@@ -31,7 +32,8 @@ def study_page(result: Study) -> Page:
         *listed("Findings", findings.findings(result)),
         *listed("Assumptions and limits", findings.cautions(result)),
         _distances(result),
-        result.budget and hardware_panels.budget_panel(result.budget),
+        result.error_budget and budget_panel(result.error_budget),
+        result.budget and hardware_panels.ablations_panel(result.budget),
         result.mitigation and hardware_panels.mitigation_panel(result.mitigation, result.analog),
         result.chip_yield and hardware_panels.yield_panel(result.chip_yield),
         _scores(result) if scored else None,

@@ -1,0 +1,151 @@
+"""One network, surveyed once, from which any number of chips are mapped and programmed."""
+
+import warnings
+from functools import cached_property
+
+from torch import nn
+
+from analogbnn.deployment.array_map import ArrayMap
+from analogbnn.deployment.calibration import calibrate
+from analogbnn.deployment.defaults import task_of
+from analogbnn.deployment.deployment_plan import (
+    DeploymentPlan,
+    MappingOptions,
+    array_maps,
+    check_layer_settings,
+    tied_layers_of,
+)
+from analogbnn.deployment.distillation import distil
+from analogbnn.deployment.optimisation import Design, Sensitivities, designed, optimised_maps, recalibrate
+from analogbnn.deployment.placing import plain_tiles
+from analogbnn.deployment.sensitivity import sensitivities
+from analogbnn.nn.conversion.convert import as_layers, copied
+from analogbnn.nn.conversion.selection import Choices, chosen_layers, placement
+from analogbnn.nn.examples import Data
+from analogbnn.nn.layer import Layer
+from analogbnn.nn.low_rank import LowRankLayer
+from analogbnn.nn.network import find
+from analogbnn.nn.randomness import own_seed
+from analogbnn.progress import Progress, silent
+from analogbnn.tasks.task import Task
+from crossbar import Hardware
+from crossbar.array import check_setup
+from crossbar.nonidealities import needs_calibration
+from crossbar.torch_modes import with_ordinary_tensors
+from devices import Device
+from devices.errors import InputError
+
+
+class Mapper:
+    """`typical` holds the calibration inputs. The `task` says which of the outputs' errors count."""
+
+    @with_ordinary_tensors
+    def __init__(
+        self,
+        network: nn.Module,
+        layers: Choices,
+        typical: Data | None,
+        seed: int,
+        task: Task | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        if find(network, ArrayMap):
+            raise InputError("the network is on a chip already")
+        self.network, self.choices = network, layers
+        self.typical, self.task, self.progress = typical, task, progress
+        self.seed = own_seed(network, seed)
+        self.software = balanced_layers(network, layers)
+        self.layers = chosen_layers(self.software, layers)
+        if not self.layers:
+            raise InputError("the network has no layer that can go on arrays")
+        self.tied_layers = tied_layers_of(self.layers)
+        self._last_design: tuple[tuple[Device, Hardware, bool], Design] | None = None
+
+    @cached_property
+    @with_ordinary_tensors
+    def survey(self) -> Sensitivities:
+        assert self.typical is not None
+        task = self.task or task_of(self.software, self.typical)
+        return sensitivities(self.software, self.tied_layers, self.typical, task, self.seed, self.progress)
+
+    @with_ordinary_tensors
+    def design(self, device: Device, hardware: Hardware, optimise: bool) -> Design:
+        """Which layers go on the chip, and each one's recipe."""
+        check_layer_settings(hardware, self.layers)
+        if self._last_design is None or self._last_design[0] != (device, hardware, optimise):
+            plan = DeploymentPlan(device, hardware, MappingOptions(optimise=optimise))
+            self._last_design = (
+                (device, hardware, optimise),
+                designed(plan, self.tied_layers, self.survey, self.progress),
+            )
+        return self._last_design[1]
+
+    @with_ordinary_tensors
+    def program(
+        self,
+        device: Device,
+        hardware: Hardware,
+        options: MappingOptions,
+        design: Design | None = None,
+        is_last: bool = False,
+    ) -> nn.Module:
+        """With another chip's `design` it takes that one's layers, and if it is optimised their recipes too. The last
+        chip uses the survey up, which saves memory."""
+        check_setup(device, hardware, options.engine)
+        check_layer_settings(hardware, self.layers)
+        plan = DeploymentPlan(device, hardware, options.replace(seed=own_seed(self.network, options.seed)))
+        must_choose = hardware.tiles is not None and plain_tiles(plan, self.tied_layers) > hardware.tiles
+        if self.typical is None:
+            _refuse_without_calibration(plan, must_choose)
+        if design is None and (options.optimise or must_choose):
+            design = self.design(device, hardware, options.optimise)
+        maps = self._maps(plan, design, is_last)
+        return self._with_maps(maps)
+
+    def _maps(self, plan: DeploymentPlan, design: Design | None, is_last: bool) -> dict[Layer, ArrayMap]:
+        options, placed = plan.options, design.layers if design else self.tied_layers
+        if design and self.typical is not None and options.optimise:
+            optimised, targets = optimised_maps(plan, design, self.survey, self.progress, is_last)
+            if options.distil:
+                distil(self.software, plan, optimised, targets, self.typical, self.progress)
+            return {layer: array_map for tied, array_map in optimised.items() for layer in tied.layers}
+        maps = array_maps([layer for tied in placed for layer in tied.layers], plan.nearest_arrays, plan.hardware)
+        if self.typical is not None and needs_calibration(plan.device, plan.hardware):
+            calibrate(self.software, maps, self.typical, self.seed)
+        if options.recalibrate:
+            recalibrate(plan, {tied: maps[tied.first] for tied in placed}, self.survey)
+        return maps
+
+    def _with_maps(self, maps: dict[Layer, ArrayMap]) -> nn.Module:
+        """A copy of the network. Layers that found no room on the chip stay as the network has them."""
+        if len(maps) == len(self.layers):
+            chip = copied(self.software, share_weights=True)
+        else:
+            chip = balanced_layers(self.network, [name for name, each in self.software.named_modules() if each in maps])
+        by_label = {layer.label: array_map for layer, array_map in maps.items()}
+        for layer in find(chip, Layer):
+            layer.map = by_label.get(layer.label, layer.map)
+        for parameter in chip.parameters():
+            parameter.data = parameter.data.clone()
+        if digital := [name for name, place in placement(chip).items() if place != "analog"]:
+            warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=6)
+        return chip.eval()
+
+
+def balanced_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
+    """The software network whose weights a chip is programmed with."""
+    copy = as_layers(network, layers)
+    for low_rank in find(copy, LowRankLayer):
+        low_rank.balance()
+    return copy
+
+
+def _refuse_without_calibration(plan: DeploymentPlan, must_choose: bool) -> None:
+    if needs_calibration(plan.device, plan.hardware):
+        raise InputError(
+            "the converters need ranges, which also set the output noise: pass `calibration`, some typical inputs"
+        )
+    if plan.options.recalibrate or plan.options.optimise:
+        raise InputError("`recalibrate` and `optimise` need `calibration`, some typical inputs")
+    if must_choose:
+        raise InputError("the layers do not all fit on the chip's tiles; to choose among them, pass `calibration`")

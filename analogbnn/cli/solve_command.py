@@ -20,7 +20,9 @@ def solve(
     ] = None,
     keep: Annotated[
         options.Texts,
-        Option(help="Do not search this: adc_bits, dac_bits, slices, tiles, input_scaling or samples. Repeatable."),
+        Option(
+            help="Do not search this: adc_bits, dac_bits, slices, tiles, input_scaling, copies or samples. Repeatable."
+        ),
     ] = None,
     engine: options.Engine = "exact",
     samples: options.Samples = None,
@@ -39,7 +41,7 @@ def solve(
     """
     given = options.with_model_defaults(locals() | chip, context)
     from analogbnn.cli.chip_run import ChipRun
-    from analogbnn.report.destination import REPORT, check_destination
+    from analogbnn.report.destination import DESIGNS, REPORT, check_destination
     from analogbnn.studies.grids.runner import Workers
     from analogbnn.studies.solving.goal import Goal
     from analogbnn.studies.solving.solve import check_solve, run_solve
@@ -53,7 +55,7 @@ def solve(
     assert run.hardware is not None
     for card, folder in zip(run.cards, folders, strict=True):
         check_solve(card, run.hardware, run.sampling, goal)
-        check_destination(folder, [*REPORT, "hardware.toml"], run.inputs)
+        check_destination(folder, [*REPORT, *DESIGNS], run.inputs)
     with terminal.progress_bars() as progress:
         found = [
             run_solve(
@@ -68,7 +70,7 @@ def solve(
                 progress,
             )
             for (bench, card), folder in zip(
-                run.benches(progress, "Each of about 100 trials, and each confirmation,"), folders, strict=True
+                run.benches(progress, "Each of the few confirmations"), folders, strict=True
             )
         ]
     for result, folder in zip(found, folders, strict=True):

@@ -145,7 +145,8 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         array = use.array
         cost = costs[array]
         busy[use.layer] = max(busy[use.layer], reads[array] * cost.pulses * cost.read_time)
-        waiting = max(waiting, reads[array] * cost.pulses * spacing)
+        if (pulses := reads[array] * cost.pulses) > 1:  # one read needs no independent noise
+            waiting = max(waiting, pulses * spacing)
         macs = array.outputs * (1 if work.layers[use.layer].looks_up else array.inputs)
         peak_rate += 2 * macs / (cost.pulses * max(cost.read_time, spacing, 1e-15))
 

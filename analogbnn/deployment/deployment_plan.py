@@ -62,6 +62,11 @@ class TiedLayers:
     def looks_up(self) -> bool:
         return isinstance(self.first.operation, Lookup)
 
+    @property
+    def rows(self) -> int:
+        """Of each group's matrix."""
+        return self.first.operation.stacked(posterior_of(self.first).mean).shape[1]
+
     def weights(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each group's means and stds, as (rows, columns), on the processor."""
         matrices = zip(*map(self.first.operation.matrices, posterior_of(self.first).moments()), strict=True)

@@ -11,6 +11,8 @@ from devices.errors import InputError
 from devices.files import sha256
 
 REPORT = ("report.html", "summary.json")
+FRONT = tuple(f"front/{number}.toml" for number in range(1, 13))
+DESIGNS = ("hardware.toml", "nearest.toml", *FRONT)
 # The start of each file holds one of these, in every release. Early reports named no generator.
 _MARKS = {
     "report.html": (b'<meta name="generator" content="analogbnn">', b".finding { border-left: 6px solid;"),
@@ -38,13 +40,13 @@ def check_destination(folder: Path, names: Iterable[str], inputs: Iterable[objec
     for path in (folder / name for name in names if (folder / name).exists()):
         if any(path.samefile(each) for each in files):
             raise InputError(f"{path}: it is an input, and a result would replace it; give another `folder`")
-        if not _is_own(path):
+        if not _is_own(path, folder):
             raise InputError(
                 f"{path}: analogbnn did not write it, and a result would replace it; move it, or give another `folder`"
             )
 
 
-def _is_own(path: Path) -> bool:
+def _is_own(path: Path, folder: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -52,16 +54,18 @@ def _is_own(path: Path) -> bool:
     if path.name == "results.csv":
         header = next(csv.reader(start.decode(errors="replace").splitlines()[:1]), [])
         return {"distance", "low", "high", "verdict"} <= {*header}
+    if (name := path.relative_to(folder).as_posix()) in DESIGNS[1:]:
+        return _summary_in(folder).get("designs_sha256", {}).get(name) == sha256(path)
     if path.name in _TYPED_TOO:
-        summary = _summary_beside(path)
+        summary = _summary_in(folder)
         if path.name == "device.json" and "card_sha256" not in summary:  # an early fit wrote no checksum
             return summary.get("format") == "analogbnn-fit-summary" and "hardware_sha256" not in summary
         return summary.get(_TYPED_TOO[path.name]) == sha256(path)
     return any(mark in start for mark in _MARKS[path.name])
 
 
-def _summary_beside(path: Path) -> dict:
+def _summary_in(folder: Path) -> dict:
     try:
-        return dict(json.loads(path.with_name("summary.json").read_bytes()))
+        return dict(json.loads((folder / "summary.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}

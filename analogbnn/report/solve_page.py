@@ -1,7 +1,6 @@
 """The report of `solve`: the specification sheet, and the cheapest design."""
 
 import hashlib
-import math
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +18,40 @@ from analogbnn.report.content import (
     on_log_axis,
 )
 from analogbnn.report.cost_panel import ENERGY_NOTE, cost_panel, show_area, show_cost
+from analogbnn.report.destination import DESIGNS, FRONT
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import plural, show_distance, show_si
 from analogbnn.report.labels import LEVELS, non_ideality, score_name, show_score
+from analogbnn.report.sheet_table import about_the_change, about_the_device, about_the_sheet, sheet_table
 from analogbnn.report.study.card_gaps import OPTIMISTIC, assumptions, what_the_spec_lacks
 from analogbnn.report.writing import hardware_file
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.studies.solving.sheet import Requirement
+from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.solving.solution import Solution, circuit_settings
 from crossbar import Hardware
-from crossbar.nonidealities.drift import YEAR
 from crossbar.programming.spec import extrapolations, specify
 from crossbar.programming.time_scales import read_spacing
 
 _AXES = {"energy": ("nJ", 1e9), "area": ("mm²", 1e6), "latency": ("µs", 1e6)}
 _SLOW = 1e-5  # seconds between reads: about 100 times what the circuit needs
-_SHOWN_UP_TO = 3  # times the design's cost
 
 
 def report(result: Solution) -> Report:
-    summary, file = result.summary, None
+    about = f"From analogbnn solve, for {result.name} on {result.device.name}:"
+    designs = {
+        "hardware.toml": (result.hardware, f"the least {result.goal.minimise}."),
+        "nearest.toml": (result.nearest, "the nearest design, which does not pass."),
+    }
+    designs |= {
+        name: (hardware, "a point of the front, which was not simulated.")
+        for name, hardware in zip(FRONT, result.front.hardware, strict=False)
+    }
+    files = {name: hardware_file(_as_typed(each), f"{about} {what}") for name, (each, what) in designs.items() if each}
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    summary = result.summary | {"designs_sha256": checksums}
     if result.hardware:
-        about = f"From analogbnn solve: the least {result.goal.minimise} for {result.name} on {result.device.name}."
-        file = hardware_file(_as_typed(result.hardware), about)
-        summary["hardware_sha256"] = hashlib.sha256(file).hexdigest()
-    return Report(_page(result), summary, {"hardware.toml": file}, _sheet(result, units=False))
+        summary["hardware_sha256"] = checksums.pop("hardware.toml")
+    return Report(_page(result), summary, dict.fromkeys(DESIGNS) | files, sheet_table(result, units=False))
 
 
 def _page(result: Solution) -> Page:
@@ -51,12 +59,9 @@ def _page(result: Solution) -> Page:
     warnings = [*what_the_spec_lacks(spec), *result.warnings, *(f"{message}." for message in extrapolations(spec))]
     cautions = [*origin_caution(result.device), *([] if result.given.output_noise else [OPTIMISTIC])]
     if not result.goal.chip_yield:
-        cautions.append(
-            "Each limit is that of one chip, and chips differ, most of all in stuck-at faults. "
-            "`chip_yield` asks for a share of them."
-        )
+        cautions.append("The design is confirmed on one chip, and chips differ. `chip_yield` asks for a share of them.")
     panels = [
-        Panel("Reading the sheet", _about_the_sheet(result)),
+        Panel("Reading the sheet", about_the_sheet(result)),
         *listed("Assumptions and limits", cautions),
         _design_panel(result),
         _causes_panel(result),
@@ -67,9 +72,9 @@ def _page(result: Solution) -> Page:
         title=f"{result.name} on {result.device.name}: the specification, and the cheapest chip",
         headline=headline,
         tone=tone,
-        table=_sheet(result, units=True),
+        table=sheet_table(result, units=True),
         warnings=[*warnings, *assumptions(spec)],
-        lead=[_about_the_device(result), *_about_the_design(result)],
+        lead=[about_the_device(result), *_about_the_design(result)],
         next_step=_next_step(result),
         panels=[panel for panel in panels if isinstance(panel, Panel)],
     )
@@ -84,7 +89,7 @@ def _next_step(result: Solution) -> NextStep | None:
 
 def _headline(result: Solution) -> tuple[str, Tone]:
     level = LEVELS[result.goal.level]
-    if not (result.cost and result.confirmation):
+    if not result.cost:
         obstacles = [non_ideality(name) for name, load in result.causes.items() if load > SURE_SHARE]
         largest = " and ".join(non_ideality(name) for name in [*result.causes][:2])
         cause = (
@@ -104,105 +109,46 @@ def _headline(result: Solution) -> tuple[str, Tone]:
     return f"A chip of {price} seems to keep the network's {level}, but its confirmation is inconclusive.", "open"
 
 
-def _about_the_device(result: Solution) -> str:
-    missed = [each for each in result.sheet if each.enough is False]
-    if not missed:
-        return "The device meets each limit for which it has a figure."
-    names = ", ".join(f"{each.quantity}{f' by {_times(each.factor)}' if each.factor else ''}" for each in missed)
-    text, short = f"The device misses: {names}.", {each.quantity for each in missed}
-    if result.hardware and "levels" in short and any(each.slices for each in result.hardware.variants):
-        text += " The design makes up for the levels by bit slicing."
-    if result.hardware and "correlation time" in short:
-        waits = "The chip waits between reads for independent noise."
-        text += f" {'Its samples are correlated, and so worth less.' if result.given.read_interval else waits}"
-    return text
-
-
 def _about_the_design(result: Solution) -> list[str]:
     hardware, cost = result.hardware, result.cost
-    if not (hardware and cost) and result.confirmation and result.causes.get("correlated reads", 0) > 1:
+    if not (hardware and cost) and result.causes.get("correlated reads", 0) > 1:
         samples, worth = result.confirmation["cost"]["samples"], result.confirmation["effective_samples"]
         return [f"A prediction's {samples} samples are worth {worth:.1f} independent ones. Try a longer read_interval."]
     if not (hardware and cost):
-        return ["Short of a better device, try `write_verify` or `train_for_device`."]
+        nearest = result.confirmation
+        return [
+            f"The nearest design, in nearest.toml, takes {show_si(nearest['cost']['energy'], 'J')} and "
+            f"{nearest['load']:,.0%} of the margin.",
+            about_the_change(result) or "Short of a better device, try `write_verify` or `train_for_device`.",
+        ]
 
     def span(name: str) -> str:
         values = {getattr(each, name) or 1 for each in hardware.variants}
-        return f"{min(values)} to {max(values)}" if len(values) > 1 else str(min(values))
+        return f"{min(values):.3g} to {max(values):.3g}" if len(values) > 1 else f"{min(values):.3g}"
 
-    slices = f"{span('slices')} slice{'s' * (span('slices') != '1')}{', by layer' * bool(hardware.layers)}"
+    counts = {
+        "slices": "slices",
+        "row_copies": "copies of a row",
+        "column_copies": "copies of a column",
+        "reads": "reads",
+    }
+    repeated = [
+        f"{span(name)} {what}"
+        for name, what in counts.items()
+        if all(getattr(each, name) != "auto" for each in hardware.variants) and span(name) != "1"
+    ]
+    parts = [f"DACs of {span('dac_bits')} bits", f"ADCs of {span('adc_bits')} bits", *repeated]
     return [
         f"The design of least {result.goal.minimise}, in hardware.toml: {hardware.rows} x {hardware.columns} tiles, "
-        f"{hardware.input_scaling} input scaling, DACs of {span('dac_bits')} bits, ADCs of {span('adc_bits')} bits and "
-        f"{slices}. A prediction of {plural(cost.samples, 'sample')} takes "
+        f"{', '.join(parts)}{', by layer' * bool(hardware.layers)}. "
+        f"A prediction of {plural(cost.samples, 'sample')} takes "
         f"{show_si(cost.energy, 'J')} (digital: {show_si(cost.digital_energy, 'J')}) and "
         f"{show_si(cost.latency, 's')}, on {show_area(cost.area)}. {ENERGY_NOTE}"
     ]
 
 
-def _about_the_sheet(result: Solution) -> str:
-    life = (
-        f"{result.life / YEAR:.3g} years"
-        if result.life > YEAR
-        else "a year"
-        if result.life == YEAR
-        else show_si(result.life, "s")
-    )
-    verdict = result.together["verdict"] if result.together else None
-    together = {
-        "equivalent": "Those together were confirmed on other inputs and seeds.",
-        "inconclusive": "The confirmation of the limits together is inconclusive.",
-    }.get(str(verdict), "No set of limits was confirmed together.")
-    return (
-        f"The limits are for one slice and perfect converters. Those alone have all else ideal too. {together} "
-        f"Drift is the rms change over {life}, which `age` sets. The correlation time's limit is a "
-        "third of the time between reads, and the device's is a third of its wait for independent noise."
-    )
-
-
-def _sheet(result: Solution, units: bool) -> Table:
-    def row(each: Requirement) -> list[str]:
-        sign = {"at least": "≥ ", "at most": "≤ "}.get(str(each.bound), "")
-        alone, together = (
-            f"{sign}{_figure(limit, each.unit)}" if limit else "-" for limit in (each.needs, each.needs_together)
-        )
-        alone = "any tried" if each.any_tried else "none passes" if each.bound and each.needs is None else alone
-        has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
-        enough = {True: "yes" if each.enough_together is not False else "only alone", False: "no", None: "-"}[
-            each.enough
-        ]
-        enough += f", by {_times(each.factor)}" if each.enough is False and each.factor else ""
-        if units:
-            return [each.quantity, alone, together, has, enough, each.unit if each.unit != "seconds" else ""]
-        return [each.quantity + " / range" * (each.unit == "of the range"), alone, together, has, enough]
-
-    header = [
-        "Specification sheet" if units else "",
-        "needs, alone",
-        "together",
-        "device has",
-        "enough",
-        *(["measured in"] if units else []),
-    ]
-    return Table(header, [*map(row, result.sheet)])
-
-
-def _figure(value: float, unit: str) -> str:
-    if unit == "seconds":
-        return show_si(float(f"{value:.2g}"), "s").replace(".00", "")
-    rounded = value if unit == "levels" else float(f"{value:.2g}")
-    if unit.startswith("of the"):
-        return f"{100 * rounded:.10f}".rstrip("0").rstrip(".") + "%"
-    return f"{rounded:g}{' Ω' * unit.startswith('ohms')}"
-
-
-def _times(factor: float | None) -> str:
-    return f"{float(f'{factor:.2g}'):,.{1 if factor and factor < 9.95 else 0}f}x"
-
-
-def _design_panel(result: Solution) -> Panel | None:
-    if not (found := result.confirmation):
-        return None
+def _design_panel(result: Solution) -> Panel:
+    found = result.confirmation
     rows = [
         (
             name,
@@ -214,7 +160,7 @@ def _design_panel(result: Solution) -> Panel | None:
         if (each := found.get(level))
     ]
     text = (
-        f"{'The design' if result.hardware else 'The last design that the search offered'} was studied on "
+        f"{'The design' if result.hardware else 'The nearest design'} was studied on "
         f"{found['inputs']} inputs that the search did not see, with {found['samples']} samples each for the "
         f"distances and {found['cost']['samples']} for a prediction, the "
         f"{result.sampling.engine} engine and seed {found['seed']}. Only the {LEVELS[result.goal.level]} had to be "
@@ -236,7 +182,7 @@ def _design_panel(result: Solution) -> Panel | None:
                 ],
             )
         )
-    if hardware := result.hardware:
+    if hardware := result.hardware or result.nearest:
         layers = {"by default" if hardware.layers else "every layer": hardware} | {
             name: hardware.for_layer(name) for name in hardware.layers
         }
@@ -251,52 +197,46 @@ def _causes_panel(result: Solution) -> Panel | None:
     if not result.causes:
         return None
     text = (
-        f"Each non-ideality alone, on {'the design' if result.hardware else 'the best circuit tried'}. Together they "
-        f"may take {SURE_SHARE:.0%} of the margin. A share goes about as the square of an error."
+        f"Each non-ideality's part, on {'the design' if result.hardware else 'the nearest design'}. Together they may "
+        f"take {SURE_SHARE:.0%} of the margin. A share goes about as the square of an error."
     )
     rows = [(non_ideality(name), f"{load:,.0%}") for name, load in result.causes.items()]
     return Panel("What takes the margin", text, tables=[Table(("", "share of the margin"), rows)])
 
 
 def _front_panel(result: Solution) -> Panel:
-    name, level = result.goal.minimise, result.goal.level
-    (unit, scale), margin = _AXES[name], result.margin
-
-    def series(label: str, rows: list[Any], style: Any, colour: int | None) -> Series:
-        return Series(
-            label,
-            [row[name] * scale for row in rows],
-            [on_log_axis(row["distance"], margin) for row in rows],
-            style,
-            colour,
-        )
-
-    dearest = _SHOWN_UP_TO * getattr(result.cost, name) if result.cost else math.inf
-    tried, front = (
-        [row for row in rows if row[name] <= dearest] for rows in (result.tried, result.front.to_dict("records"))
-    )
-    costs = [row[name] * scale for row in tried]
+    name, level, front = result.goal.minimise, result.goal.level, result.tried
+    unit, scale = _AXES[name]
+    costs = [row[name] * scale for row in front]
+    simulated = result.confirmation["cost"][name] * scale
+    ends = [min(*costs, simulated), max(*costs, simulated)]
+    distances = [on_log_axis(row["distance"], MARGIN) for row in front]
+    allowed = front[0]["distance"] * SURE_SHARE / front[0]["load"] if front[0]["load"] else MARGIN
     drawn = [
-        series("tried", tried, "points", None),
-        series("front", front, "markers", 1),
-        Series("margin", [min(costs), max(costs)], [margin] * 2, "dashed"),
+        Series("by the tile model", costs, distances, "markers", 1),
+        Series(f"allowed for the {LEVELS[level]}", ends, [allowed] * 2, "dashed"),
+        Series(
+            "simulated", [simulated], [on_log_axis(result.confirmation["outputs"]["distance"], MARGIN)], "points", 2
+        ),
     ]
-    if result.cost and result.confirmation:
-        drawn.append(
-            series(
-                "design, as confirmed", [{name: getattr(result.cost, name)} | result.confirmation[level]], "points", 2
-            )
-        )
-    wide = min(costs) > 0 and max(costs) > 20 * min(costs)
-    chart = Chart("Cost against distance", f"{name} ({unit})", f"distance on the {LEVELS[level]}", drawn, wide, True)
+    is_wide = ends[0] > 0 and ends[1] > 20 * ends[0]
+    chart = Chart("Cost against distance", f"{name} ({unit})", "distance on the outputs", drawn, is_wide, True)
     text = (
-        f"The search tried {plural(len(result.tried), 'circuit')}. Their costs are estimated from a chip at nearest "
-        "levels, so the design's own cost differs a little from its row here. A circuit must pass every check, of "
-        f"which this distance is one. {LOG_AXIS_NOTE}"
+        "Each point is a hardware file. Its figures are the tile model's, which overstates a large distance, and only "
+        f"the design was simulated. The settings are those of most layers. {LOG_AXIS_NOTE}"
     )
-    settings = [*circuit_settings(result.given), "samples"]
-    rows = [(show_cost(name, row[name]), show_distance(row["distance"]), *map(row.get, settings)) for row in front]
-    return Panel("The front", text, [chart], [Table((name, "distance", *settings), rows)])
+    settings = "dac_bits", "adc_bits", "slices", "column_copies", "reads"
+    rows = [
+        (
+            file,
+            show_cost(name, row[name]),
+            show_distance(row["distance"]),
+            f"{row['load']:,.0%}",
+            *map(row.get, settings),
+        )
+        for file, row in zip(FRONT, front, strict=False)
+    ]
+    return Panel("The front", text, [chart], [Table(("file", name, "distance", "of the margin", *settings), rows)])
 
 
 def _as_typed(hardware: Hardware) -> dict[str, Any]:

@@ -4,8 +4,6 @@ The tile model gives each one's loss to first order, and the measured distance s
 suspects are simulated.
 """
 
-from crossbar.engines import engine_named
-from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +11,10 @@ from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.prediction import Losses, losses_by_layer, outcomes, summed
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance
+from crossbar.engines import engine_named
 from crossbar.mapping.mapping_steps import Recipe
 from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, active_anywhere, without
+from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
@@ -55,12 +55,14 @@ def error_budget(bench: Testbench, design: Design, setup: Setup, measured: Dista
     predicted = sum(losses.values())
     low = measured.distance if measured.low is None else measured.low
     high = measured.distance if measured.high is None else measured.high
-    distance = measured.distance if low > 0 else min(predicted, max(high, 0.0))  # sampling has not resolved it
+    distance = measured.distance if measured.distance > 0 else min(predicted, max(high, 0.0))  # by chance
     is_trusted = low / _TRUSTED_WITHIN <= predicted <= high * _TRUSTED_WITHIN
     gains = {}
     if measured.verdict != "equivalent" and low > 0 and not is_trusted:
         shape_may_show = engine_named(bench.sampling.engine).draws_shape and of_shape.verdict != "equivalent"
-        gains = _gains_without(bench, design, setup, _suspects(setup, losses, predicted < low, shape_may_show), distance)
+        gains = _gains_without(
+            bench, design, setup, _suspects(setup, losses, predicted < low, shape_may_show), distance
+        )
     causes = _reconciled(losses, gains, distance)
     factors = {name: causes[name] / loss if loss else 0.0 for name, loss in losses.items()}
     budget = ErrorBudget(

@@ -1,17 +1,18 @@
 """An array's loss, shared out among the non-idealities, and how it varies from chip to chip."""
 
 from dataclasses import replace
-from crossbar.mapping.commissioning import compensate, programmed
-from crossbar.model.tile_model import TileModel
-from crossbar.programming.spec import specify
+
 import torch
 
+from crossbar.mapping.commissioning import compensate, programmed
 from crossbar.mapping.judging import Line, is_compensated, outputs_of
 from crossbar.mapping.mapping import Mapping, mapped
 from crossbar.mapping.mapping_steps import Recipe
 from crossbar.mapping.problem import Problem, Reads
+from crossbar.model.tile_model import TileModel
 from crossbar.model.weight_model import differences
 from crossbar.nonidealities import BY_NAME, NonIdeality, active_in, without
+from crossbar.programming.spec import specify
 from crossbar.tile import Moments
 
 _ARRAYS_TO_COMPENSATE = 3

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -24,7 +24,7 @@ class IrDrop(NonIdeality):
     term = "IR drop"
     remedy = "smaller tiles in `hardware`, for less IR drop"
     timing = Timing.DESIGN
-    quantity = Quantity("wire resistance", "ohms between cells", ladder(1e-4, 100), 0.05)
+    quantity: ClassVar[Quantity] = Quantity("wire resistance", "ohms between cells", ladder(1e-4, 100), 0.05)
     needs_whole_tiles = True
 
     def is_active(self, spec: Spec) -> bool:

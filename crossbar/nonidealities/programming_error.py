@@ -1,5 +1,7 @@
 """G = max(0, target + bias(target) + sigma(target) e). A write failure has the error N(mean, std^2) instead."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
@@ -25,7 +27,7 @@ class ProgrammingError(NonIdeality):
     timing = Timing.CHIP
     shared_off = {"programming_error": None}
     card_off = {"programming": None}
-    quantity = Quantity("programming error", "of the range", ladder(1e-5, 0.3), 0.005)
+    quantity: ClassVar[Quantity] = Quantity("programming error", "of the range", ladder(1e-5, 0.3), 0.005)
     shows_on_writing = True
 
     def is_active(self, spec: Spec) -> bool:
@@ -83,4 +85,4 @@ class ProgrammingError(NonIdeality):
                 bias=spec.programming.bias and spec.programming.bias.times(factor),
                 failures=failures and failures.replace(mean=factor * failures.mean, std=factor * failures.std),
             )
-        return setup._replace(device=setup.device.replace(programming=errors))
+        return Setup(setup.device.replace(programming=errors), setup.hardware.replace(programming_error=None))

@@ -1,7 +1,5 @@
 """How many Monte Carlo samples one prediction needs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
@@ -15,7 +13,6 @@ from analogbnn.tasks.task import Draws, Task
 _COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50)
 _FOR_A_VARIANCE = 20  # sqrt(2 / 19) is within the variance's margin of a third
 _SHARE_OF_THE_DECISIONS_MARGIN = 1 / 3  # the chip, which is judged against as few samples, takes its own
-_MORE_READS, _MOST_READS = (1, 2, 4, 8, 16), 100
 
 
 def samples_needed(bench: Testbench, level: str) -> int:
@@ -30,12 +27,6 @@ def samples_needed(bench: Testbench, level: str) -> int:
         bench.network, bench.examples, USUAL_SAMPLES, 1, bench.task, bench.seed("samples"), yardstick=False
     )
     return next((count for count in _COUNTS if count >= least and _are_enough(reference, level, count)), USUAL_SAMPLES)
-
-
-def counts_to_try(needed: int, level: str) -> Iterator[int]:
-    """More samples average a chip's noise out of its decisions. They change no distribution."""
-    factors = _MORE_READS if level == "decisions" else _MORE_READS[:1]
-    return (needed * factor for factor in factors if factor == 1 or needed * factor <= _MOST_READS)
 
 
 def _are_enough(reference: Reference, level: str, count: int) -> bool:

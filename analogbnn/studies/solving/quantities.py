@@ -4,6 +4,7 @@ import numpy as np
 
 from crossbar import Hardware
 from crossbar.constants import Constants
+from crossbar.mapping.mapping_steps import COPIES
 from crossbar.nonidealities import NON_IDEALITIES, NonIdeality, Setup
 from crossbar.nonidealities.nonideality import Quantity
 from crossbar.programming.spec import Spec
@@ -11,6 +12,7 @@ from crossbar.programming.wires import MAX_SIDE
 from devices import Device
 from devices.cards.sections import Conductance, ReadNoise
 
+ROOM_TEMPERATURE = 25.0
 QUANTITIES: dict[str, Quantity] = {kind.quantity.name: kind.quantity for kind in NON_IDEALITIES if kind.quantity}
 
 
@@ -20,7 +22,8 @@ def varied_by(name: str, spec: Spec) -> NonIdeality:
 
 
 def ideal_setup(spec: Spec) -> Setup:
-    """The card's noise shape and conductance range on the hardware's tiles, and no other non-ideality."""
+    """The card's noise shape and conductance range on the hardware's tiles, with no copies and no other
+    non-ideality."""
     card = Device(
         name=spec.device.name,
         read_noise=ReadNoise(shape=spec.shape),
@@ -28,5 +31,21 @@ def ideal_setup(spec: Spec) -> Setup:
     )
     own = spec.hardware
     tiles = {name: min(getattr(own, name) or np.inf, MAX_SIDE) for name in ("rows", "columns")}
-    kept = {"drift_compensation": own.drift_compensation, "energy_allowance": own.energy_allowance}
-    return Setup(card, Hardware.ideal(device_limits=True, cost=Constants(samples=own.cost.samples), **kept, **tiles))
+    kept = {name: getattr(own, name) for name in ("drift_compensation", "energy_allowance", "input_scaling", "tiles")}
+    no_copies = {step.setting: 1 for step in COPIES if step.setting}
+    cost = Constants(samples=own.cost.samples)
+    return Setup(card, Hardware.ideal(device_limits=True, cost=cost, **kept, **tiles, **no_copies))
+
+
+def with_amounts(amounts: dict[str, float], spec: Spec) -> Setup:
+    """The ideal setup, with those amounts of quantities."""
+    setup = ideal_setup(spec)
+    for name, amount in amounts.items():
+        setup = varied_by(name, spec).with_amount(amount, setup, spec)
+    return setup
+
+
+def at_the_working_temperature(device: Device, hardware: Hardware) -> Hardware:
+    """A card's retention may be measured in an oven. Where it can be converted, the chip works in a room."""
+    can_convert = device.drift and device.drift.activation_energy
+    return hardware.replace(temperature=ROOM_TEMPERATURE) if can_convert and hardware.temperature is None else hardware

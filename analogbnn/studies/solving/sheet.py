@@ -2,21 +2,28 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from analogbnn.deployment.prediction import losses_by_layer
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.bisection import last_passing
-from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by
-from analogbnn.studies.solving.trials import Trials
-from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, with_only
-from crossbar.programming.spec import Spec
+from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom, loss_within, weights_that_matter
+from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
+from analogbnn.studies.solving.trials import Confirmation, Trials
+from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
+from crossbar.nonidealities.ir_drop import IrDrop
+from crossbar.nonidealities.nonideality import Timing
+from crossbar.nonidealities.programming_error import ProgrammingError
+from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 
-_SHARES = (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)  # of the allowed load, for each quantity
-_CONFIRMATIONS = 2
-Limit = dict[str, Any]  # `value`, and the last `rung` of the ladder that passed with its `load`
+SHARE_OF_CHIPS = 0.97  # so that 18 of 20 pass, 49 times in 50
+_CONFIRMATIONS = 3
+_UNSATURATED = 8.0  # a load up to this still goes as the square of an error
+_MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
 
 
 @dataclass(frozen=True)
@@ -37,69 +44,128 @@ class Requirement:
     any_tried: bool = False
 
 
-def limit_alone(trials: Trials, spec: Spec, name: str) -> Limit:
-    """Between the two rungs that enclose it, the limit is interpolated in logarithms. It is None if none passes."""
-    quantity, ladder = QUANTITIES[name], QUANTITIES[name].ladder
+class Limit(NamedTuple):
+    """`value` is None if none passes."""
 
-    def load_at(rung: int) -> float:
-        return trials(*varied_by(name, spec).with_amount(ladder[rung], ideal_setup(spec), spec)).load
-
-    start = int(np.abs(np.log(np.divide(ladder, quantity.usual))).argmin())
-    if (rung := last_passing(load_at, len(ladder), SURE_SHARE, start, growth=2)) < 0:
-        return {"value": None, "rung": 0, "load": load_at(0)}
-    ends = range(rung, min(rung + 2, len(ladder)))
-    loads = np.log([max(load_at(end), 1e-6) for end in ends])
-    value = math.exp(np.interp(math.log(SURE_SHARE), loads, np.log([ladder[end] for end in ends])))
-    return {
-        "value": math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"),
-        "rung": rung,
-        "load": load_at(rung),
-    }
+    value: float | None
+    is_worst_tried: bool
 
 
-def loads_alone(trials: Trials, setup: Setup, kinds: list[type[NonIdeality]]) -> dict[str, float]:
-    """Of the chip with each of those non-idealities and no other, largest first."""
-    found = {kind.name: trials(*with_only(kind, *setup)).load for kind in kinds}
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
+    """As plain values, under the names that a `Solution` has for them."""
+    sheet = Sheet(trials, setup)
+    allowed = trials.allowed_loss(sheet.with_programming_error)
+    for attempt in range(_CONFIRMATIONS):
+        together, left_out, confirmation = sheet.together(allowed, attempt)
+        if confirmation.holds:
+            break
+        allowed = confirmation.tightened(allowed)  # the tile model was too kind, to each limit alone as well
+    rows = sheet.requirements(allowed, {} if confirmation.verdict == "different" else together)
+    return {"sheet": rows, "together": confirmation.record | {"left_out": left_out}}
 
 
-def limits_together(trials: Trials, spec: Spec, alone: dict[str, Limit]) -> dict[str, Any]:
-    """Each quantity gets an equal share of the load, which is halved until they pass together and are confirmed."""
-    found: dict[str, Any] = {"limits": {}, "confirmation": None}
-    attempt = 0
-    for share in _SHARES:
-        setup, values = ideal_setup(spec), {}
-        for name, limit in alone.items():
-            back = math.ceil(math.log2(max(limit["load"] / (share * SURE_SHARE), 1.0)))
-            values[name] = QUANTITIES[name].ladder[max(limit["rung"] - back, 0)]
-            setup = varied_by(name, spec).with_amount(values[name], setup, spec)
-        if values != found["limits"] and trials(*setup).load <= SURE_SHARE:
-            found, attempt = {"limits": values, "confirmation": trials.confirm(*setup, attempt)}, attempt + 1
-            if found["confirmation"]["verdict"] == "equivalent" or attempt == _CONFIRMATIONS:
+class Sheet:
+    """Every quantity is tried on the same steps: those that a device with the usual amount of each would get."""
+
+    def __init__(self, trials: Trials, setup: Setup) -> None:
+        self.trials, self.setup, self.spec = trials, setup, specify(*setup)
+        usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
+        self.design = trials.bench.design(*usual)
+        self.share_of_chips = min(max(SHARE_OF_CHIPS, trials.goal.chip_yield or 0), 0.999)
+        self.loss_at = cache(self._loss_at)
+
+    def limit(self, name: str, allowed: float, share: float = 1.0) -> Limit:
+        """That takes a `share` of the `allowed` loss. Between two rungs it is interpolated in logarithms."""
+        quantity, ladder = QUANTITIES[name], QUANTITIES[name].ladder
+
+        def load_at(rung: int) -> float:
+            if varied_by(name, self.spec).is_modelled:
+                return self.loss_at(name, ladder[rung]) / allowed
+            return self._simulated(name, rung)
+
+        start = int(np.abs(np.log(np.divide(ladder, quantity.usual))).argmin())
+        if (rung := last_passing(load_at, len(ladder), share, start, growth=2)) < 0:
+            return Limit(None, is_worst_tried=False)
+        ends = range(rung, min(rung + 2, len(ladder)))
+        loads = np.log([max(load_at(end), 1e-9) for end in ends])
+        value = math.exp(np.interp(math.log(share), loads, np.log([ladder[end] for end in ends])))
+        return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(ends) == 1)
+
+    def with_programming_error(self, loss: float) -> tuple[float, Setup]:
+        """A chip of that mean loss, which stands for any fixed error."""
+        name, usual = ProgrammingError.quantity.name, ProgrammingError.quantity.usual
+        at_usual = self._mean_loss(with_amounts({name: usual}, self.spec))
+        amount = min(usual * math.sqrt(loss / (at_usual or 1e-30)), QUANTITIES[name].ladder[-1])
+        setup = with_amounts({name: amount}, self.spec)
+        return self._mean_loss(setup), setup
+
+    def together(self, allowed: float, attempt: int) -> tuple[dict[str, float], list[str], Confirmation]:
+        """The quantities that matter share the loss equally. Also gives those that the confirmed chip lacks."""
+        matter = [name for name in QUANTITIES if not self.limit(name, allowed, 0.01).is_worst_tried]
+        limits = {name: self.limit(name, allowed, 1 / len(matter) if name in matter else 0.01) for name in QUANTITIES}
+        values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
+        tiles = sum(each.best.tiles for each in self.design.candidates.values())
+        left_out = [IrDrop.quantity.name] if tiles > _MOST_TILES_WITH_WIRES else []
+        setup = with_amounts({name: value for name, value in values.items() if name not in left_out}, self.spec)
+        return values, left_out, self.trials.confirm(setup, attempt, with_yield=False)
+
+    def requirements(self, allowed: float, together: dict[str, float]) -> list[Requirement]:
+        spec, found = self.spec, []
+        for name, quantity in QUANTITIES.items():
+            needs, any_tried = self.limit(name, allowed)
+            bound = "at least" if quantity.more_is_better else "at most"
+            has = varied_by(name, spec).amount(spec)
+            found.append(_judged(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
+        # Reads that are three correlation times apart correlate by 0.05.
+        longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
+        has = correlation_time(spec.device, spec.hardware)
+        any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
+        found.append(_judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
+        for kind in (each for each in active_anywhere(*self.setup) if each.of_the_card):
+            found.append(Requirement(kind.term, enough=self._of_the_card(kind) <= allowed))
+        return found
+
+    @cached_property
+    def _freedom(self) -> float:
+        return degrees_of_freedom(self.trials.bench)
+
+    @cached_property
+    def _weights(self) -> dict[str, float]:
+        return weights_that_matter(self.design)
+
+    def _by_layer(self, setup: Setup) -> dict[str, float]:
+        return {label: sum(each.values()) for label, each in losses_by_layer(self.design, setup).items()}
+
+    def _mean_loss(self, setup: Setup) -> float:
+        return sum(self._by_layer(setup).values())
+
+    def _loss_at(self, name: str, amount: float) -> float:
+        """That most chips stay within."""
+        self.trials.bench.progress("Finding the limits", [*QUANTITIES].index(name), len(QUANTITIES))
+        setup = with_amounts({name: amount}, self.spec)
+        spec = specify(*setup)
+        kind = varied_by(name, spec)
+        if kind.timing is not Timing.CHIP:
+            return self._mean_loss(setup)
+        losses = self._by_layer(setup)
+        return loss_within(self.share_of_chips, losses, self._weights, kind.share_of_devices(spec), self._freedom)
+
+    def _simulated(self, name: str, rung: int) -> float:
+        """The load of a quantity that only changes the cells' noise, over what is allowed. A small load would be lost
+        in sampling, so it is halved for each rung from a large one, which overstates it. It counts twice, for the
+        chips that are worse."""
+        if not self.trials.bench.is_stochastic:
+            return 0.0
+        ladder = QUANTITIES[name].ladder
+        for known in range(len(ladder) - 3, -1, -2):
+            if (load := self.trials.load(with_amounts({name: ladder[known]}, self.spec), most=1)) < _UNSATURATED:
                 break
-    return (
-        found | {"limits": {}} if found["confirmation"] and found["confirmation"]["verdict"] == "different" else found
-    )
+        return 2 * max(load, SURE_SHARE / 2) / SURE_SHARE * 2.0 ** (rung - known) if rung <= known else math.inf
 
-
-def requirements(
-    trials: Trials, spec: Spec, alone: dict[str, Limit], together: dict[str, float], others: dict[str, float]
-) -> list[Requirement]:
-    found = []
-    for name, quantity in QUANTITIES.items():
-        needs, bound = alone[name]["value"], "at least" if quantity.more_is_better else "at most"
-        any_tried = needs is not None and alone[name]["rung"] == len(quantity.ladder) - 1
-        found.append(
-            _judged(
-                name, quantity.unit, bound, needs, together.get(name), varied_by(name, spec).amount(spec), any_tried
-            )
-        )
-    # Reads that are three correlation times apart correlate by 0.05.
-    longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
-    has = correlation_time(spec.device, spec.hardware)
-    any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
-    found.insert(-1, _judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
-    return [*found, *(Requirement(BY_NAME[name].term, enough=load <= SURE_SHARE) for name, load in others.items())]
+    def _of_the_card(self, kind: type[NonIdeality]) -> float:
+        device, hardware = with_only(kind, *self.setup)
+        ideal = ideal_setup(self.spec).hardware
+        return self._mean_loss(Setup(device, hardware.replace(rows=ideal.rows, columns=ideal.columns)))
 
 
 def _judged(

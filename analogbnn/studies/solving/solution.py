@@ -18,9 +18,10 @@ from devices import Device
 class Solution:
     """`hardware` is the cheapest circuit found, and `cost` that of one prediction on it; both are None if none works.
 
-    `confirmation` has its verdicts on inputs and seeds that the search did not see, and `together` those of the limits
-    that hold together. `causes` gives the share of the margin that each non-ideality takes alone, if no circuit works
-    or a budget was asked for. `tried` has each circuit of the search, and `life` is the drift's, in seconds.
+    Then `nearest` is the best circuit, and `change` the least change to the device with which that would pass.
+    `confirmation` has the circuit's verdicts on inputs and seeds that the search did not see, and `together` those of
+    the limits that hold together. `causes` gives each non-ideality's share of the margin, if no circuit works or a
+    budget was asked for. `tried` has points of the front. Drift is over the `life`, in seconds, at the `temperature`.
     """
 
     name: str
@@ -29,13 +30,16 @@ class Solution:
     goal: Goal
     sampling: Sampling
     sheet: list[Requirement]
-    together: dict[str, Any] | None
+    together: dict[str, Any]
     life: float
+    temperature: float | None
     margin: float
     hardware: Hardware | None
+    nearest: Hardware | None
     cost: Cost | None
-    confirmation: dict[str, Any] | None
+    confirmation: dict[str, Any]
     causes: dict[str, float]
+    change: dict[str, Any] | None
     tried: list[dict[str, Any]]
     trials: int
     warnings: list[str]
@@ -47,9 +51,8 @@ class Solution:
 
     @property
     def front(self) -> pd.DataFrame:
-        """The circuits tried that no other beats in both cost and distance."""
-        tried = pd.DataFrame(self.tried).sort_values([self.goal.minimise, "distance"])
-        return tried[tried["distance"] < tried["distance"].cummin().shift(fill_value=float("inf"))]
+        """Circuits from the cheapest on, with the tile model's figures. The column `hardware` has each one whole."""
+        return pd.DataFrame([row | {"hardware": Hardware.model_validate(row["hardware"])} for row in self.tried])
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -63,12 +66,15 @@ class Solution:
             "requirements": self.sheet,
             "together": self.together,
             "life": self.life,
+            "temperature": self.temperature,
             "margin": self.margin,
             "hardware": self.hardware and self.hardware.model_dump(),
+            "nearest": self.nearest and self.nearest.model_dump(),
+            "change": self.change,
             "cost": self.cost,
             "confirmation": self.confirmation,
             "causes": self.causes,
-            "tried": self.tried,
+            "tried": [{name: value for name, value in row.items() if name != "hardware"} for row in self.tried],
             "trials": self.trials,
             "warnings": self.warnings,
             "versions": versions("torch", "numba"),
@@ -83,7 +89,7 @@ class Solution:
 
     def _tables(self) -> list[pd.DataFrame]:
         sheet = self.requirements[["bound", "needs", "needs_together", "has", "enough", "factor"]]
-        if not (self.hardware and self.cost and self.confirmation):
+        if not (self.hardware and self.cost):
             return [sheet, pd.DataFrame({"no circuit works; share of the margin": self.causes})]
         units = {"energy": "J", "area": "m²", "latency": "s"}
         totals = {name: f"{getattr(self.cost, name):.3g} {unit}" for name, unit in units.items()}
@@ -98,7 +104,7 @@ def _three_digits(value: float) -> str:
 
 def circuit_settings(hardware: Hardware) -> dict[str, Any]:
     """Those that the search chooses."""
-    names = "rows", "columns", "dac_bits", "adc_bits", "input_scaling"
+    names = "rows", "columns", "dac_bits", "adc_bits", "input_scaling", "row_copies", "column_copies", "reads"
     own = "; ".join(
         f"{layer} {name} = {value}" for layer, each in hardware.layers.items() for name, value in each.items()
     )

@@ -1,5 +1,6 @@
 """`solve`: the jobs that it is made of, and putting their results together."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
@@ -9,43 +10,39 @@ from typing import Any
 from torch import nn
 
 import devices
-from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
-from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.serialising import plain
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
-from analogbnn.studies.solving.design import DesignSearch
+from analogbnn.studies.solving.design import find_design
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.prediction_samples import counts_to_try, samples_needed
-from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup
-from analogbnn.studies.solving.sheet import limit_alone, limits_together, loads_alone, requirements
-from analogbnn.studies.solving.solution import Solution, circuit_settings
-from analogbnn.studies.solving.trials import TRYING, Trials
+from analogbnn.studies.solving.prediction_samples import samples_needed
+from analogbnn.studies.solving.quantities import at_the_working_temperature
+from analogbnn.studies.solving.sheet import Requirement, find_sheet
+from analogbnn.studies.solving.solution import Solution
+from analogbnn.studies.solving.trials import Confirmation, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
-from crossbar.nonidealities import Setup, active_anywhere
+from crossbar.nonidealities import Setup
 from crossbar.nonidealities.drift import life
-from crossbar.nonidealities.noise_shape import NoiseShape
-from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
 from devices import Device
 from devices.errors import InputError
 from devices.files import as_path
 from devices.settings import Settings
 
-_THRESHOLDS = (SURE_SHARE, SURE_SHARE / 2, SURE_SHARE / 4)  # after a confirmation that fails, the next
 _FEWEST_EXAMPLES = 20
-_NOT_IN_A_TRIAL = NoiseShape, ReadCorrelation
+_PARTS = {"design": find_design, "sheet": find_sheet}
 
 
 class Job(Settings):
-    """`part` is "design", "others" or a quantity's name. `content` is a hash of the network, its task and its data."""
+    """`part` is "design" or "sheet". `content` is a hash of the network, its task and its data."""
 
     part: str
     content: str
@@ -83,7 +80,7 @@ def solve(
     half for confirming what it finds. The other keywords are `samples`, `inputs`, `seed`, `engine` and those of the
     mapping, as for `study`; `folder`, `workers` and `scheduler` are as for `sweep`.
 
-    The result has `requirements`, a frame; and `hardware` and `cost`, which are None if no circuit works.
+    The result has the frames `requirements` and `front`; and `hardware` and `cost`, which are None if no circuit works.
     """
     goal = Goal.model_validate(
         {"minimise": minimise, "level": level, "chip_yield": chip_yield, "keep": keep, "budget": budget}
@@ -124,17 +121,17 @@ def run_solve(
         raise InputError(f"a search and its confirmation need at least {_FEWEST_EXAMPLES} test examples")
     trials = Trials(subject, sampling, goal, folder, progress)
     _check_level(trials)
+    samples = prediction_samples(hardware, trials.bench.is_stochastic)
+    if "samples" not in goal.keep:
+        samples = samples_needed(trials.bench, goal.level)
     given = hardware
-    if "samples" in goal.keep:
-        hardware = _with_samples(given, prediction_samples(given, trials.bench.is_stochastic))
-    else:
-        hardware = _with_samples(given, samples_needed(trials.bench, goal.level))
-    spec = specify(device, hardware)
+    working = at_the_working_temperature(device, given.replace(cost=given.cost.replace(samples=samples)))
+    # Without an age, a temperature is only the sheet's.
+    circuits = {"design": working if given.age else working.replace(temperature=given.temperature), "sheet": working}
     content = trials.content if folder else ""
-    parts = "design", *QUANTITIES, "others"
     jobs = [
-        Job(part=part, content=content, sampling=sampling, goal=goal, device=device, hardware=hardware)
-        for part in parts
+        Job(part=part, content=content, sampling=sampling, goal=goal, device=device, hardware=circuit)
+        for part, circuit in circuits.items()
     ]
     if workers.processes == 1 and not workers.scheduler:
         work = partial(_do, trials)
@@ -143,32 +140,35 @@ def run_solve(
     outcomes = run_points(work, jobs, folder, workers, lambda _, *count: progress("The design and the limits", *count))
     for outcome in outcomes:
         check_any_finished([outcome], "")
-    found = {part: outcome["result"] for part, outcome in zip(parts, outcomes, strict=True)}
-    design, alone = found["design"], {name: found[name] for name in QUANTITIES}
-    progress("The limits that hold together", 0, 1)
-    before, together = trials.count, limits_together(trials, spec, alone)
-    progress("The limits that hold together", 1, 1)
-    progress(TRYING, 1, 1)
-    chosen, confirmation = design["hardware"] and Hardware.model_validate(design["hardware"]), design["confirmation"]
-    cautions = [*subject.provenance.cautions, *(confirmation or together["confirmation"] or {}).get("warnings", ())]
+    design, sheet = (outcome["result"] for outcome in outcomes)
+    chosen, nearest = (
+        Hardware.model_validate(design[key]) if key in design else None for key in ("hardware", "nearest")
+    )
+    cautions = [*subject.provenance.cautions, *design["confirmation"]["warnings"]]
     if subject.calibration is None and subject.train is None:
         cautions.append("The chips were calibrated on the test inputs, which flatters them. Pass `calibration`.")
+    temperature = None
+    if device.drift:
+        temperature = working.temperature if device.drift.activation_energy else device.drift.temperature
     return Solution(
         name=subject.provenance.name,
         device=device,
         given=given,
         goal=goal,
         sampling=sampling,
-        sheet=requirements(trials, spec, alone, together["limits"], found["others"]["loads"]),
-        together=together["confirmation"],
-        life=life(spec),
-        margin=design["margin"],
+        sheet=[Requirement(**row) for row in sheet["sheet"]],
+        together=sheet["together"],
+        life=life(specify(device, working)),
+        temperature=temperature,
+        margin=design["confirmation"][goal.level]["margin"],
         hardware=chosen,
-        cost=Cost(**confirmation["cost"]) if chosen else None,
-        confirmation=confirmation,
+        nearest=nearest,
+        cost=Confirmation(design["confirmation"]).cost if chosen else None,
+        confirmation=design["confirmation"],
         causes=design["causes"],
+        change=design["change"],
         tried=design["tried"],
-        trials=sum(each["trials"] for each in found.values()) + trials.count - before,
+        trials=design["trials"] + sheet["trials"],
         warnings=cautions,
     )
 
@@ -187,73 +187,7 @@ def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None,
 
 
 def _do(trials: Trials, job: Job) -> dict[str, Any]:
-    before, setup = trials.count, Setup(job.device, job.hardware)
-    if job.part == "design":
-        found = _design(trials, *setup)
-    elif job.part == "others":
-        found = {"loads": loads_alone(trials, setup, [kind for kind in active_anywhere(*setup) if kind.of_the_card])}
-    else:
-        found = limit_alone(trials, specify(*setup), job.part)
-    return found | {"trials": trials.count - before}
-
-
-def _with_samples(hardware: Hardware, samples: int) -> Hardware:
-    return hardware.replace(cost=hardware.cost.replace(samples=samples))
-
-
-def _design(trials: Trials, device: Device, hardware: Hardware) -> dict[str, Any]:
-    """With the fewest samples at which a circuit works."""
-    goal = trials.goal
-    least = hardware.cost.samples or 1
-    tried = []
-    for samples in [least] if "samples" in goal.keep else counts_to_try(least, goal.level):
-        search = DesignSearch(trials, device, _with_samples(hardware, samples))
-        design, confirmation = _confirmed_design(search)
-        tried += [
-            circuit_settings(circuit)
-            | {name: getattr(search.cost(circuit), name) for name in ("energy", "area", "latency")}
-            | {"distance": trial.distance, "load": trial.load, "samples": samples}
-            for circuit, trial in search.tried.items()
-        ]
-        if confirmation and _holds(confirmation, SURE_SHARE):
-            break
-    works = confirmation is not None and confirmation["verdict"] != "different"
-    causes = {}
-    if goal.budget or not works:
-        setup = Setup(
-            device, design if design and works else min(search.tried, key=lambda each: search.tried[each].load)
-        )
-        causes = loads_alone(trials, setup, [kind for kind in active_anywhere(*setup) if kind not in _NOT_IN_A_TRIAL])
-    if confirmation and not works:  # a trial has Gaussian noise and independent reads, and passed
-        causes[NoiseShape.name] = trials.confirm(*ideal_setup(specify(device, search.given)), 0)["load"]
-        if confirmation["correlated_reads"] is not None:
-            causes[ReadCorrelation.name] = confirmation["correlated_reads"]
-    return {
-        "hardware": design.model_dump(mode="json") if design and works else None,
-        "confirmation": confirmation,
-        "causes": dict(sorted(causes.items(), key=lambda item: -item[1])),
-        "tried": tried,
-        "margin": next(iter(search.tried.values())).margin,
-    }
-
-
-def _confirmed_design(search: DesignSearch) -> tuple[Hardware | None, dict[str, Any] | None]:
-    """A design whose confirmation fails gives way to one with more room. One that stays inconclusive is kept."""
-    design, confirmation = None, None
-    for attempt, threshold in enumerate(_THRESHOLDS):
-        if design and search.load(design) <= threshold:
-            search.rule_out(design)
-        if (found := search.cheapest(threshold)) is None:
-            break
-        if found != design:
-            design, confirmation = found, search.trials.confirm(search.device, found, attempt)
-            beyond_any_circuit = (confirmation["correlated_reads"] or 0) > 1 and confirmation["verdict"] == "different"
-            if _holds(confirmation, threshold) or beyond_any_circuit:
-                break
-    return design, confirmation
-
-
-def _holds(confirmation: dict[str, Any], threshold: float) -> bool:
-    """Whether it is equivalent, or lacks only evidence."""
-    has_room = confirmation["verdict"] == "inconclusive" and confirmation["load"] < threshold / 2
-    return confirmation["verdict"] == "equivalent" or has_room
+    before = trials.count
+    with warnings.catch_warnings(action="ignore"):  # of the many circuits that are tried
+        found = _PARTS[job.part](trials, Setup(job.device, job.hardware))
+    return plain(found | {"trials": trials.count - before})

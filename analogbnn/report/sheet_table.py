@@ -1,0 +1,106 @@
+"""The specification sheet of `solve`, and what it says of the device."""
+
+from analogbnn.report.content import Table
+from analogbnn.report.figures import show_si
+from analogbnn.report.labels import non_ideality
+from analogbnn.studies.solving.sheet import SHARE_OF_CHIPS, Requirement
+from analogbnn.studies.solving.solution import Solution
+from crossbar.nonidealities import BY_NAME
+from crossbar.nonidealities.drift import YEAR
+
+
+def about_the_device(result: Solution) -> str:
+    missed = [each for each in result.sheet if each.enough is False]
+    if not missed:
+        return "The device meets each limit for which it has a figure."
+    names = ", ".join(f"{each.quantity}{f' by {_times(each.factor)}' if each.factor else ''}" for each in missed)
+    text, short = f"The device misses: {names}.", {each.quantity for each in missed}
+    if result.hardware and short - {"correlation time", "drift"}:
+        text += " The limits are for one cell a weight; the design makes up for them with copies or bit slicing."
+    if "drift" in short and result.hardware and not result.hardware.age:
+        text += " The design is for a new chip; give an `age` for an old one."
+    if result.hardware and "correlation time" in short:
+        waits = "The chip waits between reads for independent noise."
+        text += f" {'Its samples are correlated, and so worth less.' if result.given.read_interval else waits}"
+    return text
+
+
+def about_the_change(result: Solution) -> str | None:
+    if not result.change:
+        return None
+
+    def described(cause: str, unit: str, has: float | None, needs: float | None) -> str:
+        if has is None or needs is None or not (quantity := BY_NAME[cause].quantity):
+            return f"no {non_ideality(cause)}" if BY_NAME[cause].quantity else BY_NAME[cause].remedy
+        return f"{quantity.name} from {_figure(has, unit)} to {_figure(needs, unit)}"
+
+    changes = ", and ".join(described(**each) for each in result.change["changes"])
+    verdict = result.change["confirmation"]["verdict"]
+    if verdict == "different":
+        return f"No small change to the device is enough: with {changes}, that circuit is still different."
+    return f"The least change to the device: {changes}. With it, that circuit is {verdict} in simulation."
+
+
+def about_the_sheet(result: Solution) -> str:
+    together = {
+        "equivalent": "One chip with all the limits together was confirmed by simulation",
+        "inconclusive": "The simulation of one chip with all the limits together is inconclusive",
+        "different": "No set of limits was confirmed together",
+    }[result.together["verdict"]]
+    if left_out := result.together["left_out"]:
+        together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
+    return (
+        "The limits are the tile model's, for one slice, no copies and perfect converters. Those alone have all else "
+        f"ideal too, and hold on {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. Drift is "
+        f"the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's limit is a "
+        "third of the time between reads, and the device's is a third of its wait for independent noise."
+    )
+
+
+def _life(result: Solution) -> str:
+    if result.life == YEAR:
+        life = "a year"
+    else:
+        life = f"{result.life / YEAR:.3g} years" if result.life > YEAR else show_si(result.life, "s")
+    return life if result.temperature is None else f"{life} at {result.temperature:g} °C"
+
+
+def sheet_table(result: Solution, units: bool) -> Table:
+    def row(each: Requirement) -> list[str]:
+        sign = {"at least": "≥ ", "at most": "≤ "}.get(str(each.bound), "")
+        alone, together = (
+            f"{sign}{_figure(limit, each.unit)}" if limit else "-" for limit in (each.needs, each.needs_together)
+        )
+        alone = "any tried" if each.any_tried else "none passes" if each.bound and each.needs is None else alone
+        has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
+        enough = {True: "yes" if each.enough_together is not False else "only alone", False: "no", None: "-"}[
+            each.enough
+        ]
+        enough += f", by {_times(each.factor)}" if each.enough is False and each.factor else ""
+        name = f"drift in {_life(result)}" if each.quantity == "drift" else each.quantity
+        if units:
+            return [name, alone, together, has, enough, each.unit if each.unit != "seconds" else ""]
+        return [name + " / range" * (each.unit == "of the range"), alone, together, has, enough]
+
+    header = [
+        "Specification sheet" if units else "",
+        "needs, alone",
+        "together",
+        "device has",
+        "enough",
+        *(["measured in"] if units else []),
+    ]
+    return Table(header, [*map(row, result.sheet)])
+
+
+def _figure(value: float, unit: str) -> str:
+    if unit == "seconds":
+        return show_si(float(f"{value:.2g}"), "s").replace(".00", "")
+    rounded = value if unit == "levels" else float(f"{value:.2g}")
+    if unit.startswith("of the"):
+        return f"{100 * rounded:.10f}".rstrip("0").rstrip(".") + "%"
+    return f"{rounded:g}{' Ω' * unit.startswith('ohms')}"
+
+
+def _times(factor: float | None) -> str:
+    return f"{float(f'{factor:.2g}'):,.{1 if factor and factor < 9.95 else 0}f}x"

@@ -1,6 +1,7 @@
-"""Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | resnet | speed
+"""Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | smollm2 | resnet |
+speed
 
-The first three print a table of docs/results-networks.md. They need $ANALOGBNN_DATA, and download their model.
+All but the last print a table of docs/results-networks.md. They need $ANALOGBNN_DATA, and download their model.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import resource
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -23,11 +25,13 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.deployment.defaults import analog_layers, calibration_size
 from analogbnn.nn.batches import call
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
+from analogbnn.studies.subject import Subject
+from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Task
 from analogbnn.training.splits import Problem
@@ -48,9 +52,10 @@ MODELS = {
         "sst2/train.tsv",
     ),
     "distilgpt2": ("distilbert/distilgpt2", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
 }
-SCORES = {"distilbert": ["accuracy", "nll"], "distilgpt2": ["perplexity"], "resnet": ["mae", "coverage_90"]}
-WINDOWS = 64
+SCORES = "perplexity", "accuracy", "mae", "coverage_90", "nll"
+WINDOWS = 32
 
 
 def loaded(name: str) -> tuple[Model, Path]:
@@ -63,28 +68,38 @@ def cases(name: str) -> tuple[Model, Problem, nn.Module, Examples]:
     """The model, its data, its ordinary network and the examples to score. `resnet` is fine-tuned once."""
     model, path = (find_model("utkface-resnet"), None) if name == "resnet" else loaded(name)
     problem = model.load(path)
-    test = problem.data.test[:WINDOWS] if name == "distilgpt2" else problem.data.test
+    test = problem.data.test[:WINDOWS] if isinstance(problem.task, LanguageModelling) else problem.data.test
     return model, problem, trained(model, problem, model.training).network, test
 
 
-def figures(name: str, cards: list[str], posteriors: list[str], scaling: str, samples: int) -> Iterator[str]:
-    (model, problem, plain, test), hardware = cases(name), Hardware.model_validate({"input_scaling": scaling})
-    typical = problem.data.train.sample(calibration_size(problem.data.test[:1].inputs, False), 0)
-    layers = analog_layers(model.build(), problem.task)
+def figures(name: str, cards: list[str], posteriors: list[str]) -> Iterator[str]:
+    """Each is of one prediction. The energy's factor is over the nearest levels', by the tile model."""
+    model, problem, plain, test = cases(name)
     for posterior in posteriors:
         network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
-        task = problem.task.fitted(network, problem.data.validation)
+        subject = replace(Subject.of_problem(network, problem), test=test)
         for card in ("software", *(each for each in cards if each != "aihwkit" or posterior == "none")):
-            start, side = time.perf_counter(), on_aihwkit(network) if card == "aihwkit" else network
-            if card not in ("software", "aihwkit"):
-                side = analogbnn.deploy(
-                    network, devices.load(card), hardware, typical, engine="auto", layers=layers, optimise=True
-                )
-            repeats = side is plain or card == "aihwkit"  # every pass gives the same outputs
-            seconds, found = time.perf_counter() - start, score(side, task, test, 1 if repeats else samples)
-            del side
+            start, side, energy = time.perf_counter(), network, ""
+            bench = Testbench(subject, Sampling(engine="auto"))
+            if card == "aihwkit":
+                side = on_aihwkit(network)
+            elif card != "software":
+                design = bench.design(devices.load(card), Hardware())
+                energies = np.sum([(each.best.energy, each.plain.energy) for each in design.candidates.values()], 0)
+                side = bench.mapper.program(devices.load(card), Hardware(), bench.sampling, design, is_last=True)
+                energy = f"{energies[0] / energies[1]:.2f}x"
+            seconds, memory = time.perf_counter() - start, peak_memory()
+            assert bench.task
+            found = score(side, bench.task, test, bench.prediction_samples)
+            scores = ", ".join(f"{key} {found[key]:.4g}" for key in SCORES if key in found)
+            del side, bench
             gc.collect()
-            yield f"{posterior} | {card} | {', '.join(f'{found[key]:.4g}' for key in SCORES[name])} | {seconds:.0f}"
+            yield f"{posterior} | {card} | {scores} | {energy} | {memory:.1f} | {seconds:.0f}"
+
+
+def peak_memory() -> float:
+    """So far, in GB, as Linux counts it."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def score(network: nn.Module, task: Task, test: Examples, samples: int) -> dict[str, float]:
@@ -94,8 +109,9 @@ def score(network: nn.Module, task: Task, test: Examples, samples: int) -> dict[
 
 
 def on_aihwkit(network: nn.Module) -> nn.Module:
-    """Its torch tile with its PCM model just after programming, at our tile size and bits, with a gain for each column,
-    and its own scaling of each read. Embeddings and a language model's head stay digital."""
+    """Its torch tile with its PCM model just after programming, at our tile size, bits and output noise. It has all
+    that needs no training: a gain for each column of each tile, scaling of each read, and reading again where an ADC
+    clips. Embeddings and a language model's head stay digital."""
     from aihwkit.inference import PCMLikeNoiseModel
     from aihwkit.nn import AnalogConv2dMapped, AnalogLinearMapped
     from aihwkit.simulator.configs import TorchInferenceRPUConfig
@@ -105,7 +121,8 @@ def on_aihwkit(network: nn.Module) -> nn.Module:
     config.mapping.max_input_size = config.mapping.max_output_size = 256
     config.mapping.weight_scaling_omega, config.mapping.weight_scaling_columnwise = 1.0, True
     config.forward.inp_res = config.forward.out_res = 2**8 - 2
-    config.forward.out_noise, config.forward.bound_management = 0.0, BoundManagementType.NONE
+    config.forward.out_noise = Hardware().output_noise
+    config.forward.bound_management = BoundManagementType.ITERATIVE
 
     def swap(module: nn.Module, name: str) -> nn.Module | None:
         if isinstance(module, nn.Conv2d):
@@ -147,18 +164,15 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=[*MODELS, "resnet", "speed"])
     parser.add_argument("--device", action="append", help="by default mtj, pcm and aihwkit, for its model of PCM")
     parser.add_argument("--posterior", action="append", choices=["none", "laplace"], help="by default both")
-    parser.add_argument("--scaling", choices=["fixed", "per-read"], default="per-read")
-    parser.add_argument("--samples", type=int, default=3)
     given = parser.parse_args()
     require("transformers", "this script")
     warnings.simplefilter("ignore")
     cards = given.device or ["mtj", "pcm", *["aihwkit"] * (given.part != "speed")]
-    settings = cards, given.posterior or ["none", "laplace"], given.scaling, given.samples
     if given.part == "speed":
         header, rows = "Network | Device | Time over the ordinary network's", speed(cards)
     else:
-        header, rows = f"Posterior | On | {', '.join(SCORES[given.part])}", figures(given.part, *settings)
-    print(f"| {header} | Seconds to map and program |\n|---|---|---|---|")
+        header = "Posterior | On | Scores | Energy | Peak GB so far"
+        rows = figures(given.part, cards, given.posterior or ["none", "laplace"])
+    print(f"| {header} | Seconds to map and program |\n|{'---|' * (header.count('|') + 2)}")
     for row in rows:
         print(f"| {row} |", flush=True)
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB")  # as Linux counts it

@@ -37,8 +37,9 @@ def about_the_change(result: Solution) -> str | None:
     changes = ", and ".join(described(**each) for each in result.change["changes"])
     verdict = result.change["confirmation"]["verdict"]
     if verdict == "different":
-        return f"No small change to the device is enough: with {changes}, that circuit is still different."
-    return f"The least change to the device: {changes}. With it, that circuit is {verdict} in simulation."
+        return f"No small change to the device is enough: even with {changes}, no circuit passes."
+    energy = show_si(result.change["confirmation"]["cost"]["energy"], "J")
+    return f"The least change to the device: {changes}. With it, a design of {energy} is {verdict} in simulation."
 
 
 def about_the_sheet(result: Solution) -> str:
@@ -51,9 +52,9 @@ def about_the_sheet(result: Solution) -> str:
         together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
     return (
         "The limits are the tile model's, for one slice, no copies and perfect converters. Those alone have all else "
-        f"ideal too, and hold on {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. Drift is "
-        f"the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's limit is a "
-        "third of the time between reads, and the device's is a third of its wait for independent noise."
+        f"ideal too, and are set for {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. "
+        f"Drift is the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's "
+        "limit is a third of the time between reads, and the device's is a third of its wait for independent noise."
     )
 
 

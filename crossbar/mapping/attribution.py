@@ -47,14 +47,12 @@ def losses_by_cause(problem: Problem, recipe: Recipe) -> dict[str, float]:
     return {name: of_fixed[name] + of_fresh[name] for name in active} | residuals
 
 
-def devices_that_matter(problem: Problem, recipe: Recipe) -> float:
-    """(sum l)^2 / sum l^2, where l is the loss of a full-scale error in one weight's cells."""
+def importance(problem: Problem, recipe: Recipe) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of each row, and of each of the problem's columns. A full-scale error in one cell costs about their product."""
     mapping = mapped(problem, recipe)
     rows = mapping.on_rows(problem.fit)
-    by_row = rows.mean_of(rows.x.square()).double()
     by_column = problem.price.repeat_interleave(recipe.column_copies) * torch.from_numpy(mapping.targets.largest) ** 2
-    counts = (float(each.sum() ** 2 / each.square().sum().clamp_min(1e-300)) for each in (by_row, by_column))
-    return max(next(counts) * next(counts) * problem.all_outputs / len(problem.price), 1.0)
+    return rows.mean_of(rows.x.square()).double(), by_column
 
 
 def _stages(problem: Problem, mapping: Mapping) -> list[tuple[str, Moments]]:

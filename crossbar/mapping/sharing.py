@@ -66,9 +66,15 @@ class Candidate:
         self.changes[step.name][1] += outcome.energy - self.best.energy
         self.best = outcome
 
-    def take_all_that_help(self, steps: Sequence[Step] = STEPS) -> None:
-        for step in steps:
-            if not step.is_in(self.best.recipe) and (found := self.best_with(step)):
+    def take_all_that_help(self) -> None:
+        """A step may help only beside a later one, as balancing does with a rotation. So one that did not is tried
+        again if the loss has halved since."""
+        tried_at = dict.fromkeys(STEPS, math.inf)
+        for step in (*STEPS, *STEPS):
+            if step.is_in(self.best.recipe) or 2 * self.best.loss > tried_at[step]:
+                continue
+            tried_at[step] = self.best.loss
+            if found := self.best_with(step):
                 self.take(step, found)
 
     @property

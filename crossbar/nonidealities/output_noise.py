@@ -17,7 +17,7 @@ class OutputNoise(NonIdeality):
     term = "output noise"
     remedy = "a quieter readout"
     timing = Timing.READ
-    quantity = Quantity("output noise", "currents of one cell", ladder(1e-3, 4.1), 0.1)
+    quantity = Quantity("output noise", "currents of one cell", ladder(1e-5, 5.2), 0.1)
     adds_noise = True
     needs_ranges = True
     seen_by_training = True

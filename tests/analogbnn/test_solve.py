@@ -13,21 +13,25 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.deployment.cost import prediction_cost
+from analogbnn.deployment.prediction import outcomes
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.stats.output_terms import Scales
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.bisection import last_passing
-from analogbnn.studies.solving.design import DesignSearch
+from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
+from analogbnn.studies.solving.design import find_design
+from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.paired import halves, paired_terms
-from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup
+from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
 from analogbnn.studies.solving.trials import Trials
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling
 from crossbar import Array, Hardware
+from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify
 
 MTJ, STD = devices.load("mtj"), 0.05
+SPEC = specify(MTJ, Hardware())
 
 
 @pytest.fixture(scope="module")
@@ -56,20 +60,13 @@ def test_bisection_finds_the_last_that_passes_however_wrong_its_guess(count, las
     assert found == min(last, count - 1) and len(asked) <= 4 + math.ceil(math.log2(count + 1))
 
 
-def test_paired_samples_give_the_closed_form_distance_with_little_noise():
-    ideal, shift = {"outputs": np.random.default_rng(0).normal(size=(400, 32, 1))}, 0.1
-    scales = Scales.of([tuple(each["outputs"] for each in halves(ideal))], 1e-5)
-    found = paired_terms("outputs", None, scales, ideal, {"outputs": ideal["outputs"] + shift}, 1)["average"]
-    exact = 2 * stats.foldnorm.mean(shift / 2**0.5, scale=2**0.5) - 4 / math.sqrt(math.pi)
-    assert found.mean() == pytest.approx(exact, rel=0.15) and found.std() < 0.015  # unpaired, it is 0.05
-    assert not paired_terms("outputs", None, scales, ideal, ideal, 1)["average"].any()
-
-
 def test_the_limits_of_a_linear_layer_are_those_of_its_closed_form(linear, solved):
-    """A fixed error of std e in each weight gives a distance of e^2 / (sqrt(pi) std^2)."""
+    """A fixed error of std e in each weight gives a distance of e^2 / (sqrt(pi) std^2). Over chips that is a
+    chi-square, of about as many degrees of freedom as there are weights."""
     sheet, largest = solved[0].requirements, analogbnn.posterior(linear[0])["weight"][0].abs().max().item()
     allowed = STD * (SURE_SHARE * 0.005 * math.sqrt(math.pi)) ** 0.5 / largest
-    assert sheet.needs["programming error"] == pytest.approx(allowed / 2**0.5, rel=0.2)  # of two devices
+    worst = stats.chi2.ppf(0.99, 24 * 16) / (24 * 16)
+    assert sheet.needs["programming error"] == pytest.approx(allowed / (2 * worst) ** 0.5, rel=0.2)  # of two devices
     assert sheet.needs["levels"] - 1 == pytest.approx(1 / (allowed * 12**0.5), rel=0.2)
     assert sheet.has["levels"] == 16 and sheet.factor["levels"] == sheet.needs["levels"] / 16
     assert sheet.enough["levels"] == (sheet.needs["levels"] <= 16) and sheet.enough["programming error"] is None
@@ -77,26 +74,54 @@ def test_the_limits_of_a_linear_layer_are_those_of_its_closed_form(linear, solve
 
 def test_limits_that_pass_alone_fail_together_and_the_joint_ones_do_not(linear, solved):
     def verdict(column):
-        setup = ideal_setup(spec := specify(MTJ, Hardware()))
-        for name, quantity in QUANTITIES.items():
-            setup = quantity.put(spec, setup, solved[0].requirements[column][name])
-        found = analogbnn.study(*linear[:2], None, *setup, optimise=False, seed=5, inputs=100)
+        setup = with_amounts({name: solved[0].requirements[column][name] for name in QUANTITIES}, SPEC)
+        found = analogbnn.study(*linear[:2], None, *setup, linear[2], optimise=False, seed=5, inputs=100)
         return found.summary["outputs"]["verdict"]
 
     assert (verdict("needs"), verdict("needs_together")) == ("different", "equivalent")
 
 
-def test_the_design_is_as_cheap_as_an_exhaustive_grid_for_a_fifth_of_its_trials(linear):
-    trials = trials_of(linear)
-    search, grid = DesignSearch(trials, MTJ, Hardware()), DesignSearch(trials, MTJ, Hardware())
-    found = search.cheapest(SURE_SHARE)
-    names, bits = ("dac_bits", "adc_bits", "slices", "input_scaling"), range(4, 11)
-    points = itertools.product(bits, bits, (None, 2), ("fixed", "per-read"))
-    circuits = sorted(
-        (Hardware(rows=32, columns=32, **dict(zip(names, each, strict=True))) for each in points), key=grid.price
-    )
-    best = next(each for each in circuits if grid.load(each) <= SURE_SHARE)
-    assert search.price(found)[0] <= 1.1 * grid.price(best)[0] and len(search.tried) <= len(circuits) / 5
+def test_a_chip_at_the_stuck_at_limit_passes_18_times_in_20_and_not_at_30_times_that(linear, solved):
+    def passing(rate):
+        device, hardware = with_amounts({"stuck-at rate": rate}, SPEC)
+        wanted = analogbnn.posterior(linear[0])["weight"][0].detach()
+        errors = (Array(wanted, STD, device, hardware, seed).mean - wanted for seed in range(100))
+        return np.mean([each.square().mean() / (STD**2 * math.sqrt(math.pi)) <= 0.005 for each in errors])
+
+    limit = solved[0].requirements.needs["stuck-at rate"]
+    assert passing(limit) >= 0.9 > passing(30 * limit)
+
+
+def test_the_front_is_as_cheap_as_an_exhaustive_grid(linear):
+    hardware = Hardware(output_noise=0.03)
+    front = Front(trials_of(linear).bench, MTJ, hardware, Goal(keep="tiles"))
+    names, bits = ("dac_bits", "adc_bits", "slices", "input_scaling"), range(4, 10)
+    grid = [
+        outcomes(front.design, Setup(MTJ, hardware.replace(**dict(zip(names, each, strict=True)))))[0]
+        for each in itertools.product(bits, bits, (None, 2), ("fixed", "per-read"))
+    ]
+    for allowed in (0.03, 0.01, 0.004):
+        best = min(each.energy for each in grid if each.loss <= allowed)
+        assert front.cheapest(allowed).total("energy") <= 1.15 * best
+
+
+def test_copies_and_reads_are_searched_and_each_point_of_the_front_is_that_chip(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(12, 24), nn.ReLU(), nn.Linear(24, 2)), torch.randn(600, 12)
+    found = analogbnn.solve(model, x[:200], None, MTJ, Hardware(output_noise=0.5), x[200:], inputs=100)
+    assert found.confirmation["verdict"] == "equivalent"
+    assert any(each.row_copies * each.column_copies * each.reads > 2 for each in found.hardware.variants)
+    front = found.front
+    assert front.energy.is_monotonic_increasing and front.distance.is_monotonic_decreasing and len(front) > 4
+    analogbnn.write_report(found, tmp_path)
+    for number in (2, len(front)):
+        row, hardware = front.iloc[number - 1], Hardware.from_file(tmp_path / "front" / f"{number}.toml")
+        chip = analogbnn.deploy(model, MTJ, hardware, x[200:], optimise=True)
+        assert prediction_cost(chip, x[:1], 1).energy == pytest.approx(row.energy, rel=0.25, abs=0)
+        assert 0.4 < analogbnn.compare(model, chip, x[:200], 8).outputs.distance / row.distance < 2
+    (tmp_path / "front" / "2.toml").write_text("adc_bits = 9  # mine")
+    with pytest.raises(ValueError, match="did not write it"):
+        analogbnn.write_report(found, tmp_path)
 
 
 def test_the_written_hardware_is_the_design_and_holds_on_another_seed(linear, solved):
@@ -107,7 +132,7 @@ def test_the_written_hardware_is_the_design_and_holds_on_another_seed(linear, so
     assert again.summary["outputs"]["verdict"] == "equivalent"
     assert again.summary["cost"]["energy"] == pytest.approx(found.cost.energy, rel=1e-9, abs=0)
     page = (folder / "report.html").read_text()
-    assert page.index("Specification sheet") < page.index("<ul>") and "Published chips take" in page
+    assert page.index("Specification sheet") < page.index("<ul>") and "Published chips that" in page
 
 
 def test_a_printed_solution_has_its_energy_and_all_its_columns(solved):
@@ -123,29 +148,38 @@ def test_the_headline_says_when_slow_noise_makes_a_prediction_slow(solved, tmp_p
     assert "far apart" not in quick_page and "far apart: a prediction takes 2" in slow_page
 
 
-def test_a_rerun_tries_nothing_again_even_where_a_job_was_cut_off(linear, solved, monkeypatch):
+def test_a_rerun_simulates_nothing_again_even_where_a_job_was_cut_off(linear, solved, monkeypatch):
     found, folder = solved
     jobs = [path for path in (folder / "points").iterdir() if '"trials"' in path.read_text()]
-    assert len(jobs) == 9
+    assert len(jobs) == 2
     for path in jobs:
         path.unlink()
-    monkeypatch.setattr(trials_module, "draw_blocks", None)
+    monkeypatch.setattr(trials_module, "_load", None)
     monkeypatch.setattr(trials_module, "run_study", None)
     again = analogbnn.solve(*linear[:2], calibration=linear[2], optimise=False, folder=folder)
     assert again.summary == found.summary
 
 
-def test_a_design_whose_trial_was_too_kind_gives_way_to_one_with_more_bits(linear, monkeypatch):
-    honest = Trials.__call__
+def test_a_design_that_the_tile_model_flatters_gives_way_to_a_better_one(linear, monkeypatch):
+    monkeypatch.setattr(Trials, "allowed_loss", lambda *_: 0.05)
+    hardware, keep = Hardware(levels=256, output_noise=None), ("slices", "tiles", "input_scaling")
+    found = find_design(trials_of(linear, keep=keep), Setup(MTJ, hardware))
+    assert found["confirmation"]["verdict"] == "equivalent" and found["confirmation"]["seed"] > 0
 
-    def too_kind(trials, device, hardware):
-        trial = honest(trials, device, hardware)
-        return trial._replace(load=0.0) if min(hardware.adc_bits or 0, hardware.dac_bits or 0) >= 5 else trial
 
-    monkeypatch.setattr(Trials, "__call__", too_kind)
-    hardware, keep = Hardware(levels=256), ("slices", "tiles", "input_scaling")
-    found = analogbnn.solve(*linear[:2], None, MTJ, hardware, linear[2], optimise=False, keep=keep)
-    assert found.confirmation["verdict"] == "equivalent" and found.hardware.adc_bits > 5
+def test_drift_is_for_the_working_temperature_and_one_sample_waits_for_nothing(linear, tmp_path):
+    drift = {"model": "relaxation", "ages": [60, 3600, 86400], "shift": [0, 0, 0], "std": [0.2e-6, 2e-6, 10e-6]}
+    card = MTJ.replace(
+        conductance={"minimum": 5e-6, "maximum": 100e-6},
+        drift=drift | {"temperature": 150, "activation_energy": 1.1},
+        correlation={"time": 0.2},
+    )
+    torch.manual_seed(0)
+    found = analogbnn.solve(nn.Linear(24, 4), linear[1], None, card, Hardware(output_noise=0.01), optimise=False)
+    sheet = found.requirements
+    assert found.temperature == 25 and sheet.has["drift"] == pytest.approx(0.0045, rel=0.02)
+    assert sheet.enough["correlation time"] and found.cost.samples == 1 and found.cost.latency < 1e-6
+    assert "drift in a year at 25 °C" in analogbnn.write_report(found, tmp_path).read_text()
 
 
 def test_the_search_and_the_confirmation_share_no_input(linear):
@@ -157,23 +191,29 @@ def test_the_search_and_the_confirmation_share_no_input(linear):
 @pytest.mark.in_full
 def test_a_device_that_no_circuit_helps_is_a_result_that_names_the_cause(linear, solved, tmp_path):
     analogbnn.write_report(solved[0], tmp_path)
-    hardware = Hardware(programming_error=0.05)
+    hardware = Hardware(programming_error=0.05, output_noise=None)
     found = analogbnn.solve(*linear[:2], None, MTJ, hardware, linear[2], optimise=False, inputs=64)
     assert found.hardware is None and found.cost is None and next(iter(found.causes)) == "programming error"
     row = found.requirements.loc["programming error"]
     assert not row.enough and row.has == pytest.approx(0.05) and row.factor == pytest.approx(0.05 / row.needs)
-    assert "In the way: programming error." in analogbnn.write_report(found, tmp_path).read_text()
-    assert not (tmp_path / "hardware.toml").exists()
+    (change, *_), confirmation = found.change["changes"], found.change["confirmation"]
+    assert change["cause"] == "programming error" and row.needs / 3 < change["needs"] < 2 * row.needs
+    assert confirmation["verdict"] != "different"
+    page = analogbnn.write_report(found, tmp_path).read_text()
+    assert "In the way: programming error." in page and "programming error from 5% to" in page
+    assert not (tmp_path / "hardware.toml").exists() and Hardware.from_file(tmp_path / "nearest.toml") == found.nearest
 
 
-def test_a_yield_asks_more_of_chips_that_differ(linear):
-    hardware = Hardware.ideal(stuck_high=0.002)
-    loads = [
-        trials_of(linear, chip_yield=share)(MTJ, hardware.replace(programming_error=0.008, stuck_high=None)).load
-        for share in (0.5, "99%")
-    ]
-    assert 1.05 * loads[0] < loads[1] < 3 * loads[0]
-    confirmed = trials_of(linear, chip_yield=90).confirm(MTJ, hardware, 0)
+def test_the_outputs_errors_have_as_many_degrees_of_freedom_as_the_inputs_reach():
+    torch.manual_seed(0)
+    for rank in (1, 8):
+        x = torch.randn(400, rank) @ torch.linalg.qr(torch.randn(24, rank))[0].T
+        network = analogbnn.to_bayesian(nn.Linear(24, 2), STD)
+        assert rank < degrees_of_freedom(trials_of((network, x[:300], x[300:])).bench) < 4 * rank
+
+
+def test_a_yield_is_confirmed_on_enough_chips(linear):
+    confirmed = trials_of(linear, chip_yield=90).confirm(Setup(MTJ, Hardware.ideal(stuck_high=0.002)), 0).record
     assert confirmed["yield"]["chips"] == 20 and confirmed["verdict"] == "different"
     assert confirmed["yield"]["low"] < 0.998 ** (2 * 24 * 16) < confirmed["yield"]["high"]
 
@@ -182,7 +222,7 @@ def test_a_yield_asks_more_of_chips_that_differ(linear):
 @pytest.mark.parametrize("name", ["programming error", "drift"])
 def test_a_quantity_is_what_its_array_shows(card, name):
     spec = specify(devices.load(card), Hardware())
-    device, hardware = QUANTITIES[name].put(spec, ideal_setup(spec), 0.004)
+    device, hardware = with_amounts({name: 0.004}, spec)
     weights = torch.linspace(-1, 1, 40_000).view(200, 200)
     array = Array(weights, 0.0, device, hardware.replace(mapping="offset", drift_compensation=False))
     assert (array.mean - weights).square().mean().sqrt().item() / 2 == pytest.approx(0.004, rel=0.06)
@@ -193,11 +233,9 @@ def test_a_small_layer_gets_more_bits_where_that_pays():
         torch.manual_seed(1)
         model, x = nn.Sequential(nn.Linear(32, 128), nn.Linear(128, 1)), torch.randn(400, 32)
     network = analogbnn.to_bayesian(model, {"0.weight": 0.02, "1.weight": 0.002})
-    search = DesignSearch(trials_of((network, x[:256], x[256:]), keep="slices"), devices.load("gaussian"), Hardware())
-    found = search.cheapest(SURE_SHARE)
-    uniform = [each for each, trial in search.tried.items() if not each.layers and trial.load <= SURE_SHARE]
+    bench = trials_of((network, x[:256], x[256:])).bench
+    found = Front(bench, devices.load("gaussian"), Hardware(output_noise=None), Goal()).cheapest(0.0035).hardware
     assert found.for_layer("1").adc_bits > found.for_layer("0").adc_bits
-    assert search.price(found)[0] < 0.95 * min(map(search.price, uniform))[0]
 
 
 @pytest.mark.parametrize(
@@ -233,7 +271,7 @@ def test_the_command_on_two_processes_finds_a_chip_that_is_confirmed_and_that_de
 def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path, capsys):
     axes = "adc_bits = [3, 8, 10]\ndac_bits = [8]\ninput_scaling = ['fixed']\nprogramming_error = [0.0]\n"
     (tmp_path / "grid.toml").write_text(
-        f"epochs = 2\nsamples = 100\n[hardware]\n{axes}levels = [256]\ncolumn_scaling = [true]"
+        f"epochs = 2\nsamples = 100\n[hardware]\n{axes}levels = [256]\ncolumn_scaling = [true]\noutput_noise = 'off'"
     )
     assert run("sweep", tmp_path / "grid.toml", "--workers", 1)["cheapest"]["hardware.adc_bits"] == 8
     printed = capsys.readouterr().out

@@ -1,14 +1,14 @@
 """How far a chip's loss may lie above the mean over chips.
 
-A fixed error's loss is taken to follow a gamma law. It varies by few degrees of freedom if the network's outputs can
-err in only a few ways, and more still if the error is that of a few devices.
+A fixed error's loss is a chi-square of few degrees of freedom if the network's outputs can err in only a few ways. If
+the error is that of a few devices, it also depends on how many a chip has, and where.
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import stats
 
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.sensitivity import output_weights
@@ -18,9 +18,10 @@ from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
-from crossbar.mapping.attribution import devices_that_matter
+from crossbar.mapping.attribution import importance
 
 _DRAWS, _INPUTS, _ERROR = 8, 48, 1e-3  # the last is a share of a column's largest weight
+_CHIPS, _COSTS, _MANY = 8000, 20_000, 50
 
 
 def degrees_of_freedom(bench: Testbench) -> float:
@@ -49,20 +50,39 @@ def degrees_of_freedom(bench: Testbench) -> float:
     return max(float(np.mean([each @ each for each in errors]) ** 2 / overlap), 1.0) if overlap else 1.0
 
 
-def weights_that_matter(design: Design) -> dict[str, float]:
-    """Of each layer."""
-    return {
-        tied.first.label: each.count * devices_that_matter(each.problem, each.best.recipe)
-        for tied, each in design.candidates.items()
-    }
+class Devices(NamedTuple):
+    """The `number` of a layer's devices, and a sample of what a fault in one costs, over the mean."""
+
+    number: int
+    costs: np.ndarray
+
+
+def devices_of(design: Design) -> dict[str, Devices]:
+    rng, found = np.random.default_rng(0), {}
+    for tied, each in design.candidates.items():
+        problem, recipe = each.problem, each.best.recipe
+        by_row, by_column = (rng.choice(values.numpy(), _COSTS) for values in importance(problem, recipe))
+        costs = by_row * by_column * rng.exponential(size=_COSTS)  # a fault's size follows the weight that it hits
+        weights = each.count * (recipe.rows or problem.all_inputs) * problem.all_outputs * recipe.column_copies
+        found[tied.first.label] = Devices(2 * weights, costs / costs.mean() if costs.any() else np.ones(1))
+    return found
 
 
 def loss_within(
-    share_of_chips: float, losses: dict[str, float], weights: dict[str, float], share_of_devices: float, freedom: float
+    share_of_chips: float,
+    losses: dict[str, float],
+    devices: dict[str, Devices],
+    share_of_devices: float,
+    freedom: float,
 ) -> float:
     """That many chips have at most this loss. `losses` are each layer's mean."""
-    if not (mean := sum(losses.values())):
-        return 0.0
-    unevenness = sum((loss / mean) ** 2 / weights[label] for label, loss in losses.items())
-    relative_variance = 2 / freedom + 2 * unevenness * (1 / share_of_devices - 1)
-    return max(mean, float(stats.gamma.ppf(share_of_chips, 1 / relative_variance, scale=mean * relative_variance)))
+    rng, totals = np.random.default_rng(0), np.zeros(_CHIPS)
+    for label, mean in losses.items():
+        count, costs = devices[label]
+        if (expected := share_of_devices * count) > _MANY:
+            relative_variance = max(np.mean(costs**2) * (1 - share_of_devices) / expected, 1e-12)
+            totals += mean * rng.gamma(1 / relative_variance, relative_variance, _CHIPS)
+        else:
+            chips = np.repeat(np.arange(_CHIPS), rng.poisson(expected, _CHIPS))
+            totals += mean / expected * np.bincount(chips, rng.choice(costs, len(chips)), _CHIPS)
+    return float(np.quantile(totals * rng.chisquare(freedom, _CHIPS) / freedom, share_of_chips))

@@ -10,7 +10,7 @@ from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front, Point
-from analogbnn.studies.solving.least_change import least_change
+from analogbnn.studies.solving.least_change import changed, least_change
 from analogbnn.studies.solving.quantities import ideal_setup
 from analogbnn.studies.solving.solution import circuit_settings
 from analogbnn.studies.solving.trials import Confirmation, Trials
@@ -21,7 +21,8 @@ from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import read_spacing
 
-_CONFIRMATIONS = 4
+_CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
+_SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller
 
 
@@ -44,9 +45,7 @@ def find_design(trials: Trials, setup: Setup) -> dict[str, Any]:
         "hardware" if works else "nearest": point.hardware.model_dump(mode="json"),
         "confirmation": confirmation.record,
         "causes": causes,
-        "change": least_change(trials, chosen, min(allowed, confirmation.tightened(point.loss)))
-        if by_the_model
-        else None,
+        "change": _changed_device(trials, setup, chosen, allowed) if by_the_model else None,
         "tried": [_row(trials, setup, each, allowed) for each in _thinned(front.points, point)],
     }
 
@@ -59,10 +58,26 @@ def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Con
         if confirmation.holds or (confirmation.correlated_reads > 1 and confirmation.verdict == "different"):
             break
         better = front.cheapest(confirmation.tightened(point.loss)) or front.nearest()
-        if better.loss >= point.loss:
+        if better.loss >= point.loss:  # the tile model knows no better one, but may underrate coarse converters
+            better = front.with_finer_converters(point) if point.loss < _WORTH_FINER_CONVERTERS * allowed else point
+        if better is point:
             break
         point, confirmation = better, trials.confirm(Setup(front.device, better.hardware), attempt)
     return point, confirmation
+
+
+def _changed_device(trials: Trials, given: Setup, nearest: Setup, allowed: float) -> dict[str, Any] | None:
+    """The `changes`, and the `confirmation` of the design that they allow."""
+    design, found = trials.bench.design(*nearest), None
+    for share in _SHARES_FOR_THE_DEVICE:
+        changes = least_change(design, nearest, share * allowed)
+        if not changes or (found and changes == found["changes"]):
+            continue
+        _, confirmation = _confirmed(trials, Front(trials.bench, *changed(given, changes), trials.goal), allowed)
+        found = {"changes": changes, "confirmation": confirmation.record}
+        if confirmation.verdict != "different":
+            break
+    return found
 
 
 def _for_the_yield(trials: Trials, setup: Setup) -> float:
@@ -91,8 +106,9 @@ def _causes(trials: Trials, setup: Setup, confirmation: Confirmation, allowed: f
 def _thinned(points: list[Point], chosen: Point) -> list[Point]:
     """Evenly, with the chosen one among them. Those with over 100 times its loss are ruined."""
     shown = [each for each in points if each.loss <= 100 * chosen.loss]
+    shown += [] if chosen in shown else [chosen]
     stride = math.ceil(len(shown) / (_MOST_SHOWN - 1))
-    return shown[next(k for k, each in enumerate(shown) if each is chosen) % stride :: stride]
+    return shown[shown.index(chosen) % stride :: stride]
 
 
 def _row(trials: Trials, setup: Setup, point: Point, allowed: float) -> dict[str, Any]:

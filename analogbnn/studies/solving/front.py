@@ -5,7 +5,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,12 +22,13 @@ from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify
 from devices import Device
 
-_FEWEST_BITS, _MOST_BITS, _MOST_SLICES, _MOST_CODES = 3, 12, 3, 2**30
+_FEWEST_BITS, _MOST_BITS, _MOST_SLICES, _MOST_CODES = 2, 12, 3, 2**30
 _TILES = (512, 256, 128, 64, 32)
 _SCALINGS = "fixed", "per-read", "per-tile"
 _MOST_COST = 200  # times that of the cheapest circuit
 _TO_BREAK_TIES = 0.01  # the weight of energy beside area or latency
 _A_NEW_POINT, _OTHER_TILES, _NEARLY = 0.9, 0.9, 1.15  # factors on the loss
+_COSTLY = 0.1  # of a design's cost
 _TOGETHER = 0.5  # moves that are worth this share of the best one are made with it
 
 
@@ -38,7 +39,7 @@ class _Choice(NamedTuple):
     outcome: Outcome
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """One design. `common` is its hardware without the searched settings."""
 
@@ -99,12 +100,43 @@ class Front:
         """Of those with at most that loss."""
         while not (self.points and self.points[-1].loss <= allowed) and (point := next(self._path, None)):
             self.points.append(point)
-        return next((point for point in self.points if point.loss <= allowed), None)
+        number = next((k for k, point in enumerate(self.points) if point.loss <= allowed), None)
+        if not number:
+            return None if number is None else self.points[0]
+        return self._between(self.points[number - 1], self.points[number], allowed)
 
     def nearest(self) -> Point:
         """The cheapest that is nearly as good as any."""
         self.cheapest(0.0)
         return next(point for point in self.points if point.loss <= _NEARLY * self.points[-1].loss)
+
+    def with_finer_converters(self, point: Point) -> Point:
+        """Or the same point, if they cannot be."""
+        choices = {}
+        for tied, choice in point.choices.items():
+            finer = {
+                name: min(bits + 3, _MOST_BITS) for name, bits in choice.settings.items() if name.endswith("_bits")
+            }
+            choices[tied] = self._tried(tied, choice.settings | finer, choice.outcome.recipe)
+        is_same = all(choices[tied].settings == each.settings for tied, each in point.choices.items())
+        return point if is_same else replace(point, choices=choices)
+
+    def _between(self, fails: Point, passes: Point, allowed: float) -> Point:
+        """If one layer's step to the point that `passes` was a costly one, its cheaper steps may be enough."""
+        added = {
+            tied: self._cost(choice.outcome) - self._cost(fails.choices[tied].outcome)
+            for tied, choice in passes.choices.items()
+        }
+        tied = max(added, key=added.__getitem__)
+        if added[tied] < _COSTLY * sum(self._cost(each.outcome) for each in passes.choices.values()):
+            return passes
+        dearest, choice = passes.choices[tied].outcome, fails.choices[tied]
+        while better := self._next(tied, choice, dearest.tiles, self._cost(dearest)):
+            choice = better
+            if (point := replace(passes, choices=passes.choices | {tied: choice})).loss <= allowed:
+                self.points.insert(self.points.index(passes), point)
+                return point
+        return passes
 
     def _best_tiles(self, start: Hardware) -> dict[str, int]:
         """By cost times loss, since copies halve the one for twice the other."""
@@ -161,12 +193,12 @@ class Front:
         }
         return {name: value for name, value in least.items() if name not in {*self.goal.keep, *given}}
 
-    def _next(self, tied: TiedLayers, now: _Choice, room: float) -> _Choice | None:
-        """None if no move helps. A converter's one more bit may not, where two do."""
+    def _next(self, tied: TiedLayers, now: _Choice, room: float, most_cost: float = math.inf) -> _Choice | None:
+        """Within `room` tiles. None if no move helps. A converter's one more bit may not, where two do."""
         for bits in (1, 2):
             tried = [self._tried(tied, *move) for move in self._moves(tied, now, bits)]
             helpful = [each for each in tried if each.outcome.loss < WORTH_IT * now.outcome.loss]
-            helpful = [each for each in helpful if each.outcome.tiles <= room]
+            helpful = [each for each in helpful if each.outcome.tiles <= room and self._cost(each.outcome) < most_cost]
             if helpful:
                 break
         else:
@@ -177,7 +209,8 @@ class Front:
         if now.settings | raised == best.settings:
             return best
         together = self._tried(tied, now.settings | raised, best.outcome.recipe)
-        return together if together.outcome.loss < best.outcome.loss else best
+        is_better = together.outcome.loss < best.outcome.loss and self._cost(together.outcome) < most_cost
+        return together if is_better else best
 
     def _moves(self, tied: TiedLayers, now: _Choice, bits: int) -> Iterator[tuple[dict[str, Any], Recipe]]:
         settings, recipe = now.settings, now.outcome.recipe

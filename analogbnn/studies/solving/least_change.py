@@ -1,19 +1,22 @@
-"""The least change to a device with which its nearest design would pass."""
+"""The least change to a device with which its nearest design would pass, by the tile model."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from analogbnn.deployment.prediction import losses_by_layer, summed
-from analogbnn.studies.solving.trials import Trials
+from analogbnn.deployment.optimisation import Design
+from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
 from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, without
+from crossbar.nonidealities.adc_quantisation import AdcQuantisation
+from crossbar.nonidealities.dac_quantisation import DacQuantisation
 from crossbar.programming.spec import specify
 
-_MOST_STEPS, _CONFIRMATIONS = 12, 3
+_MOST_STEPS = 12
 _LONGEST_STEP = 8  # a cause is cut by at most this factor before the others are looked at again
 _HELPS = 0.8
+_SEARCHED = AdcQuantisation.name, DacQuantisation.name
 
 
 @dataclass(frozen=True)
@@ -26,42 +29,46 @@ class Change:
     needs: float | None
 
 
-def least_change(trials: Trials, start: Setup, allowed: float) -> dict[str, Any] | None:
-    """Its `changes`, and the `confirmation` of the same circuit on the changed device. The largest cause is cut until
-    the tile model passes, and further if the simulation does not."""
-    design, spec = trials.bench.design(*start), specify(*start)
-    setup, changes, found = start, {}, None
-    losses = summed(losses_by_layer(design, setup))
-    for attempt in range(_CONFIRMATIONS):
-        for _ in range(_MOST_STEPS):
-            if sum(losses.values()) <= allowed:
-                break
-            name, part = next(iter(losses.items()))
-            kind = BY_NAME[name]
-            wanted = max(allowed - (sum(losses.values()) - part), part / _LONGEST_STEP)
-            amount = _better_amount(kind, setup, part / wanted)
-            lessened = setup if amount is None else kind.of(setup.hardware).with_amount(amount, setup, spec)
-            losses = summed(losses_by_layer(design, lessened))
-            if losses.get(name, 0.0) > _HELPS * part:
-                amount, lessened = None, without([kind], *setup)
-                losses = summed(losses_by_layer(design, lessened))
-            has = kind.of(start.hardware).amount(spec)
-            setup, changes[name] = lessened, Change(name, kind.quantity.unit if kind.quantity else "", has, amount)
-        if not changes:
-            return None
-        confirmation = trials.confirm(setup, attempt)
-        found = {"changes": [*changes.values()], "confirmation": confirmation.record}
-        if confirmation.holds:
+def least_change(design: Design, start: Setup, allowed: float) -> list[Change]:
+    """The largest cause is cut, at least once, until those of the device are within what is allowed."""
+
+    def losses_with(changes: dict[str, Change]) -> Losses:
+        found = summed(losses_by_layer(design, changed(start, changes.values())))
+        return {name: loss for name, loss in found.items() if name not in _SEARCHED}
+
+    changes: dict[str, Change] = {}
+    losses = losses_with(changes)
+    for _ in range(_MOST_STEPS):
+        if not losses or (changes and sum(losses.values()) <= allowed):
             break
-        allowed = confirmation.tightened(sum(losses.values()))
-    return found
+        name, part = next(iter(losses.items()))
+        kind = BY_NAME[name]
+        wanted = max(allowed - (sum(losses.values()) - part), part / _LONGEST_STEP, 1e-30)
+        has = kind.of(start.hardware).amount(specify(*start))
+        now = changes[name].needs if name in changes else has
+        for needs in dict.fromkeys([_better_amount(kind, now, part / wanted), None]):
+            changes[name] = Change(name, kind.quantity.unit if kind.quantity else "", has, needs)
+            losses = losses_with(changes)
+            if losses.get(name, 0.0) <= _HELPS * part:
+                break
+    return [*changes.values()]
 
 
-def _better_amount(kind: type[NonIdeality], setup: Setup, factor: float) -> float | None:
+def changed(setup: Setup, changes: Iterable[Change]) -> Setup:
+    spec = specify(*setup)
+    for change in changes:
+        kind = BY_NAME[change.cause]
+        if change.needs is None:
+            setup = without([kind], *setup)
+        else:
+            setup = kind.of(spec.hardware).with_amount(change.needs, setup, spec)
+    return setup
+
+
+def _better_amount(kind: type[NonIdeality], amount: float | None, factor: float) -> float | None:
     """That divides its loss by the factor. None if its quantity has no such value."""
-    amount = kind.of(setup.hardware).amount(specify(*setup))
     if not (kind.quantity and amount):
         return None
     ladder = kind.quantity.ladder
-    rung = int(np.abs(np.log(np.divide(ladder, amount))).argmin()) - max(math.ceil(math.log2(factor)), 1)
+    rung = int(np.abs(np.log(np.divide(ladder, amount))).argmin()) - math.ceil(math.log2(max(factor, 2)))
     return ladder[rung] if rung >= 0 else None

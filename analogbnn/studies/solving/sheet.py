@@ -10,7 +10,7 @@ import numpy as np
 from analogbnn.deployment.prediction import losses_by_layer
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.bisection import last_passing
-from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom, loss_within, weights_that_matter
+from analogbnn.studies.solving.chip_to_chip import Devices, degrees_of_freedom, devices_of, loss_within
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Confirmation, Trials
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
@@ -20,7 +20,7 @@ from crossbar.nonidealities.programming_error import ProgrammingError
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 
-SHARE_OF_CHIPS = 0.97  # so that 18 of 20 pass, 49 times in 50
+SHARE_OF_CHIPS = 0.99  # by the tile model, which leaves room for its own error
 _CONFIRMATIONS = 3
 _UNSATURATED = 8.0  # a load up to this still goes as the square of an error
 _MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
@@ -122,7 +122,7 @@ class Sheet:
         any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
         found.append(_judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
         for kind in (each for each in active_anywhere(*self.setup) if each.of_the_card):
-            found.append(Requirement(kind.term, enough=self._of_the_card(kind) <= allowed))
+            found.append(Requirement(kind.term, enough=self._passes_as_it_is(kind, allowed)))
         return found
 
     @cached_property
@@ -130,8 +130,8 @@ class Sheet:
         return degrees_of_freedom(self.trials.bench)
 
     @cached_property
-    def _weights(self) -> dict[str, float]:
-        return weights_that_matter(self.design)
+    def _devices(self) -> dict[str, Devices]:
+        return devices_of(self.design)
 
     def _by_layer(self, setup: Setup) -> dict[str, float]:
         return {label: sum(each.values()) for label, each in losses_by_layer(self.design, setup).items()}
@@ -148,7 +148,7 @@ class Sheet:
         if kind.timing is not Timing.CHIP:
             return self._mean_loss(setup)
         losses = self._by_layer(setup)
-        return loss_within(self.share_of_chips, losses, self._weights, kind.share_of_devices(spec), self._freedom)
+        return loss_within(self.share_of_chips, losses, self._devices, kind.share_of_devices(spec), self._freedom)
 
     def _simulated(self, name: str, rung: int) -> float:
         """The load of a quantity that only changes the cells' noise, over what is allowed. A small load would be lost
@@ -162,10 +162,12 @@ class Sheet:
                 break
         return 2 * max(load, SURE_SHARE / 2) / SURE_SHARE * 2.0 ** (rung - known) if rung <= known else math.inf
 
-    def _of_the_card(self, kind: type[NonIdeality]) -> float:
+    def _passes_as_it_is(self, kind: type[NonIdeality], allowed: float) -> bool:
+        """By the tile model, and then in a trial."""
         device, hardware = with_only(kind, *self.setup)
         ideal = ideal_setup(self.spec).hardware
-        return self._mean_loss(Setup(device, hardware.replace(rows=ideal.rows, columns=ideal.columns)))
+        alone = Setup(device, hardware.replace(rows=ideal.rows, columns=ideal.columns))
+        return self._mean_loss(alone) <= allowed and self.trials.load(alone) <= 1
 
 
 def _judged(
@@ -176,6 +178,8 @@ def _judged(
             return None
         return limit / has if bound == "at least" else has / limit
 
+    if needs is None and has is not None:
+        return Requirement(name, unit, bound, None, None, has, enough=False, enough_together=False)
     alone, joint = factor(needs), factor(together)
     if any_tried and alone and alone > 1:  # the device lies beyond all that was tried
         return Requirement(name, unit, bound, needs, together, has, name == "correlation time" or None, any_tried=True)

@@ -18,7 +18,7 @@ from devices import Device
 class Solution:
     """`hardware` is the cheapest circuit found, and `cost` that of one prediction on it; both are None if none works.
 
-    Then `nearest` is the best circuit, and `change` the least change to the device with which that would pass.
+    Then `nearest` is the best circuit, and `change` the least change to the device with which a design would pass.
     `confirmation` has the circuit's verdicts on inputs and seeds that the search did not see, and `together` those of
     the limits that hold together. `causes` gives each non-ideality's share of the margin, if no circuit works or a
     budget was asked for. `tried` has points of the front. Drift is over the `life`, in seconds, at the `temperature`.

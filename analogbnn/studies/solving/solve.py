@@ -32,6 +32,7 @@ from crossbar.array import check_setup
 from crossbar.nonidealities import Setup
 from crossbar.nonidealities.drift import life
 from crossbar.programming.spec import specify
+from crossbar.programming.time_scales import read_spacing
 from devices import Device
 from devices.errors import InputError
 from devices.files import as_path
@@ -123,7 +124,7 @@ def run_solve(
     _check_level(trials)
     samples = prediction_samples(hardware, trials.bench.is_stochastic)
     if "samples" not in goal.keep:
-        samples = samples_needed(trials.bench, goal.level)
+        samples = samples_needed(trials.bench, goal.level, read_spacing(device, hardware) > hardware.cost.read_time)
     given = hardware
     working = at_the_working_temperature(device, given.replace(cost=given.cost.replace(samples=samples)))
     # Without an age, a temperature is only the sheet's.

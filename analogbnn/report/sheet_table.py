@@ -12,11 +12,12 @@ from crossbar.nonidealities.drift import YEAR
 def about_the_device(result: Solution) -> str:
     missed = [each for each in result.sheet if each.enough is False]
     if not missed:
-        return "The device meets each limit for which it has a figure."
+        meets = "The device meets each limit for which it has a figure"
+        return f"{meets}." if result.hardware else f"{meets}, but each is for that non-ideality alone."
     names = ", ".join(f"{each.quantity}{f' by {_times(each.factor)}' if each.factor else ''}" for each in missed)
     text, short = f"The device misses: {names}.", {each.quantity for each in missed}
     if result.hardware and short - {"correlation time", "drift"}:
-        text += " The limits are for one cell a weight; the design makes up for them with copies or bit slicing."
+        text += " The limits are for one cell a weight, and for nearly all chips, so a design may pass all the same."
     if "drift" in short and result.hardware and not result.hardware.age:
         text += " The design is for a new chip; give an `age` for an old one."
     if result.hardware and "correlation time" in short:

@@ -114,7 +114,7 @@ def test_copies_and_reads_are_searched_and_each_point_of_the_front_is_that_chip(
     front = found.front
     assert front.energy.is_monotonic_increasing and front.distance.is_monotonic_decreasing and len(front) > 4
     analogbnn.write_report(found, tmp_path)
-    for number in (2, len(front)):
+    for number in (len(front) - 3, len(front)):
         row, hardware = front.iloc[number - 1], Hardware.from_file(tmp_path / "front" / f"{number}.toml")
         chip = analogbnn.deploy(model, MTJ, hardware, x[200:], optimise=True)
         assert prediction_cost(chip, x[:1], 1).energy == pytest.approx(row.energy, rel=0.25, abs=0)

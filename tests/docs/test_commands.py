@@ -42,7 +42,7 @@ SMALLER = {
 }
 # These take minutes at any size, so they are only started.
 SMALLER |= dict.fromkeys(
-    ("exhaustive.py", "pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
+    ("pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
 )
 
 

@@ -82,5 +82,5 @@ def test_a_shape_a_format_an_effect_and_a_model_each_take_one_file(pages, copy):
     )
     assert len(page.files) == 4 and shape["rows"][0]["shape"] == "triangular:0.2"
     assert reads["states"][0]["mean"] == pytest.approx(10e-6)
-    assert broken["budget"]["effects"][0]["effect"] == "broken rows"
+    assert next(iter(broken["causes"])) == "open cells"
     assert wine["analog"]["accuracy"] > 0.8

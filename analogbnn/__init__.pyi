@@ -20,6 +20,7 @@ from .studies.grids.sweep import sweep as sweep
 from .studies.solving.solve import solve as solve
 from .studies.study import study as study
 from .tasks.classification import Classification as Classification
+from .tasks.embeddings import Embeddings as Embeddings
 from .tasks.language_modelling import LanguageModelling as LanguageModelling
 from .tasks.regression import Regression as Regression
 from .training.laplace import laplace as laplace

@@ -1,6 +1,7 @@
 """From the options of deploy, solve and export to trained networks on their testbenches."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,9 @@ import torch
 
 import devices
 from analogbnn.cli import terminal
+from analogbnn.deployment.chip_layers import setup_of
 from analogbnn.deployment.defaults import calibration_size, prediction_samples
+from analogbnn.exchange.chip_file import load_chip
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
 from analogbnn.studies.duration import study_seconds
@@ -19,6 +22,7 @@ from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
 from analogbnn.zoo.finished_models import laplace_examples
 from analogbnn.zoo.model_options import Options
+from analogbnn.zoo.own.users_code import named_metrics
 from analogbnn.zoo.trained_models import check_run, trained_subject
 from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
@@ -40,6 +44,11 @@ class ChipRun:
         self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
         self.name, self.options, self.data = given["model"], Options.among(given), given["data"]
         self.model = find_model(self.name, self.options)
+        self.chip = load_chip(given["chip"], self.model.build()) if given.get("chip") else None
+        if self.chip is not None:
+            card, self.hardware = setup_of(self.chip)
+            self.cards = [card]
+        self.metrics = named_metrics(given.get("metric") or ())
         ageing = {"age": given["age"] and in_seconds(given["age"]), "temperature": given["temperature"]}
         if ageing := {name: value for name, value in ageing.items() if value is not None}:
             if self.hardware is None:
@@ -56,6 +65,7 @@ class ChipRun:
         self.inputs = [
             given["hardware"],
             self.data,
+            given.get("chip"),
             model_file,
             given["posterior"],
             given["calibration"],
@@ -76,7 +86,11 @@ class ChipRun:
             noise, within = self._training_for(card)
             if bench is None or noise or within:
                 subject = trained_subject(self.model, problem, self.training, progress, noise, within, self.place)
-                bench = Testbench(subject, self.sampling, progress)
+                sampling = self.sampling if self.chip is None else self.sampling.for_chip(subject.network, self.chip)
+                stored = None if self.chip is None else self.chip.to(self.place)
+                bench = Testbench(
+                    replace(subject, chip=stored, metrics=self.metrics, is_cached=True), sampling, progress
+                )
             yield bench, card
 
     def rebuilder(self, card: Device) -> Callable[[], Subject]:

@@ -18,17 +18,24 @@ def deploy(
         bool, Option("--budget", help="Check the error budget by simulating each non-ideality and layer.")
     ] = False,
     chips: Annotated[int, Option(help="Program this many chips, for their spread and yield.")] = 1,
+    chip: Annotated[Path | None, Option(help="Study this stored chip of the model, in place of mapping one.")] = None,
+    metric: Annotated[
+        options.Texts, Option(help="A further score: MODULE:FUNCTION of (outputs, targets). Repeatable.")
+    ] = None,
     out: options.Out = Path("results/deploy"),
     debug: options.Debug = False,
-    **chip: Any,
+    **shared: Any,
 ) -> None:
     """Put a Bayesian network on simulated arrays, and compare it with the network in software."""
-    given = options.with_model_defaults(locals() | chip, context)
+    given = options.with_model_defaults(locals() | shared, context)
     from analogbnn.cli.chip_run import ChipRun
     from analogbnn.report.destination import REPORT, check_destination
     from analogbnn.studies.results import DeviceStudies
-    from analogbnn.studies.study import run_study
+    from analogbnn.studies.study import check_beside_a_chip, run_study
 
+    if chip:
+        fixed = "device", "hardware", "analog", "age", "temperature", "ideal", "distil", "write_verify", "recalibrate"
+        check_beside_a_chip(*(context.get_parameter_source(name).name == "COMMANDLINE" for name in fixed))  # type: ignore[union-attr]
     run = ChipRun(given)
     check_destination(out, [*REPORT, "samples.h5"], run.inputs)
     with terminal.progress_bars() as progress:

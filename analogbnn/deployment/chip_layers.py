@@ -7,6 +7,7 @@ from analogbnn.deployment.mapper import balanced_layers
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from crossbar import Array, Hardware
+from crossbar.nonidealities import Setup
 from devices.errors import InputError
 
 
@@ -46,3 +47,8 @@ def has_correlated_reads(network: nn.Module) -> bool:
 def hardware_of(network: nn.Module) -> Hardware | None:
     """None for a network that is not on a chip."""
     return next((array_map.hardware for array_map in find(network, ArrayMap)), None)
+
+
+def setup_of(chip: nn.Module) -> Setup:
+    array_map = next(iter(maps_by_label(chip).values()))
+    return Setup(array_map.each_array[0].spec.device, array_map.hardware)

@@ -194,7 +194,8 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         digital_energy=digital.energy,
         digital_latency=digital.time,
         digital_layer_macs=round(beside_arrays.macs),
-        analog_share=sum(macs for label, macs in macs_by_layer.items() if label in on_arrays) / (all_macs or 1.0),
+        analog_share=sum(macs for label, macs in macs_by_layer.items() if label in on_arrays)
+        / (all_macs + samples * work.unseen_macs or 1.0),
     )
 
 

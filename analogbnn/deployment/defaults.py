@@ -5,9 +5,9 @@ from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, call, tokens_an_example, values_an_example
 from analogbnn.nn.examples import Data, first_example
-from analogbnn.nn.network import find
 from analogbnn.nn.outputs import main_output
 from analogbnn.nn.randomness import sampling
+from analogbnn.tasks.inference import declared_task
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES
 from analogbnn.tasks.task import Task
@@ -16,6 +16,7 @@ from devices.errors import InputError
 
 _CALIBRATION_EXAMPLES, _CALIBRATION_TOKENS, _CALIBRATION_VALUES = 4096, 16_384, 29_000_000
 _OF_THE_TEST_SET = 1024
+_LEAST_SHARE_OF_BLOCKS = 0.1  # of the largest list of them, as an encoder's is of a decoder's
 
 
 def prediction_samples(hardware: Hardware | None, is_stochastic: bool) -> int:
@@ -37,8 +38,10 @@ def analog_layers(network: nn.Module, task: Task | None) -> tuple[str, ...] | No
     word."""
     if not isinstance(task, LanguageModelling):
         return None
-    blocks = max(find(network, nn.ModuleList), key=lambda each: sum(map(torch.numel, each.parameters())), default=None)
-    return tuple(name for name, module in network.named_modules() if module is blocks) or None
+    lists = {name: module for name, module in network.named_modules() if isinstance(module, nn.ModuleList)}
+    sizes = {name: sum(map(torch.numel, module.parameters())) for name, module in lists.items()}
+    outermost = [name for name in lists if not any(name.startswith(f"{other}.") for other in lists)]
+    return tuple(name for name in outermost if sizes[name] > _LEAST_SHARE_OF_BLOCKS * max(sizes.values())) or None
 
 
 def for_nearest_levels(network: nn.Module, hardware: Hardware) -> Hardware:
@@ -51,8 +54,10 @@ def for_nearest_levels(network: nn.Module, hardware: Hardware) -> Hardware:
 
 
 def task_of(network: nn.Module, typical: Data) -> Task | None:
-    """For a mapping that is told none: language modelling, if each token gives a logit for each word of an
-    embedding."""
+    """For a mapping that is told none: what the model declares; or language modelling, if each token gives a logit for
+    each word of an embedding."""
+    if isinstance(declared := declared_task(network, first_example(typical)), Task):
+        return declared
     example = first_example(typical).inputs
     if (tokens := tokens_an_example(example)) == 1:
         return None

@@ -1,10 +1,11 @@
 """One network, surveyed once, from which any number of chips are mapped and programmed."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 
 from torch import nn
 
+from analogbnn.deployment import design_cache
 from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.calibration import calibrate
 from analogbnn.deployment.defaults import task_of
@@ -16,20 +17,33 @@ from analogbnn.deployment.deployment_plan import (
     tied_layers_of,
 )
 from analogbnn.deployment.distillation import distil
-from analogbnn.deployment.optimisation import Design, Sensitivities, designed, optimised_maps, recalibrate
+from analogbnn.deployment.dry_run import bypassed_layers
+from analogbnn.deployment.memory import check_memory
+from analogbnn.deployment.optimisation import (
+    Design,
+    Sensitivities,
+    candidate_for,
+    designed,
+    map_for_any_inputs,
+    optimised_maps,
+    recalibrate,
+    warn_of_unreached,
+)
 from analogbnn.deployment.placing import plain_tiles
 from analogbnn.deployment.sensitivity import sensitivities
 from analogbnn.nn.conversion.convert import as_layers, copied
-from analogbnn.nn.conversion.selection import Choices, chosen_layers, placement
+from analogbnn.nn.conversion.kinds import why_not_converted
+from analogbnn.nn.conversion.selection import Choices, chosen_layers, names_in, placement
 from analogbnn.nn.examples import Data
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import LowRankLayer
 from analogbnn.nn.network import find
-from analogbnn.nn.randomness import own_seed
+from analogbnn.nn.randomness import draws_noise, own_seed
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
+from crossbar.mapping.commissioning import recipe_of
 from crossbar.nonidealities import needs_calibration
 from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
@@ -37,7 +51,8 @@ from devices.errors import InputError
 
 
 class Mapper:
-    """`typical` holds the calibration inputs. The `task` says which of the outputs' errors count."""
+    """`typical` holds the calibration inputs. The `task` says which of the outputs' errors count. With an
+    `identity`, which stands for the network and those inputs, optimised designs are kept in the cache."""
 
     @with_ordinary_tensors
     def __init__(
@@ -48,16 +63,19 @@ class Mapper:
         seed: int,
         task: Task | None = None,
         progress: Progress = silent,
+        identity: str | None = None,
     ) -> None:
         if find(network, ArrayMap):
             raise InputError("the network is on a chip already")
-        self.network, self.choices = network, layers
+        self.network, self.identity = network, identity
         self.typical, self.task, self.progress = typical, task, progress
         self.seed = own_seed(network, seed)
         self.software = balanced_layers(network, layers)
         self.layers = chosen_layers(self.software, layers)
+        if typical is not None and (bypassed := bypassed_layers(self.software, typical)):
+            self.layers = [layer for layer in self.layers if layer not in bypassed]
         if not self.layers:
-            raise InputError("the network has no layer that can go on arrays")
+            raise InputError(f"the network has no layer that can go on arrays{why_not_converted(self.software)}")
         self.tied_layers = tied_layers_of(self.layers)
         self._last_design: tuple[tuple[Device, Hardware, bool], Design] | None = None
 
@@ -74,11 +92,38 @@ class Mapper:
         check_layer_settings(hardware, self.layers)
         if self._last_design is None or self._last_design[0] != (device, hardware, optimise):
             plan = DeploymentPlan(device, hardware, MappingOptions(optimise=optimise))
-            self._last_design = (
-                (device, hardware, optimise),
-                designed(plan, self.tied_layers, self.survey, self.progress),
-            )
+            check_memory(plan, self.tied_layers)
+            self._last_design = (device, hardware, optimise), self._designed(plan)
         return self._last_design[1]
+
+    @with_ordinary_tensors
+    def adopt(self, device: Device, hardware: Hardware, maps: dict[str, ArrayMap]) -> None:
+        """Take the design of a chip that is mapped already, whose maps go by label."""
+        plan, candidates = DeploymentPlan(device, hardware, MappingOptions()), {}
+        layers = [tied for tied in self.tied_layers if tied.first.label in maps]
+        for tied in (each for each in layers if each in self.survey and each.source is None):
+            array_map = maps[tied.first.label]
+            candidate = candidates[tied] = candidate_for(tied, plan, layers, self.survey)
+            candidate.best = candidate.tried(recipe_of(array_map.each_array[0], array_map.steps))
+            candidate.changes.update({step.name: [step.gain or 0.0, step.energy] for step in array_map.steps})
+        is_optimised = any(each.steps for each in maps.values())
+        self._last_design = (device, hardware, is_optimised), Design(layers, candidates)
+
+    def _designed(self, plan: DeploymentPlan) -> Design:
+        if self.identity is None or not plan.options.optimise:
+            return designed(plan, self.tied_layers, self.survey, self.progress)
+        settings = (
+            self.seed,
+            [each.label for each in self.layers],
+            plan.device.model_dump_json(),
+            plan.hardware.model_dump_json(),
+        )
+        path = design_cache.place_for(f"{self.identity} {settings}")
+        candidate = partial(candidate_for, plan=plan, layers=self.tied_layers, found=self.survey)
+        if (design := design_cache.kept(path, self.tied_layers, candidate)) is None:
+            design = designed(plan, self.tied_layers, self.survey, self.progress)
+            design_cache.keep(path, design)
+        return design
 
     @with_ordinary_tensors
     def program(
@@ -94,6 +139,7 @@ class Mapper:
         check_setup(device, hardware, options.engine)
         check_layer_settings(hardware, self.layers)
         plan = DeploymentPlan(device, hardware, options.replace(seed=own_seed(self.network, options.seed)))
+        check_memory(plan, self.tied_layers)
         must_choose = hardware.tiles is not None and plain_tiles(plan, self.tied_layers) > hardware.tiles
         if self.typical is None:
             _refuse_without_calibration(plan, must_choose)
@@ -112,16 +158,21 @@ class Mapper:
         maps = array_maps([layer for tied in placed for layer in tied.layers], plan.nearest_arrays, plan.hardware)
         if self.typical is not None and needs_calibration(plan.device, plan.hardware):
             calibrate(self.software, maps, self.typical, self.seed)
+            unreached = [tied for tied in placed if not maps[tied.first].each_array[0].readout.calibrated]
+            warn_of_unreached(unreached)
+            for tied in unreached:
+                if tied.source is None and not any(other.source is tied for other in placed):
+                    maps |= dict.fromkeys(tied.layers, map_for_any_inputs(plan, tied))
         if options.recalibrate:
             recalibrate(plan, {tied: maps[tied.first] for tied in placed}, self.survey)
         return maps
 
     def _with_maps(self, maps: dict[Layer, ArrayMap]) -> nn.Module:
-        """A copy of the network. Layers that found no room on the chip stay as the network has them."""
-        if len(maps) == len(self.layers):
-            chip = copied(self.software, share_weights=True)
-        else:
-            chip = balanced_layers(self.network, [name for name, each in self.software.named_modules() if each in maps])
+        """A copy of the network. Layers that are not on the chip stay as the network has them."""
+        chip = self.software
+        if any(layer not in maps and not draws_noise(layer) for layer in find(chip, Layer)):
+            chip = balanced_layers(self.network, names_in(self.network, self.software, maps))
+        chip = copied(chip, share_weights=True)
         by_label = {layer.label: array_map for layer, array_map in maps.items()}
         for layer in find(chip, Layer):
             layer.map = by_label.get(layer.label, layer.map)

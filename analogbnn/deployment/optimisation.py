@@ -118,18 +118,13 @@ def optimised_maps(
     """Each layer's map; and, for distillation, the targets of those whose rounding it may change. If it `uses_up` the
     design and the sensitivities, each layer's reads are freed once it is programmed."""
     layers, candidates = design.layers, design.candidates
-    if unreached := [tied.first.label for tied in layers if tied not in found]:
-        warnings.warn(
-            f"the calibration inputs never reach {', '.join(unreached)}, so they take the nearest levels, and ranges "
-            "that no input clips",
-            stacklevel=2,
-        )
+    warn_of_unreached([tied for tied in layers if tied not in found])
     maps: dict[TiedLayers, ArrayMap] = {}
     targets = {}
     for tied in (each for each in layers if each.source is None):
         others = [other for other in layers if other.source is tied]
         if tied not in candidates:
-            maps[tied] = tied.map_of(_for_any_inputs(plan, tied).nearest_arrays(tied), plan.hardware)
+            maps[tied] = map_for_any_inputs(plan, tied)
             maps |= {other: other.map_of(transposed(maps[tied]), plan.hardware) for other in others}
             continue
         with mistakes_in(f"layer {tied.first.label!r}"):
@@ -235,10 +230,20 @@ def _as_seen_by(array: Array, problem: Problem) -> Problem:
     )
 
 
-def _for_any_inputs(plan: DeploymentPlan, tied: TiedLayers) -> DeploymentPlan:
+def warn_of_unreached(layers: list[TiedLayers]) -> None:
+    if layers:
+        warnings.warn(
+            f"the calibration inputs never reach {', '.join(tied.first.label for tied in layers)}, so they take the "
+            "nearest levels, and ranges that no input clips",
+            stacklevel=3,
+        )
+
+
+def map_for_any_inputs(plan: DeploymentPlan, tied: TiedLayers) -> ArrayMap:
     """An array's first ranges hold all inputs within [-1, 1], and scaled reads are."""
     may_scale = plan.spec(tied).hardware.input_scaling == "auto" and not tied.looks_up
-    return replace(plan, hardware=plan.hardware.replace(input_scaling="per-tile")) if may_scale else plan
+    scaled = replace(plan, hardware=plan.hardware.replace(input_scaling="per-tile")) if may_scale else plan
+    return tied.map_of(scaled.nearest_arrays(tied), plan.hardware)
 
 
 def _of_group(reads: Reads, group: int, groups: int) -> Reads:

@@ -33,7 +33,7 @@ from analogbnn.nn.operations.operation import Dense
 from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
-from analogbnn.tasks.language_modelling import LanguageModelling
+from analogbnn.tasks.language_modelling import LanguageModelling, tokens_of
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.tasks.output_scales import scales_of
 from analogbnn.tasks.task import Task, random_signs
@@ -116,7 +116,7 @@ def _backward(network: nn.Module, task: Task | None, weights: torch.Tensor, batc
     """A language model's probe is its Fisher information, which gives the KL for each token."""
     with torch.enable_grad():
         if isinstance(task, LanguageModelling):
-            probe = task.fisher_probe(network, Examples(batch)) / math.sqrt(2 * tokens_an_example(batch))
+            probe = task.fisher_probe(network, Examples(batch)) / math.sqrt(2 * tokens_of(batch).shape[1])
         else:
             outputs = task.draw(network, batch)["outputs"] if task else output_of(network, batch)
             weights = weights if weights.shape == outputs.shape[1:] else weights.median()

@@ -37,11 +37,17 @@ class LayerWork:
 
 @dataclass(frozen=True)
 class Workload:
-    """`layers` go by label. `uncounted` names the weight matrices whose use cannot be seen."""
+    """`layers` go by label. `uncounted` names the weight matrices whose use cannot be seen, and `unseen_macs`
+    guesses their work, as if each were read as often as the most read layer."""
 
     layers: dict[str, LayerWork]
     uncounted: tuple[str, ...]
     is_stochastic: bool = True
+    unseen_macs: float = 0.0
+
+    @property
+    def multiply_adds(self) -> float:
+        return sum(layer.reads * layer.macs for layer in self.layers.values())
 
 
 def software_workload(network: nn.Module, data: Data, task: Task | None, is_stochastic: bool) -> Workload:
@@ -80,7 +86,23 @@ def workload(
         )
         for label, module in counted.items()
     }
-    return Workload(layers, tuple(name for name in others if name not in plain), is_stochastic)
+    sizes = {name: _matrix_size(network, name) for name in others if name not in plain}
+    sizes |= {
+        each.label: each.size.numel()
+        for each in find(network, Layer)
+        if each.is_read_directly and not totals[each.label]
+    }
+    most_reads = max((layer.reads for layer in layers.values()), default=1.0)
+    return Workload(layers, tuple(sizes), is_stochastic, most_reads * sum(sizes.values()))
+
+
+def _matrix_size(network: nn.Module, name: str) -> int:
+    """Of a module's or a parameter's weights. A table is looked up, and one with a first axis of 1 is added."""
+    owner = dict(network.named_modules()).get(name)
+    parameters = [network.get_parameter(name)] if owner is None else [*owner.parameters(recurse=False)]
+    return (
+        0 if isinstance(owner, nn.Embedding) else sum(each.numel() for each in parameters if each.ndim > 1 < len(each))
+    )
 
 
 def _work(module: nn.Module, reads: float, bayesian: bool) -> LayerWork:

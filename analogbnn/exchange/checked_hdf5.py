@@ -21,7 +21,7 @@ _HEADER = 16  # bytes, of a heap and of each object in it
 
 def write_dataset(group: Any, name: str, values: np.ndarray) -> Any:
     if values.ndim and values.size:  # Fletcher-32 passes a chunk that has been zeroed, and deflate does not
-        return group.create_dataset(name, data=values, fletcher32=True, compression="gzip", compression_opts=1)
+        return group.create_dataset(name, data=values, fletcher32=True, compression="gzip", compression_opts=4)
     compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     compact.set_layout(h5py.h5d.COMPACT)  # within the metadata
     kind, space = h5py.h5t.py_create(values.dtype, logical=True), h5py.h5s.create_simple(values.shape)

@@ -110,14 +110,18 @@ def load_chip(path: str | PathLike[str], model: nn.Module | None = None) -> nn.M
 
 
 def _digital_state(chip: nn.Module) -> dict[str, torch.Tensor]:
-    """All but the devices and the cells that follow from them."""
+    """All but the devices and the cells that follow from them, and the priors, which the plan has."""
     arrays = [name for name, module in chip.named_modules(remove_duplicate=False) if isinstance(module, Array)]
     analog = tuple(
         f"{name}.{part}"
         for name in arrays
         for part in ("store.", "banks.", "encoding.", "readout.offset", "readout.units")
     )
-    return {name: value for name, value in chip.state_dict().items() if not name.startswith(analog)}
+    return {
+        name: value
+        for name, value in chip.state_dict().items()
+        if not (name.startswith(analog) or name.endswith(".prior_std"))
+    }
 
 
 def _structure(chip: nn.Module) -> str:
@@ -147,14 +151,13 @@ def _write_array(group: Any, array: Array) -> None:
         write_dataset(group, f"encoding/{name}", values.cpu().numpy())
 
 
-def _read(dataset: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _read(dataset: Any, shape: tuple[int, ...], may_be_infinite: bool = False) -> np.ndarray:
     if dataset.shape != shape:
         raise InputError(
             f"{dataset.name} has shape {dataset.shape}, where the model needs {shape}; is it the right model?"
         )
     values = np.asarray(dataset[()])
-    # The logarithm of a std of 0 is no damage.
-    if not np.isfinite(values.clip(min=0) if dataset.name.endswith("log_std") else values).all():
+    if (np.isnan(values) if may_be_infinite else ~np.isfinite(values)).any():
         raise InputError(f"{dataset.name} holds NaN or infinite values")
     return values
 
@@ -239,7 +242,11 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
         layer.map = array_map
     if text("structure") != _structure(chip):
         raise InputError("it was made from a model with other layers; is it the right model?")
-    shapes = {name: tuple(values.shape) for name, values in _digital_state(chip).items()}
+    blank = _digital_state(chip)
+    shapes = {name: tuple(values.shape) for name, values in blank.items()}
+    infinite = {
+        name for name, values in blank.items() if values.isinf().any()
+    }  # a mask, or the logarithm of a std of 0
     for name in filter(_OF_A_MAPPING.search, file["state"]):
         owner = name.rpartition(".")[0]
         if name.endswith(".record") and f"{owner}.gain" in shapes:
@@ -248,6 +255,8 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
             shapes[name] = shapes[f"{owner}.output_ranges"][1:]
     if strange := sorted(shapes.keys() ^ file["state"].keys()):
         raise InputError(f"only one of the file and the model has {strange[0]}; is it the right model?")
-    state = {name: torch.from_numpy(_read(file["state"][name], shape)) for name, shape in shapes.items()}
+    state = {
+        name: torch.from_numpy(_read(file["state"][name], shape, name in infinite)) for name, shape in shapes.items()
+    }
     chip.load_state_dict(state, strict=False)
     return chip.eval()

@@ -1,7 +1,9 @@
 """A sweep's TOML file, whose points may each have their own model and training."""
 
+import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +20,7 @@ from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
+from analogbnn.zoo.own.users_code import named_metrics
 from analogbnn.zoo.trained_models import check_run, trained_subject
 from crossbar import Hardware
 from crossbar.array import check_setup
@@ -25,11 +28,12 @@ from crossbar.hardware import read_toml
 from crossbar.programming.spec import Spec
 from devices import Device
 from devices.errors import InputError, mistakes_in
+from devices.files import sha256
 from devices.settings import Settings, unknown
 
 _DEFAULTS = {"model": "digits", "device": "mtj"}
 _TRAINING = ["epochs", "kl_weight", "training_seed", "train_for_device", "train_noise"]
-_TOP = [*_DEFAULTS, *Options.model_fields, *Sampling.model_fields, *_TRAINING]
+_TOP = [*_DEFAULTS, *Options.model_fields, *Sampling.model_fields, *_TRAINING, "metric"]
 _TABLES = ("hardware", "card", "find")
 
 
@@ -50,6 +54,7 @@ class ModelPoint(Settings):
     device: Device
     hardware: Hardware
     baseline: tuple[Device, Hardware] | None
+    metrics: tuple[str, ...] = ()
 
 
 def read_grid(path: Path) -> Grid:
@@ -67,6 +72,10 @@ def read_grid(path: Path) -> Grid:
                 content[key] = str((folder / data).resolve())
         if isinstance(content.get("posterior"), str):
             content["posterior"] = _beside(folder, content["posterior"])
+        if "metric" in content:  # one text, since a list would be an axis
+            names = content["metric"] if isinstance(content["metric"], list) else [content["metric"]]
+            content["metric"] = "\n".join(str(_model_beside(folder, name)) for name in names)
+            named_metrics(content["metric"].splitlines())
         content["model"] = _model_beside(folder, content["model"])
         grid = grid_of(content, lambda name: devices.load(_beside(folder, name)))
         for name in grid.axes.get("model", [content["model"]]):
@@ -82,9 +91,18 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
     (device, hardware), model, options = grid.chip(settings), str(settings["model"]), Options.among(settings)
     given = {name: settings[name] for name in ("epochs", "kl_weight") if name in settings}
     seed = settings.get("training_seed", settings.get("seed", 0))
+    metrics = tuple(settings.get("metric", "").splitlines())
+    sources = (
+        inspect.getsourcefile(inspect.unwrap(each))
+        for each in named_metrics(metrics).values()
+        if inspect.isfunction(each)
+    )
     return ModelPoint(
         model=model,
-        content=content(model, options.replace(rank=None, start=None)),
+        metrics=metrics,
+        content=" ".join(
+            [content(model, options.replace(rank=None, start=None)), *(sha256(Path(each)) for each in sources if each)]
+        ),
         options=options,
         training=_defaults(model, options).training.replace(**given, seed=seed),
         for_device=DeviceTraining.among(settings),
@@ -100,7 +118,9 @@ def _try_chip(point: ModelPoint) -> dict[str, Any]:
     noise = point.device if point.for_device.train_noise == "device" else None
     within = spec if point.for_device.train_for_device else None
     check_run(*_loaded(point.model, point.options, point.content), point.sampling, [spec])
-    bench = _bench(point.sampling, point.model, point.options, point.content, point.training, noise, within)
+    bench = _bench(
+        point.sampling, point.metrics, point.model, point.options, point.content, point.training, noise, within
+    )
     return figures_at(bench, point.device, point.hardware, point.baseline)
 
 
@@ -120,9 +140,9 @@ def subject_named(
 
 
 @lru_cache(maxsize=2)
-def _bench(sampling: Sampling, *subject: Any) -> Testbench:
+def _bench(sampling: Sampling, metrics: tuple[str, ...], *subject: Any) -> Testbench:
     """Neighbouring points share the software network's samples."""
-    return Testbench(subject_named(*subject), sampling)
+    return Testbench(replace(subject_named(*subject), metrics=named_metrics(metrics)), sampling)
 
 
 @lru_cache(maxsize=2)

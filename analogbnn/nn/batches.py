@@ -17,10 +17,13 @@ from devices.errors import InputError
 Inputs = Any
 
 
-def as_inputs(given: object, network: nn.Module, name: str, cast: bool = False) -> Inputs:
+def as_inputs(
+    given: object, network: nn.Module, name: str, cast: bool = False, least: torch.dtype | None = None
+) -> Inputs:
     """Checked, with arrays, frames and lists of numbers as tensors of the network's type. With `cast`, tensors get that
-    type too. `name` is the argument's."""
+    type too. It is at `least` as precise as a given one. `name` is the argument's."""
     dtype = next((each.dtype for each in network.parameters() if each.is_floating_point()), torch.float32)
+    dtype = torch.promote_types(dtype, least or dtype)
 
     def as_tensor(value: Any) -> Any:
         if isinstance(value, torch.Tensor) and not cast:
@@ -87,14 +90,27 @@ def joined(batches: Sequence[Inputs]) -> Inputs | None:
 
 
 def token_mask(inputs: Inputs) -> torch.Tensor | None:
-    """Which of (examples, tokens) are no padding, from the keyword `attention_mask`."""
-    mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
+    """Which of (examples, tokens) are no padding, from the keyword `attention_mask`. None if a decoder has as many
+    tokens, since its reads could then not be told from the encoder's."""
+    mask = _mask(inputs, "attention_mask")
+    of_decoder = inputs.get("decoder_input_ids") if isinstance(inputs, Mapping) else None
+    return None if mask is not None and getattr(of_decoder, "shape", None) == mask.shape else mask
+
+
+def output_mask(inputs: Inputs) -> torch.Tensor | None:
+    """Likewise, of the tokens that the outputs are for: a decoder's, if there is one."""
+    has_decoder = isinstance(inputs, Mapping) and any(str(name).startswith("decoder_input") for name in inputs)
+    return _mask(inputs, "decoder_attention_mask" if has_decoder else "attention_mask")
+
+
+def _mask(inputs: Inputs, name: str) -> torch.Tensor | None:
+    mask = inputs.get(name) if isinstance(inputs, Mapping) else None
     return mask != 0 if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
 
 
 def tokens_an_example(inputs: Inputs) -> int:
     """With their padding. It is 1 for inputs that are no tokens."""
-    mask = token_mask(inputs)
+    mask = _mask(inputs, "attention_mask")
     first = tensors_in(inputs)[0] if mask is None else mask
     return max(1, first.shape[1]) if first.ndim == 2 and not first.is_floating_point() else 1
 

@@ -17,18 +17,20 @@ from devices.errors import InputError
 class _ReadDirectly(torch.Tensor):
     """Warns when its values are used. Many models only ask a weight for its type or its shape."""
 
-    label: str
+    owner: "Weighted"
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         asked = getattr(getattr(function, "__self__", function), "__name__", "")
         given = (each for group in args for each in (group if isinstance(group, list | tuple) else [group]))
         if asked not in ("dtype", "device", "shape", "size", "ndim", "dim", "is_cuda"):
-            label = next((each.label for each in given if isinstance(each, cls)), "")
-            warnings.warn(
-                f"the weight of layer {label!r} is read directly: that use gets the mean, with no noise and no array",
-                stacklevel=2,
-            )
+            for owner in (each.owner for each in given if isinstance(each, cls)):
+                owner.is_read_directly = True
+                warnings.warn(
+                    f"the weight of layer {owner.label!r} is read directly: that use gets the mean, with no noise and "
+                    "no array",
+                    stacklevel=2,
+                )
         with torch._C.DisableTorchFunctionSubclass():  # noqa: SLF001
             return function(*args, **(kwargs or {}))
 
@@ -52,6 +54,7 @@ class Weighted(StandIn, ABC):
     """`label` names the layer in messages."""
 
     label: str
+    is_read_directly = False
 
     @abstractmethod
     def mean_weight(self) -> torch.Tensor: ...
@@ -59,7 +62,7 @@ class Weighted(StandIn, ABC):
     @property
     def weight(self) -> torch.Tensor:
         weight = self.mean_weight().as_subclass(_ReadDirectly)
-        weight.label = self.label
+        weight.owner = self
         return weight
 
 

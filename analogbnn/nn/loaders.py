@@ -10,10 +10,12 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from analogbnn.nn.batches import as_inputs, count
+from analogbnn.nn.declared import with_decoder_inputs
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator
 from crossbar.streams import derive
+from crossbar.torch_modes import at_least_single
 from devices.errors import InputError
 
 _TARGET_KEYS = ("labels", "label", "targets", "target")
@@ -32,7 +34,7 @@ def as_data(network: nn.Module, x: object, y: object = None, name: str = "x") ->
         targets = _targets(x["labels"], network) if targets is None else targets
         x = {key: value for key, value in x.items() if key != "labels"}
     if not isinstance(x, DataLoader):
-        return _examples(as_inputs(x, network, name), targets, name)
+        return _examples(network, as_inputs(x, network, name), targets, name)
     if targets is not None and not _keeps_the_order(x):
         raise InputError(
             f"y cannot be matched to {name}, a DataLoader that shuffles or reorders; let it yield (inputs, targets)"
@@ -70,7 +72,9 @@ class _Replay:
             inputs = as_inputs(inputs, self.network, f"a batch of {self.name}")
             if self.targets is not None:
                 targets = self.targets[start : start + count(inputs)]
-            part = _examples(inputs, None if targets is None else _targets(targets, self.network), self.name)
+            part = _examples(
+                self.network, inputs, None if targets is None else _targets(targets, self.network), self.name
+            )
             seen.append((len(part), fingerprint(Examples(part.targets))))
             start += len(part)
             yield part
@@ -124,13 +128,13 @@ class _Replay:
 
 
 def _targets(given: object, network: nn.Module) -> torch.Tensor:
-    targets = as_inputs(given, network, "y")
+    targets = as_inputs(given, network, "y", least=torch.float32)
     if not isinstance(targets, torch.Tensor) or not targets.isfinite().all():
         raise InputError("y must be one tensor or array, with no NaN or infinite values")
-    return targets.detach().cpu()
+    return at_least_single(targets.detach().cpu())
 
 
-def _examples(inputs: Any, targets: torch.Tensor | None, name: str) -> Examples:
+def _examples(network: nn.Module, inputs: Any, targets: torch.Tensor | None, name: str) -> Examples:
     if targets is not None and len(targets) != count(inputs):
         raise InputError(f"{name} has {count(inputs):,} inputs, and there are {len(targets):,} targets")
-    return Examples(inputs, targets)
+    return Examples(*with_decoder_inputs(network, inputs, targets))

@@ -43,8 +43,9 @@ def about_other_outputs(output: object) -> str | None:
 
 def _candidates(output: object) -> list[object]:
     if isinstance(output, Mapping):
-        if "logits" in output:
-            return [output["logits"]]
+        for name in ("logits", "last_hidden_state"):
+            if name in output:
+                return [output[name]]
         return [each for each in output.values() if getattr(each, "ndim", 0)]
     if hasattr(output, "logits"):
         return [output.logits]

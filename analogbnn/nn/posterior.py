@@ -51,6 +51,8 @@ class Posterior(nn.Module):
 
     fixed = False
     name: str | None = None  # of the parameter that it was made from
+    packed: torch.Size | None = None  # that parameter's shape, if this is a part of it
+    has_fitted_prior = False  # which its state then holds
 
     def __init__(
         self,
@@ -97,6 +99,16 @@ class Posterior(nn.Module):
         return super()._apply(
             lambda each: (keeping_precision(fn) if any(each is t for t in own) else fn)(each), recurse
         )
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        if self.has_fitted_prior:
+            state[f"{prefix}prior_std"] = torch.tensor(self.prior_std, dtype=torch.float64)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        if (stored := state.pop(f"{prefix}prior_std", None)) is not None:
+            self.prior_std, self.has_fitted_prior = float(stored), True
+        super()._load_from_state_dict(state, prefix, *more)
 
     def spike(self) -> torch.Tensor:
         """sum of ln(1/2 + narrow(w) / (2 wide(w))), by which the mixture prior's KL is less than the wide Gaussian's.

@@ -5,13 +5,25 @@ from analogbnn.tasks.scoring import Change
 from crossbar.nonidealities import BY_NAME
 
 LEVELS = {"decisions": "decisions", "predictive": "predictive distribution", "outputs": "outputs"}
-MAIN_SCORES = "mae", "rmse", "perplexity", "top1_agreement", "token_kl", "accuracy", "nll", "calibration_error"
+MAIN_SCORES = (
+    "mae",
+    "rmse",
+    "perplexity",
+    "top1_agreement",
+    "token_kl",
+    "accuracy",
+    "nll",
+    "calibration_error",
+    "cosine",
+    "neighbour_overlap",
+)
 _SHARES = {
     "accuracy": "accuracy",
     "accuracy_at_80": "accuracy on the surest 80%",
     "coverage_90": "coverage of the 90% intervals",
     "calibration_error": "calibration error",
     "top1_agreement": "top-1 agreement",
+    "neighbour_overlap": "neighbour overlap",
     "validity": "valid",
     "uniqueness": "unique",
     "novelty": "novel",
@@ -53,6 +65,8 @@ def show_score(key: str, value: object, change: Change | None = None) -> str:
         return show(value)
     if key in _SHARES:
         return f"{value:.1%}"
+    if key == "cosine":
+        return f"{value:.4f}"
     places = decimals(0.99 * value, 1.01 * value)
     if change and change.low < change.high:
         places = min(decimals(change.low, change.high), places + 1)

@@ -20,7 +20,7 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], size: int, seed: in
     rng = np.random.default_rng(seed)
     values = np.array([statistic(rng.integers(size, size=size)) for _ in range(RESAMPLES)])
     tail = stats.norm.cdf(np.sqrt(size / (size - 1)) * stats.t.ppf(0.025, size - 1))
-    return np.quantile(values, [tail, 1 - tail], axis=0)
+    return np.nanquantile(values, [tail, 1 - tail], axis=0)
 
 
 def skew_allowance(quantile: ArrayLike, skew: ArrayLike, count: ArrayLike) -> np.ndarray:

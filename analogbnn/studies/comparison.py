@@ -45,7 +45,7 @@ class Reference:
     """A reference network's samples, against which any number of others are judged on the same inputs.
 
     A prediction takes `prediction_samples`, and `samples` only sets how well the distances are known. `risk` is the
-    chance of calling a true distance at the margin `equivalent`.
+    chance of calling a true distance at the margin `equivalent`. The `yardstick` may be taken from another reference.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Reference:
         seed: int,
         progress: Progress = silent,
         label: str = "software network",
-        yardstick: bool = True,
+        yardstick: "bool | Reference" = True,
         risk: float = RISK_OF_EQUIVALENT,
     ) -> None:
         check_size(len(inputs), samples)
@@ -75,7 +75,9 @@ class Reference:
         self.scales = scales_of(zip(self.samples, self.again, strict=True), network, task)
         self.null = self._tallies(self.again)
         self._wider: Tallies = {}
-        if yardstick and find(network, MeanFieldMap) and self.scales.varies.any():
+        if isinstance(yardstick, Reference):
+            self._wider = yardstick._wider  # noqa: SLF001
+        elif yardstick and find(network, MeanFieldMap) and self.scales.varies.any():
             self._wider = self._tallies(self._samples(network, "yardstick", "yardstick"), _with_scaled_stds)
 
     @cached_property
@@ -259,6 +261,8 @@ def compare(
     if not isinstance(margin, int | float | np.number) or not 0 < float(margin) < math.inf:
         raise InputError(f"margin must be above 0, not {margin!r}")
     data = as_data(reference, inputs, name="inputs")
+    if task and hardware_of(reference) is None:
+        task.check_network(reference, next(data.parts()).inputs)
     hardware = hardware_of(other)
     size = prediction_samples(hardware, is_stochastic(reference, task, data))
     if has_correlated_reads(other) and hardware and not hardware.cost.samples and size > 1:

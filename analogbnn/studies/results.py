@@ -26,6 +26,7 @@ from devices import Device
 
 IDEAL, NEAREST, REALISTIC = "ideal device", "nearest-level chip", "realistic chip"
 UNLIMITED = "chip without limits"  # in the place of the realistic one, where the card gives it none
+MOSTLY = 0.5
 _COUNTS = {"samples_needed": "Int64", "inputs_needed": "Int64"}
 
 
@@ -104,6 +105,7 @@ class Study(_Tables):
     detection: dict[str, Detection] = field(default_factory=dict)
     pictures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     generation: dict[str, dict[str, float | str]] = field(default_factory=dict)
+    continuations: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
     @property
     def analog(self) -> Chip:
@@ -136,9 +138,11 @@ class Study(_Tables):
 
     @property
     def losses(self) -> list[str]:
-        """Where the chip loses its uncertainty in ways that a distance on the test inputs does not show."""
+        """What a distance on the test inputs does not show: lost uncertainty, or a chip that does little."""
         comparison = self.analog.comparison
         found = []
+        if (share := self.analog.cost.analog_share) < MOSTLY:
+            found.append(f"Only {share:.0%} of the multiply-adds ran on arrays.")
         if comparison.loses_samples:
             found.append(
                 f"Reads are correlated: a prediction's {comparison.prediction_samples} samples are worth "
@@ -237,6 +241,7 @@ class Study(_Tables):
             },
             "detection": self.detection,
             "generation": self.generation if self.generation.get("software") else None,
+            "continuations": self.continuations or None,
             "budget": self.budget,
             "chips": self.chip_yield,
             "remedy": mitigation,

@@ -17,14 +17,15 @@ from analogbnn.tasks.task import Task
 
 ROUNDS = (32, 100, 400, 1600)
 USUAL_SAMPLES = 100
-_MOST_VALUES_IN_A_LATER_ROUND = 10**8
+# A round after the first draws at most these, for one network. A verdict that needs more says so.
+_MOST_VALUES, _MOST_MULTIPLY_ADDS = 10**8, 10**11
 
 
 class Rounds:
     """A reference at each round's number of samples, drawn when it is first needed.
 
     With a number of `samples` there is that one round. Otherwise each of the four takes a share of the risk.
-    With a `level`, only that one needs deciding.
+    With a `level`, only that one needs deciding. `multiply_adds` are those of one sample of one input.
     """
 
     def __init__(
@@ -39,11 +40,11 @@ class Rounds:
         label: str = "software network",
         yardstick: bool = True,
         level: str | None = None,
+        multiply_adds: float = 1.0,
     ) -> None:
         self.level = level
-        self.counts = (
-            [samples] if samples else self._affordable(len(inputs), count_outputs(network, task, next(inputs.parts())))
-        )
+        self.counts = [samples] if samples else _affordable(network, inputs, task, multiply_adds)
+        self._yardstick = yardstick
         self._reference = partial(
             Reference,
             network,
@@ -53,14 +54,15 @@ class Rounds:
             seed=seed,
             progress=progress,
             label=label,
-            yardstick=yardstick,
             risk=RISK_OF_EQUIVALENT if samples else RISK_IN_A_ROUND,
         )
         self._references: dict[int, Reference] = {}
 
     def at(self, samples: int) -> Reference:
+        """The yardstick is far from any margin, so the first round's serves them all."""
         if samples not in self._references:
-            self._references[samples] = self._reference(samples)
+            first = next(iter(self._references.values()), None)
+            self._references[samples] = self._reference(samples, yardstick=first or self._yardstick)
         return self._references[samples]
 
     def judge(
@@ -86,7 +88,9 @@ class Rounds:
             if not unclear or not (counts := [count for count in counts[1:] if count >= enough]):
                 return samples, comparison
 
-    @staticmethod
-    def _affordable(inputs: int, outputs: int) -> list[int]:
-        most = min(_MOST_VALUES_IN_A_LATER_ROUND // inputs, MAX_VALUES_AN_INPUT) // outputs
-        return [count for count in ROUNDS if count <= max(most, ROUNDS[0])]
+
+def _affordable(network: nn.Module, inputs: Data, task: Task | None, multiply_adds: float) -> list[int]:
+    outputs = count_outputs(network, task, next(inputs.parts()))
+    by_values = min(_MOST_VALUES // len(inputs), MAX_VALUES_AN_INPUT) // outputs
+    by_work = _MOST_MULTIPLY_ADDS / (len(inputs) * max(multiply_adds, 1.0))
+    return [count for count in ROUNDS if count <= max(min(by_values, by_work), ROUNDS[0])]

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import nn
 
 import devices
-from analogbnn.deployment.chip_layers import has_correlated_reads
+from analogbnn.deployment.chip_layers import has_correlated_reads, setup_of
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import Inputs, place_of
@@ -45,6 +45,7 @@ from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.studies.verdicts import NO_VERDICT, Comparison
 from analogbnn.tasks.classification import Classification
+from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Statistics, Task
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
@@ -91,6 +92,8 @@ def study(
     shifted: Inputs | None = None,
     unconstrained: nn.Module | None = None,
     progress: Progress | None = None,
+    chip: nn.Module | None = None,
+    metrics: Metrics | None = None,
 ) -> Study | DeviceStudies:
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
@@ -100,11 +103,18 @@ def study(
     `budget` simulates each non-ideality and layer, to check the error budget, and `chips` programs that many, for their
     yield. With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
     `unconstrained` is the network before hardware-aware training. `progress` is called with (what is being done, steps
-    done, all steps).
+    done, all steps). A `chip` that is mapped already brings its own device, hardware, layers and mapping. `metrics` are
+    further scores, by name: functions of (outputs, targets).
 
     The result has the frames `scores`, `distances` and `layers`, and the dict `summary`.
     A list of devices compares them.
     """
+    if chip is not None:
+        check_beside_a_chip(
+            device != "mtj" or hardware is not None or layers is not None or ideal,
+            distil or write_verify or recalibrate,
+        )
+        device, hardware = setup_of(chip)
     several = isinstance(device, list | tuple)
     cards = [*map(devices.load, device)] if isinstance(device, list | tuple) else [devices.load(device)]
     if not cards:
@@ -121,12 +131,18 @@ def study(
         analog=names_of(network, layers),
         seed=seed,
     )
+    sampling = sampling if chip is None else sampling.for_chip(network, chip)
     analyses, circuit = Analyses(budget=budget, chips=chips), hardware_from(hardware, ideal)
     check_study(cards, circuit, sampling, analyses, unconstrained is not None)
     subject = Subject.of_arguments(network, x, y, calibration, task, shifted, unconstrained)
-    bench = Testbench(subject, sampling, progress or silent)
+    bench = Testbench(replace(subject, chip=chip, metrics=checked_metrics(metrics)), sampling, progress or silent)
     found = tuple(run_study(bench, card, circuit, analyses) for card in cards)
     return DeviceStudies(found) if several else found[0]
+
+
+def check_beside_a_chip(*are_given: bool) -> None:
+    if any(are_given):
+        raise InputError("`chip` is mapped already, so it takes no `device`, `hardware`, `layers` or step of a mapping")
 
 
 def hardware_from(given: Hardware | str | PathLike[str] | None, ideal: bool) -> Hardware | None:
@@ -165,6 +181,7 @@ def run_study(
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from that chip."""
     start = time.monotonic()
     bench = bench.for_hardware(hardware)
+    bench.check_metrics()
     subject = bench.subject
     circuits = {IDEAL: Hardware.ideal()} if hardware is None or not analyses.brief else {}
     if hardware and bench.sampling.optimise and not analyses.brief:
@@ -266,12 +283,13 @@ class _Extras(NamedTuple):
     shifted: Statistics | None
     pictures: dict[str, np.ndarray]
     generation: dict[str, float | str]
+    continuations: list[tuple[str, str]]
 
 
 def _extras(bench: Testbench, network: nn.Module, name: str, comparison: Comparison) -> _Extras:
     has_shift = bench.task and bench.subject.shifted is not None and comparison.uncertainty_kept is not None
     shifted = bench.on_shifted(network, name) if has_shift else None
-    return _Extras(shifted, bench.pictures(network), bench.generation(network))
+    return _Extras(shifted, bench.pictures(network), bench.generation(network), bench.continuations(network))
 
 
 def _can_hold(bench: Testbench) -> bool:
@@ -302,4 +320,5 @@ def _of_the_network(
         found["blind_nll"] = task.blind_nll(known, targets)
     found["pictures"] = {name: each.pictures for name, each in extras.items()}
     found["generation"] = {name: each.generation for name, each in extras.items()}
+    found["continuations"] = {name: each.continuations for name, each in extras.items() if each.continuations}
     return found

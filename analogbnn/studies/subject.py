@@ -5,12 +5,15 @@ from typing import Any
 
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call
+from analogbnn.deployment.dry_run import on_some
+from analogbnn.nn.batches import Inputs, beside
 from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.outputs import about_other_outputs, output_of
 from analogbnn.nn.randomness import sampling
+from analogbnn.tasks.embeddings import Embeddings
 from analogbnn.tasks.inference import task_for
+from analogbnn.tasks.metrics import Metrics
 from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.task import Task
 from analogbnn.training.loop import Check
@@ -37,6 +40,7 @@ class Subject:
     """Without `calibration`, the ranges are set on some of `train`, or failing that of `test`.
 
     `validation` sets the likelihood's own parameters. `unconstrained` is the network before hardware-aware training.
+    `chip` is mapped already. If it `is_cached`, its mappings are kept on disk.
     """
 
     network: nn.Module
@@ -48,6 +52,9 @@ class Subject:
     validation: Examples | None = None
     shifted: Shift | Data | None = None
     unconstrained: nn.Module | None = None
+    chip: nn.Module | None = None
+    is_cached: bool = False
+    metrics: Metrics = field(default_factory=dict)
 
     @classmethod
     def of_problem(cls, network: nn.Module, problem: Problem, provenance: Provenance | None = None) -> "Subject":
@@ -68,6 +75,7 @@ class Subject:
     ) -> "Subject":
         """From the arguments of a Python call."""
         test = as_data(network, x, y)
+        output = on_some(network, next(test.parts()))
         typical, unusual = (
             None if given is None else as_data(network, given, name=name)
             for name, given in (("calibration", calibration), ("shifted", shifted))
@@ -75,8 +83,7 @@ class Subject:
         task, example = task_for(network, test, task), first_example(test)
         if unusual is not None and not (task and task.uncertainty_measure and example.targets is not None):
             raise InputError("`shifted` needs y, and a classification or a regression")
-        with sampling(network, 0):
-            cautions = [about_other_outputs(call(network, beside(network, example.inputs, copy=True)))]
+        cautions = [None if isinstance(task, Embeddings) else about_other_outputs(output)]
         if isinstance(task, SharedNoise):
             task = task.fitted(network, test)
             cautions.append("The network gives no noise levels, so each target's is its RMS error on x, in software.")
@@ -87,6 +94,6 @@ class Subject:
     def fingerprint(self) -> str:
         """A hash of the network, the task and the data. A forward that has changed shows in the outputs."""
         with sampling(self.network, 0):
-            outputs = output_of(self.network, beside(self.network, next(self.test.parts())[:8].inputs, copy=True))
+            outputs = output_of(self.network, beside(self.network, next(self.test.parts())[:4].inputs, copy=True))
         data = (each for each in (self.test, self.calibration) if each is not None)
         return f"{weights_digest(self.network)} {fingerprint(Examples(outputs.bfloat16()), *data)} {self.task!r}"

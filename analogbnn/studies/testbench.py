@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
+from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, setup_of
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
 from analogbnn.deployment.defaults import analog_layers, calibration_size, for_nearest_levels, prediction_samples
 from analogbnn.deployment.deployment_plan import MappingOptions
@@ -17,7 +17,11 @@ from analogbnn.deployment.mapper import Mapper
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
-from analogbnn.nn.examples import Data, Examples, Stream, first_example
+from analogbnn.nn.conversion.convert import as_layers
+from analogbnn.nn.conversion.selection import names_in
+from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
+from analogbnn.nn.layer import Layer
+from analogbnn.nn.network import find
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
@@ -25,15 +29,17 @@ from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.samples import Samples
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.verdicts import Comparison
+from analogbnn.tasks.metrics import Predictions, metric_changes, metric_values
 from analogbnn.tasks.monte_carlo import is_stochastic
-from analogbnn.tasks.scoring import Change, changes, measure, scores_of
+from analogbnn.tasks.scoring import Change, changes, measure, scores_of, unscored_predictions
 from analogbnn.tasks.task import Draws, Statistics
 from analogbnn.training.splits import Shift
-from crossbar import Hardware
+from crossbar import Array, Hardware
 from crossbar.mapping.sharing import StepTaken
 from crossbar.streams import derive
 from crossbar.usage import Usage, usage
 from devices import Device
+from devices.errors import InputError
 
 _SHIFTED_INPUTS = 1000
 
@@ -45,6 +51,17 @@ class Sampling(MappingOptions):
     samples: int | None = Field(default=None, ge=2)
     inputs: int = Field(default=250, ge=1)
 
+    def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
+        """With the layers, the engine and the kind of mapping that a chip of that network has."""
+        maps = maps_by_label(chip)
+        on_arrays = {layer for layer in find(chip, Layer) if layer.map in maps.values()}
+        analog = names_in(network, chip, on_arrays)
+        sizes = {layer.label: layer.size for layer in find(as_layers(network, analog), Layer)}
+        if strange := sorted(layer.label for layer in on_arrays if sizes.get(layer.label) != layer.size):
+            raise InputError(f"`chip` is of another network: this one has no layer {strange[0]!r} of that size")
+        is_optimised = any(each.steps for each in maps.values())
+        return self.replace(analog=analog, engine=find(chip, Array)[0].readout.engine.name, optimise=is_optimised)
+
 
 @dataclass(frozen=True)
 class Side:
@@ -53,6 +70,7 @@ class Side:
     draws: Draws
     statistics: Statistics
     scores: dict[str, float]
+    predictions: Predictions | None  # for the user's metrics
 
     def of_the_first(self, inputs: int) -> Self:
         return replace(self, draws={name: values[:inputs] for name, values in self.draws.items()})
@@ -133,7 +151,8 @@ class Testbench:
 
     def rounds_of(self, network: nn.Module) -> Rounds:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
-        return Rounds(network, self.examples, *settings, yardstick=not self.level, level=self.level)
+        work = 1.0 if self.sampling.samples else self.workload.multiply_adds
+        return Rounds(network, self.examples, *settings, yardstick=not self.level, level=self.level, multiply_adds=work)
 
     def software(self, samples: int) -> Side:
         """With the draws of the round that has that many samples."""
@@ -147,8 +166,13 @@ class Testbench:
     def mapper(self) -> Mapper:
         if self._maps_as:
             return self._maps_as.mapper
-        layers = self.sampling.analog or analog_layers(self.network, self.task)
-        return Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress)
+        subject, layers = self.subject, self.sampling.analog or analog_layers(self.network, self.task)
+        identity = f"{subject.fingerprint()} {fingerprint(self.calibration)}" if subject.is_cached else None
+        mapper = Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress, identity)
+        if subject.chip is not None:
+            device, hardware = setup_of(subject.chip)
+            mapper.adopt(device, self.as_mapped(hardware), maps_by_label(subject.chip))
+        return mapper
 
     def as_mapped(self, hardware: Hardware, optimise: bool | None = None) -> Hardware:
         is_optimised = self.sampling.optimise if optimise is None else optimise
@@ -166,6 +190,8 @@ class Testbench:
         design: Design | None = None,
     ) -> nn.Module:
         """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
+        if self.subject.chip is not None and not (number or options):
+            return self.subject.chip
         options = options or self.sampling
         options = options.replace(seed=derive(options.seed, "chip", number)) if number else options
         return self.mapper.program(device, self.as_mapped(hardware, options.optimise), options, design)
@@ -185,6 +211,7 @@ class Testbench:
             draws=samples.as_read().kept(),
             statistics=side.statistics,
             scores=side.scores,
+            predictions=side.predictions,
             hardware=next(iter(maps.values())).hardware,
             mapping={name: array_map.steps for name, array_map in maps.items()},
             comparison=comparison,
@@ -199,9 +226,17 @@ class Testbench:
         return measure(network, self.task, data, seed, self.prediction_samples, label, self.progress)
 
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
-        if not (self.task and self.scored):
-            return {}
-        return changes(self.task, before.statistics, after.statistics, self.seed("paired bootstrap"))
+        found, seed = {}, self.seed("paired bootstrap")
+        if self.task and self.scored:
+            found = changes(self.task, before.statistics, after.statistics, seed)
+        if before.predictions and after.predictions:
+            own = metric_changes(self.subject.metrics, before.predictions, after.predictions, seed)
+            found |= {name: Change(*figures) for name, figures in own.items()}
+        return found
+
+    def check_metrics(self) -> dict[str, float]:
+        """Their values for the software network, which need no chip."""
+        return {name: self._software_scores.scores[name] for name in self.subject.metrics}
 
     def on_shifted(self, network: nn.Module, label: str) -> Statistics:
         return self.statistics(network, self._shifted, self.seed("shifted"), f"{label} on shifted inputs")
@@ -209,6 +244,11 @@ class Testbench:
     def pictures(self, network: nn.Module) -> dict[str, np.ndarray]:
         with sampling(network, self.seed("pictures")):
             return self.task.pictures(network, beside(network, next(self.examples.parts()).inputs)) if self.task else {}
+
+    def continuations(self, network: nn.Module) -> list[tuple[str, str]]:
+        with sampling(network, self.seed("continuations")):
+            inputs = beside(network, next(self.examples.parts()).inputs)
+            return self.task.continuations(network, inputs) if self.task else []
 
     def generation(self, network: nn.Module) -> dict[str, float | str]:
         with sampling(network, self.seed("generation")):
@@ -228,13 +268,27 @@ class Testbench:
         return Stream(lambda _: [Examples(each, target.expand(count(each), *target.shape[1:])) for each in inputs])
 
     def _scored(self, network: nn.Module, label: str) -> Side:
-        if not (self.task and self.scored):
-            return Side({}, {}, {})
-        statistics = self.statistics(network, self.subject.test, self.seed("scores"), f"{label} for scores")
-        paired = self.task.paired_scores(
-            self.network, network, self.examples, self.prediction_samples, self.seed("paired scores")
+        test, seed, label, samples = (
+            self.subject.test,
+            self.seed("scores"),
+            f"{label} for scores",
+            self.prediction_samples,
         )
-        return Side({}, statistics, scores_of(self.task, statistics) | paired)
+        metrics, parts = self.subject.metrics, list[Predictions]()
+        statistics, scores = Statistics(), dict[str, float]()
+        if self.task and self.scored:
+            statistics = measure(
+                network, self.task, test, seed, samples, label, self.progress, parts if metrics else None
+            )
+            reference = statistics if network is self.network else self._software_scores.statistics
+            scores = scores_of(self.task, statistics) | self.task.scores_beside(reference, statistics)
+            scores |= self.task.paired_scores(self.network, network, self.examples, samples, self.seed("paired scores"))
+        elif metrics:
+            parts = unscored_predictions(network, self.task, test, seed, samples, label, self.progress)
+        if taken := sorted(metrics.keys() & scores.keys()):
+            raise InputError(f"the metric {taken[0]!r} has the name of one of the task's own scores; give it another")
+        predictions = Predictions.joined(parts) if metrics else None
+        return Side({}, statistics, scores | (metric_values(metrics, predictions) if predictions else {}), predictions)
 
     def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
         """The rise in error, on the whole test set; or, if the compared inputs are at least half of it, on those, whose

@@ -7,7 +7,8 @@ import torch
 from scipy import special
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, call, count, token_mask
+from analogbnn.nn.batches import Inputs, call, count, output_mask
+from analogbnn.nn.declared import NO_TARGET
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.outputs import main_output
 from analogbnn.stats.output_terms import Scales
@@ -15,11 +16,11 @@ from analogbnn.stats.tally import Terms
 from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks import selective
 from analogbnn.tasks.likelihoods import mixture_nll
+from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs
 from devices.errors import InputError
 
 BINS = 15
-NO_TARGET = -100  # torch's ignore_index
 MASKED, _MASKING_GAP = -1e9, 1000.0
 
 
@@ -27,7 +28,8 @@ MASKED, _MASKING_GAP = -1e9, 1000.0
 class Classification(Task):
     """The network gives one logit a class. They are compared after centring, since their common level means nothing.
 
-    With `one_logit` it gives only that of class 1, against 0 for class 0. Logits for several tokens or pixels get a
+    With `one_logit` it gives only that of class 1, against 0 for class 0: a sigmoid, for each of any number of
+    labels. Logits for several tokens or pixels get a
     softmax each, along `class_axis`: by default the last of (batch, tokens, classes), and axis 1 of an image.
     A logit that lies 1,000 below the largest is masked.
     """
@@ -55,7 +57,7 @@ class Classification(Task):
         largest, classes = logits.max(2, keepdim=True)
         masked = logits < largest - _MASKING_GAP
         level = logits.masked_fill(masked, 0).sum(2, keepdim=True) / (~masked).sum(2, keepdim=True)
-        outputs, counted = (logits - level).masked_fill(masked, MASKED), token_mask(inputs)
+        outputs, counted = (logits - level).masked_fill(masked, MASKED), self._mask(inputs)
         if counted is None or counted.shape != logits.shape[:2]:
             return {"outputs": outputs.flatten(1), "class": classes[..., 0]}
         # Padding is one constant on every network, so that no distance sees it.
@@ -63,7 +65,7 @@ class Classification(Task):
         return {"outputs": outputs.flatten(1), "class": classes[..., 0] * counted, "counted": counted}
 
     def fisher_probe(self, network: nn.Module, batch: Examples) -> torch.Tensor:
-        return categorical_probe(self._logits(network, batch.inputs), token_mask(batch.inputs))
+        return categorical_probe(self._logits(network, batch.inputs), self._mask(batch.inputs))
 
     def predictive_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
         terms = variation_terms(*map(probabilities, (reference, other, again)))
@@ -71,6 +73,18 @@ class Classification(Task):
 
     def floored(self, scales: Scales, draws: Draws) -> Scales:
         return scales.in_one_unit()
+
+    def prediction(self, draws: Draws, targets: np.ndarray | None) -> Predictions:
+        """The mean probabilities: of each class; of each of several labels; or of the classes of each token that has a
+        target."""
+        mean = probabilities(draws).mean(1)
+        if mean.shape[1] == 1:
+            return Predictions(mean[:, 0], targets)
+        if self.one_logit:
+            return Predictions(mean[..., 1], targets)
+        classes = _classes(np.zeros(mean.shape[:2]) if targets is None else targets, draws)
+        counted = classes != NO_TARGET
+        return Predictions(mean[counted], None if targets is None else classes[counted])
 
     def decisions(self, draws: Draws, samples: int) -> Draws:
         """The likeliest class of each token, by the mean probabilities."""
@@ -149,6 +163,9 @@ class Classification(Task):
             "epistemic_entropy": statistics["epistemic"].mean(),
             "aleatoric_entropy": statistics["aleatoric"].mean(),
         }
+
+    def _mask(self, inputs: Inputs) -> torch.Tensor | None:
+        return None if self.one_logit else output_mask(inputs)
 
     def _logits(self, network: nn.Module, inputs: Inputs) -> torch.Tensor:
         """(inputs, tokens, classes)"""

@@ -1,15 +1,19 @@
 """Next-token prediction, in memory that does not follow the size of the vocabulary."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call, count, split, tensors_in, token_mask
+from analogbnn.nn.batches import Inputs, beside, call, count, output_mask, split, take, tensors_in
+from analogbnn.nn.declared import NO_TARGET
 from analogbnn.nn.examples import Data, Examples, fingerprint
+from analogbnn.nn.mean_field import MeanFieldMap
+from analogbnn.nn.network import find, mean_weights
 from analogbnn.nn.outputs import main_output
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.stats.output_terms import Scales
@@ -17,7 +21,6 @@ from analogbnn.stats.tally import Terms
 from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks.classification import (
     MASKED,
-    NO_TARGET,
     Classification,
     categorical_probe,
     mutual_information,
@@ -25,12 +28,15 @@ from analogbnn.tasks.classification import (
     share_counted,
 )
 from analogbnn.tasks.likelihoods import mixture_nll
+from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction
 from analogbnn.tasks.vocabulary import LIKELIEST, Probes, group_logits, likeliest_of_mean, with_the_rest
 from crossbar.streams import derive
 from devices.errors import InputError
 
 _TOKENS_A_CALL = 512
+_PROMPTS, _PROMPT_TOKENS, _NEW_TOKENS = 3, 12, 12
+_LEAK_OVER_ROUNDING = 100
 _OF_EACH_TOKEN = Classification()
 
 
@@ -38,11 +44,13 @@ _OF_EACH_TOKEN = Classification()
 class LanguageModelling(Task):
     """The network gives (examples, tokens, vocabulary) logits, each for the token after its own.
 
-    The tokens are the keyword `input_ids`, or the first input, so no targets are needed. Padding is left out, and so
-    are targets of -100. So that a sample stays small, the outputs are the logits of 128 groups of the vocabulary, and
-    the total variation over the whole vocabulary is estimated from 128 tokens that are drawn for each position.
+    The tokens are the keyword `decoder_input_ids` or `input_ids`, or the first input, so no targets are needed. Padding
+    is left out, and so are targets of -100. So that a sample stays small, the outputs are the logits of 128 groups of
+    the vocabulary, and the total variation over the whole vocabulary is estimated from 128 tokens that are drawn for
+    each position. `decode` turns token numbers into text, for the report.
     """
 
+    decode: Callable[[Sequence[int]], str] | None = field(default=None, repr=False)
     predictive_measure = "total variation"
     predictive_margin = VARIATION_MARGIN
     epistemic_measure = "mutual information"
@@ -65,6 +73,55 @@ class LanguageModelling(Task):
 
     def against(self, reference: nn.Module) -> Task:
         return _Compared(reference=reference)
+
+    def check_network(self, network: nn.Module, inputs: Inputs) -> None:
+        """Changing a sequence's second half must leave the logits of its first half as they are."""
+        longest = 0 if (mask := output_mask(inputs)) is None else int(mask.sum(1).argmax())
+        one = beside(network, take(inputs, slice(longest, longest + 1)), copy=True)
+        tokens, mask = tokens_of(one), output_mask(one)
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        places = places if mask is None else places[mask[0]]
+        earlier, later = places[: max(1, len(places) // 2)], places[max(1, len(places) // 2) :]
+
+        def logits() -> torch.Tensor:
+            with sampling(network, 0), mean_weights(network) if find(network, MeanFieldMap) else ExitStack():
+                return _logits(network, beside(network, one, copy=True))[0]
+
+        before, again = logits(), logits()
+        tokens[0, later] = torch.where(tokens[0, later] > 0, tokens[0, later] - 1, 1)
+        leak = (logits() - before)[earlier].nan_to_num(0, 0, 0).abs().max()
+        rounding = (
+            torch.finfo(before.dtype).eps * before[earlier].nan_to_num(0, 0, 0).clamp_min(MASKED / 1e5).abs().max()
+        )
+        noise = (again - before)[earlier].nan_to_num(0, 0, 0).abs().max()
+        if leak > min(_LEAK_OVER_ROUNDING * rounding, 0.05 * before[earlier].nan_to_num(0, 0, 0).std()) + 3 * noise:
+            raise InputError(
+                "the model is not causal: its logits see later tokens, so a perplexity would mean nothing. Make it a "
+                'decoder, or score the tokens that you mask as a "classification"'
+            )
+
+    def prediction(self, draws: Draws, targets: np.ndarray | None) -> Predictions:
+        """The likeliest next token, and the true one. Whole distributions would not fit in memory."""
+        counted = _counted(draws, np.asarray(targets))
+        decided = self.decisions(draws, samples=draws["following"].shape[1])
+        return Predictions(*(decided[name][:, 0][counted].astype(np.int64) for name in ("class", "following")))
+
+    def continuations(self, network: nn.Module, inputs: Inputs) -> list[tuple[str, str]]:
+        """Greedy, and within each example's own length. An encoder-decoder's prompt is its source."""
+        found, decode = [], self.decode or (lambda tokens: " ".join(map(str, tokens)))
+        for one in split(take(inputs, slice(_PROMPTS)), 1):
+            one, has_source = beside(network, one, copy=True), isinstance(one, Mapping) and "decoder_input_ids" in one
+            tokens, mask = tokens_of(one), output_mask(one)
+            places = [*range(tokens.shape[1])] if mask is None else mask[0].nonzero()[:, 0].tolist()
+            start = 1 if has_source else min(_PROMPT_TOKENS, max(1, len(places) // 2))
+            new = places[start : start + _NEW_TOKENS]
+            for place in new:
+                tokens[0, place] = _logits(network, _up_to(one, place + 1))[0, place - 1].argmax()
+            prompt = tokens[0, places[:start]]
+            if has_source and "input_ids" in one:
+                prompt = one["input_ids"][0][one.get("attention_mask", torch.ones_like(one["input_ids"]))[0] != 0]
+            found.append((decode(prompt.tolist()), decode(tokens[0, new].tolist())))
+        return found
 
     def floored(self, scales: Scales, draws: Draws) -> Scales:
         return scales.in_one_unit()
@@ -159,23 +216,45 @@ class _Compared(LanguageModelling):
         return self.known[key]
 
 
-def _tokens(inputs: Inputs) -> torch.Tensor:
-    tokens = inputs["input_ids"] if isinstance(inputs, Mapping) and "input_ids" in inputs else tensors_in(inputs)[0]
+def are_next_tokens(inputs: Inputs, targets: torch.Tensor) -> bool:
+    """Whether the targets are the decoder's own tokens, where they are any."""
+    tokens = inputs.get("decoder_input_ids") if isinstance(inputs, Mapping) else None
+    if tokens is None or tokens.shape != targets.shape:
+        return False
+    return bool(((targets == tokens.cpu()) | (targets == NO_TARGET)).all())
+
+
+def _up_to(inputs: Inputs, length: int) -> Inputs:
+    """The first tokens alone, which saves time. Only keywords say which inputs go by token."""
+    if not isinstance(inputs, Mapping) or "decoder_input_ids" in inputs:
+        return inputs
+    shape = tokens_of(inputs).shape
+    return {name: each[:, :length] if getattr(each, "shape", None) == shape else each for name, each in inputs.items()}
+
+
+def tokens_of(inputs: Inputs) -> torch.Tensor:
+    names = [name for name in ("decoder_input_ids", "input_ids") if isinstance(inputs, Mapping) and name in inputs]
+    tokens = inputs[names[0]] if names else tensors_in(inputs)[0]
     if tokens.ndim != 2 or tokens.shape[1] < 2 or tokens.is_floating_point():
         raise InputError("a language model's inputs are token numbers of (examples, tokens), with at least two tokens")
     return tokens
 
 
 def _in_calls(inputs: Inputs) -> Iterator[Inputs]:
-    return split(inputs, max(1, _TOKENS_A_CALL // _tokens(inputs).shape[1]))
+    return split(inputs, max(1, _TOKENS_A_CALL // tokens_of(inputs).shape[1]))
+
+
+def _logits(network: nn.Module, inputs: Inputs) -> torch.Tensor:
+    tokens, logits = tokens_of(inputs), main_output(call(network, inputs), count(inputs))
+    if logits.shape[:-1] != tokens.shape or tokens.max() >= logits.shape[-1]:
+        raise InputError(f"a language model gives logits of (examples, tokens, vocabulary), not {tuple(logits.shape)}")
+    return logits
 
 
 def _predictions(network: nn.Module, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For all tokens but the last: the logits, the token that follows, and whether neither is padding."""
-    tokens, mask = _tokens(inputs).long(), token_mask(inputs)
-    logits = main_output(call(network, inputs), count(inputs))
-    if logits.shape[:-1] != tokens.shape or tokens.max() >= logits.shape[-1]:
-        raise InputError(f"a language model gives logits of (examples, tokens, vocabulary), not {tuple(logits.shape)}")
+    tokens, mask = tokens_of(inputs).long(), output_mask(inputs)
+    logits = _logits(network, inputs)
     mask = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask
     return logits[:, :-1].float(), tokens[:, 1:], mask[:, :-1] & mask[:, 1:]
 

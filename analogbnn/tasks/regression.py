@@ -16,6 +16,7 @@ from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks import selective
 from analogbnn.tasks.likelihoods import distance_terms, mixture_nll
+from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs, sample_variance
 from crossbar.torch_modes import at_least_single
@@ -82,6 +83,9 @@ class Regression(Task):
         raw_levels = draws["outputs"][..., len(noise) :].mean((0, 1), dtype=float)
         of_levels = (np.logaddexp(0, raw_levels) + _LEAST_NOISE) / special.expit(raw_levels).clip(_LEAST_NOISE)
         return scales.with_typical(np.concatenate([noise, of_levels]))
+
+    def prediction(self, draws: Draws, targets: np.ndarray | None) -> Predictions:
+        return Predictions(draws["mean"].mean(1, dtype=float), targets)
 
     def decisions(self, draws: Draws, samples: int) -> Draws:
         """Each prediction's mean, and its share of the second moment about the mean of all."""

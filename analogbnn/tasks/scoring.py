@@ -10,6 +10,7 @@ from analogbnn.nn.examples import Data, first_example
 from analogbnn.nn.held_weights import shares_weights
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.intervals import bootstrap
+from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import Order, draw_blocks, in_blocks
 from analogbnn.tasks.shared_draws import shares_draws
 from analogbnn.tasks.task import Statistics, Task
@@ -35,8 +36,9 @@ def measure(
     samples: int = USUAL_PREDICTION_SAMPLES,
     label: str = "network",
     progress: Progress = silent,
+    predictions: list[Predictions] | None = None,
 ) -> Statistics:
-    """Each example's statistics, of one prediction from that many samples."""
+    """Each example's statistics, of one prediction from that many samples. Each block's is added to `predictions`."""
     is_shared = shares_weights(network) or shares_draws(network, task, first_example(data).inputs)
     order = Order.RUNS if is_shared else Order.CONSECUTIVE
     blocks = in_blocks(data, network, task, samples)
@@ -44,9 +46,22 @@ def measure(
     for block, draws in draw_blocks(network, blocks, samples, task, seed, label, progress, order):
         targets = np.asarray(block.targets)
         each.append(task.statistics(draws, targets))
+        if predictions is not None:
+            predictions.append(task.prediction(draws, None if block.targets is None else targets))
         if task.error_check:
             each[-1]["decision_error"] = task.errors(task.decisions(draws, samples), targets)
     return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+
+
+def unscored_predictions(
+    network: nn.Module, task: Task | None, data: Data, seed: int, samples: int, label: str, progress: Progress
+) -> list[Predictions]:
+    """Each block's, where there are no targets."""
+    drawn = draw_blocks(network, in_blocks(data, network, task, samples), samples, task, seed, label, progress)
+    return [
+        task.prediction(draws, None) if task else Predictions(draws["outputs"].mean(1, dtype=float), None)
+        for _, draws in drawn
+    ]
 
 
 def scores_of(task: Task, statistics: Statistics) -> dict[str, float]:
@@ -68,5 +83,7 @@ def changes(task: Task, reference: Statistics, other: Statistics, seed: int) -> 
     size = len(next(iter(reference.values())))
     if size < 2:
         raise InputError("scores need at least 2 labelled examples; give more, or leave out y to compare the outputs")
+    if not task.scores(reference):
+        return {}
     columns = zip(difference(np.arange(size)), *bootstrap(difference, size, seed), strict=True)
     return {name: Change(*map(float, column)) for name, column in zip(task.scores(reference), columns, strict=True)}

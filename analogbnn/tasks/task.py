@@ -12,6 +12,7 @@ from analogbnn.nn.batches import Inputs, call
 from analogbnn.nn.examples import Data, Examples
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
+from analogbnn.tasks.metrics import Predictions
 from devices.errors import InputError
 
 # Named samples, each of (inputs, samples, ...). "outputs" is (inputs, samples, coordinates).
@@ -41,6 +42,22 @@ class Task(ABC):
     def check_targets(self, targets: torch.Tensor, draws: Draws) -> None:
         """Refuse targets that a network with such draws cannot be scored on."""
         return
+
+    def check_network(self, network: nn.Module, inputs: Inputs) -> None:
+        """Refuse a network whose scores would be wrong."""
+        return
+
+    def prediction(self, draws: Draws, targets: np.ndarray | None) -> Predictions:
+        """What a user's metrics get."""
+        return Predictions(draws["outputs"].mean(1, dtype=float), targets)
+
+    def scores_beside(self, reference: Statistics, statistics: Statistics) -> dict[str, float]:
+        """Scores that compare a network's statistics with the software network's."""
+        return {}
+
+    def continuations(self, network: nn.Module, inputs: Inputs) -> list[tuple[str, str]]:
+        """A few prompts, each with what the network writes after it."""
+        return []
 
     def pictures(self, network: nn.Module, inputs: Inputs) -> dict[str, np.ndarray]:
         """What the network generates, as grey images with values in [0, 1], by title."""
@@ -122,7 +139,7 @@ class Task(ABC):
 
     @abstractmethod
     def scores(self, statistics: Statistics) -> dict[str, float]:
-        """Scores over any selection of examples. A report needs `nll` and `calibration_error`."""
+        """Scores over any selection of examples."""
 
 
 def by_prediction(values: np.ndarray, samples: int) -> np.ndarray:

@@ -91,7 +91,7 @@ def laplace_posterior(
     for each in posteriors:
         variance = float(at_least_single(each.mean.detach()).square().mean()) or 1e-12
         each.log_std.data.copy_((information.pop(each, torch.zeros(())) + 1 / variance).log() / -2)
-        each.prior_std = variance**0.5
+        each.prior_std, each.has_fitted_prior = variance**0.5, True
     draws = min(max(_DRAWS_IN_ALL // len(plain), _FEWEST_DRAWS), _MOST_DRAWS)
 
     @cache

@@ -1,7 +1,7 @@
 """Programming an array with its mapping, and what is then done with the chip at hand: write-verify and compensation."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from crossbar.encoding import Encoding
 from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
 from crossbar.mapping.judging import Line, outputs_of
 from crossbar.mapping.mapping import Mapping, enough_of, mapped
-from crossbar.mapping.mapping_steps import Recipe
+from crossbar.mapping.mapping_steps import STEPS, Recipe
 from crossbar.mapping.problem import Problem, Reads
-from crossbar.mapping.sharing import WORTH_IT
+from crossbar.mapping.sharing import WORTH_IT, StepTaken
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import active_in
 from crossbar.programming.conductance_map import Targets
@@ -148,3 +148,14 @@ def compensate(array: Array, mapping: Mapping, problem: Problem) -> Compensated:
     best, _, shift = options[chosen]
     readout.tile_gains, readout.tile_offsets = best.path.tile_gains, best.path.tile_offsets
     return Compensated(of_centre + shift, losses[0] - losses[chosen])
+
+
+def recipe_of(array: Array, steps: list[StepTaken]) -> Recipe:
+    """Of an array that is programmed already, from the steps that it kept."""
+    taken = {step.name for step in steps}
+    values: dict[str, Any] = {"input_scaling": array.spec.hardware.scaling, "damping": _DAMPING_FOR_WRITES}
+    recipe = Recipe(**{step.field: values.get(step.field, True) for step in STEPS if step.name in taken})
+    if not (encoding := array.encoding):
+        return recipe
+    rows = array.size[0] if array.size[0] > array.inputs else None
+    return replace(recipe, rows=rows, column_copies=encoding.column_copies, reads=encoding.reads)

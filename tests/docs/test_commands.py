@@ -41,9 +41,7 @@ SMALLER = {
     "pytest": "--collect-only --quiet",  # the tests themselves run with all the others
 }
 # These take minutes at any size, so they are only started.
-SMALLER |= dict.fromkeys(
-    ("pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
-)
+SMALLER |= dict.fromkeys(("pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help")
 
 
 SMALL_SWEEP = "epochs = 1\nsamples = 4\ninputs = 4\noptimise = false\n"  # other processes are out of `small`'s reach

@@ -174,7 +174,8 @@ def convert(
 
     def shared(parameter: nn.Parameter, make: Callable[[nn.Parameter], Posterior | None], otherwise: str) -> Any:
         if parameter not in posteriors and (new := posteriors.setdefault(parameter, make(parameter))):
-            new.name = names.get(getattr(parameter, "third_of", [parameter])[0], otherwise)
+            whole = getattr(parameter, "part_of", [parameter])[0]
+            new.name, new.packed = names.get(whole, otherwise), None if whole is parameter else whole.shape
         parts.append(parameter)
         return posteriors[parameter]
 
@@ -219,7 +220,7 @@ def convert(
             keep_off_fused_path(module)
             _warn_of_class_checks(module, name, origins)
     for parameter in parts:
-        vars(parameter).pop("third_of", None)
+        vars(parameter).pop("part_of", None)
     for held in (posteriors, names, chosen, parts):  # the closures refer to each other, and would keep the memory
         held.clear()
     return network
@@ -228,7 +229,7 @@ def convert(
 def _extras(module: nn.Module, new: StandIn) -> dict[str, Any]:
     """What the user's code may ask the module for, beside its weights: its settings, and anything added to it."""
     own = vars(module) | module._parameters | module._buffers | module._modules
-    weights = re.compile(r"_|training$|(\w+_)?(weight|bias|kernel)(_\w+)?$|(prior|eps|out)_(weight|bias|proj)")
+    weights = re.compile(r"_|training$|(\w+_)?(weight|bias|kernel(?!_size))(_\w+)?$|(prior|eps|out)_(weight|bias|proj)")
     return {key: value for key, value in own.items() if not weights.match(key) and not hasattr(new, key)}
 
 

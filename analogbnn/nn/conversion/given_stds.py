@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from analogbnn.nn.conversion.kinds.packed import same_part
 from analogbnn.nn.low_rank import LowRankLayer, posterior_of
 from analogbnn.nn.network import find, learned_layers
 from analogbnn.nn.posterior import Posterior
@@ -53,11 +54,11 @@ class GivenStds:
         return self.others or 0.0
 
     def of_named(self, parameter: nn.Parameter) -> torch.Tensor | None:
-        packed, third = getattr(parameter, "third_of", (parameter, None))
+        packed, _ = getattr(parameter, "part_of", (parameter, None))
         if packed not in self.named:
             return None
         self._names.pop(packed, None)
-        return self.named[packed] if third is None else self.named[packed].chunk(3)[third]
+        return self.named[packed] if packed is parameter else same_part(self.named[packed], parameter)
 
     def warn_of_unused(self) -> None:
         if unused := [*self._names.values()]:
@@ -89,11 +90,18 @@ def posterior(network: nn.Module) -> dict[str, tuple[torch.Tensor, torch.Tensor]
     found = {f"{each.label}.weight": [posterior_of(each.merged())] for each in find(network, LowRankLayer)}
     for path, each in network.named_modules():
         if isinstance(each, Posterior) and not each.fixed and each not in factors:
-            found.setdefault(each.name or path, []).append(each)  # attention's packed weights are in three parts
+            found.setdefault(each.name or path, []).append(each)  # packed weights are in several parts
     if not found:
         raise InputError("the network has no Bayesian layers in software; make it with to_bayesian()")
+
+    def whole(parts: list[torch.Tensor], shape: torch.Size | None) -> torch.Tensor:
+        return torch.cat(parts).detach().reshape(shape or (-1, *parts[0].shape[1:]))
+
     return {
-        name: (torch.cat([each.mean for each in parts]).detach(), torch.cat([each.std for each in parts]).detach())
+        name: (
+            whole([each.mean for each in parts], parts[0].packed),
+            whole([each.std for each in parts], parts[0].packed),
+        )
         for name, parts in found.items()
     }
 

@@ -1,7 +1,8 @@
 """Which of a network's layers the user means, and where each one runs."""
 
 import fnmatch
-from collections.abc import Sequence
+import glob
+from collections.abc import Collection, Sequence
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -62,6 +63,16 @@ def names_of(network: nn.Module, layers: Choices) -> tuple[str, ...] | None:
     return tuple(names)
 
 
+def names_in(network: nn.Module, converted: nn.Module, layers: Collection[nn.Module]) -> tuple[str, ...]:
+    """Of the network's own modules that became those layers of its converted copy, as an LSTM becomes several."""
+    own, names = dict(network.named_modules()), []
+    for name in (name for name, module in converted.named_modules() if module in layers):
+        while name not in own:
+            name = name.rpartition(".")[0]
+        names.append(glob.escape(name))
+    return tuple(dict.fromkeys(names))
+
+
 def unconverted(network: nn.Module) -> dict[str, str]:
     """The kind of each module that holds weight matrices of its own, by name.
 
@@ -80,10 +91,13 @@ def unconverted(network: nn.Module) -> dict[str, str]:
 
 def placement(network: nn.Module) -> dict[str, str]:
     """Where each weight matrix runs: `analog`, `digital, Bayesian` or `digital, deterministic`."""
-    places = {
-        layer.label: "digital, Bayesian" if isinstance(layer.map, MeanFieldMap) else "analog"
-        for layer in find(network, Layer)
-    }
+
+    def place_of(layer: Layer) -> str:
+        if not isinstance(layer.map, MeanFieldMap):
+            return "analog"
+        return "digital, Bayesian" if layer.map.posterior.std.any() else "digital, deterministic"
+
+    places = {layer.label: place_of(layer) for layer in find(network, Layer)}
     return places | dict.fromkeys(unconverted(network), "digital, deterministic")
 
 

@@ -174,7 +174,7 @@ def _about_predictions(result: Study) -> list[str]:
     scores = [
         f"{score_name(key, result.task)} {show_score(key, result.software.scores[key])} in software and "
         f"{show_score(key, result.analog.scores[key])} on the chip"
-        for key in ("mae", "accuracy", "perplexity", "nll")
+        for key in ("mae", "accuracy", "perplexity", "nll", "cosine", "neighbour_overlap")
         if key in result.software.scores
     ]
     if scores:

@@ -6,7 +6,7 @@ from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
 from analogbnn.report.figures import plural, show_distance
 from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice
-from analogbnn.studies.results import Study
+from analogbnn.studies.results import MOSTLY, Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
 
 MASKS_BELOW = -9e8
@@ -27,7 +27,9 @@ def headline(result: Study) -> str:
     comparison = result.analog.comparison
     if comparison.outputs.failed == NO_VERDICT:
         return "No verdict: the software network does not pass against itself."
-    return " ".join([_HEADLINES[comparison.outputs.verdict].format([*result.chips][-1]), *result.losses])
+    share = result.analog.cost.analog_share
+    on_arrays = [f"{share:.0%} of the multiply-adds ran on arrays."] * (share >= MOSTLY)
+    return " ".join([_HEADLINES[comparison.outputs.verdict].format([*result.chips][-1]), *on_arrays, *result.losses])
 
 
 def verdicts(result: Study) -> list[Highlight]:
@@ -38,7 +40,9 @@ def verdicts(result: Study) -> list[Highlight]:
         figure = _main_score(result) or _against_margin(decisions)
         found.append(_verdict("Decisions", decisions, f"{figure}; from {plural(result.prediction_samples, 'sample')}"))
     if predictive := comparison.predictive:
-        found.append(_verdict("Predictive distribution", predictive, _against_margin(predictive)))
+        score = None if comparison.decisions else _main_score(result)
+        note = "; ".join(filter(None, [_against_margin(predictive), score]))
+        found.append(_verdict("Predictive distribution", predictive, note))
     if kept is None:
         return [*found, _verdict("Outputs", comparison.outputs, _against_margin(comparison.outputs))]
     share = f"keeps {kept:.0%} of it" if kept < 1.1 else f"has {kept:.2g} times as much of it"
@@ -60,7 +64,7 @@ def _against_margin(distance: Distance) -> str:
 
 
 def _main_score(result: Study) -> str | None:
-    for key in ("mae", "perplexity", "accuracy"):
+    for key in ("mae", "perplexity", "accuracy", "neighbour_overlap"):
         if key in result.software.scores:
             ours, theirs = (show_score(key, side.scores[key]) for side in (result.analog, result.software))
             return f"{score_name(key, result.task)} {ours}, in software {theirs}"

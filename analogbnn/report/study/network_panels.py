@@ -74,6 +74,15 @@ def generation_panels(result: Study) -> list[Panel]:
     rows = [
         (score_name(key), *(show_score(key, each[key]) for each in figures.values())) for key in figures["software"]
     ]
+    if written := result.continuations:
+        texts = [
+            (prompt, ours, theirs)
+            for (prompt, ours), (_, theirs) in zip(written["software"], [*written.values()][-1], strict=True)
+        ]
+        text = (
+            "Each takes the likeliest token, from one sample. After their first difference the two see other prompts."
+        )
+        panels.append(Panel("Continuations", text, tables=[Table(("prompt", "software", [*written][-1]), texts)]))
     return panels + ([Panel("Generated", tables=[Table(("", *figures), rows)])] if rows else [])
 
 

@@ -8,16 +8,14 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import Field, field_validator
 
-import analogbnn
-import crossbar
-import devices
+from analogbnn.cache import source_digest
 from analogbnn.progress import Progress, silent
 from analogbnn.studies.grids.workers import Outcome, in_processes, on_dask
 from devices.errors import MISTAKES, InputError, explain
@@ -122,18 +120,8 @@ def check_any_finished(outcomes: Sequence[Outcome], preamble: str = "every point
 
 
 def _place(folder: Path | None, name: str) -> Path:
-    key = hashlib.sha256(f"{_source_digest()} {name}".encode()).hexdigest()[:20]
+    key = hashlib.sha256(f"{source_digest()} {name}".encode()).hexdigest()[:20]
     return Path(folder or "", f"{key}.json")
-
-
-@cache
-def _source_digest() -> str:
-    """A point that other code computed is stale."""
-    digest = hashlib.sha256()
-    for package in (analogbnn, crossbar, devices):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def _store(path: Path, outcome: Outcome) -> None:

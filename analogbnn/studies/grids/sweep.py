@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -25,6 +25,7 @@ from analogbnn.studies.results import numbered_names
 from analogbnn.studies.study import Analyses, DeviceLike, run_study
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from devices import Device
@@ -111,6 +112,7 @@ def sweep(
     workers: int = 1,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    metrics: Metrics | None = None,
     **sampling: Any,
 ) -> Sweep:
     """Study a trained network on a grid. `hardware`, `card` and `find` are the tables of a sweep file, and every list
@@ -133,7 +135,10 @@ def sweep(
     content = {"device": [*cards] if several else next(iter(cards)), **sampling, **tables}
     grid = grid_of(content, cards.__getitem__)
     subject, analog = Subject.of_arguments(network, x, y, calibration, task), names_of(network, layers)
+    subject = replace(subject, metrics=checked_metrics(metrics))
     fingerprint = "" if folder is None else subject.fingerprint()
+    if metrics:  # a metric that has changed shows in its value
+        fingerprint += f" {Testbench(subject, Sampling()).check_metrics()}"
 
     def point_of(settings: dict[str, Any]) -> Point:
         device, hardware = grid.chip(settings)
@@ -198,7 +203,16 @@ def figures_at(
         "latency": chip.cost.latency,
         "area": chip.cost.area,
     }
-    return figures | chip.scores | {"software_nll": result.software.scores.get("nll")} | costs
+    own = {
+        key: value
+        for name in bench.subject.metrics
+        for key, value in (
+            (f"software_{name}", result.software.scores[name]),
+            (f"{name}_change_low", chip.changes[name].low),
+            (f"{name}_change_high", chip.changes[name].high),
+        )
+    }
+    return figures | chip.scores | {"software_nll": result.software.scores.get("nll")} | own | costs
 
 
 def _with_lists(settings: Any) -> Any:

@@ -8,6 +8,7 @@ from scipy import stats
 from analogbnn.deployment.cost import digital_work
 from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
 from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front, Point
 from analogbnn.studies.solving.least_change import changed, least_change
@@ -36,7 +37,9 @@ def find_design(trials: Trials, setup: Setup) -> dict[str, Any]:
         return point.loss, Setup(device, point.hardware)
 
     allowed = trials.allowed_loss(chip_for)
-    point, confirmation = _confirmed(trials, front, allowed / _for_the_yield(trials, setup))
+    # Where few samples can be drawn, the confidence interval needs more room.
+    room = 2 if trials.bench.rounds.counts[-1] <= USUAL_SAMPLES else 1
+    point, confirmation = _confirmed(trials, front, allowed / max(room, _for_the_yield(trials, setup)))
     works, chosen = confirmation.verdict != "different", Setup(device, point.hardware)
     front.cheapest(point.loss / _BEYOND_THE_DESIGN)
     causes = _causes(trials, chosen, confirmation, allowed) if goal.budget or not works else {}

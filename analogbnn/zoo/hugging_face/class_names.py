@@ -1,5 +1,6 @@
-"""From the names of a user's classes to a model's class numbers."""
+"""From a table's cells to a model's targets."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,6 @@ from devices.errors import InputError
 
 def class_numbers(labels: Sequence[str], names: Mapping[int, str]) -> torch.Tensor:
     """A label is one of the model's `names`, one of the synonyms in a name such as "tabby, tabby cat", or a number."""
-    if len(names) < 2:
-        raise InputError("the model has one output, and so no classes; call analogbnn.study with a regression")
     whole, synonyms = defaultdict(set), defaultdict(set)
     for number, name in names.items():
         whole[_plain(name)].add(number)
@@ -34,6 +33,37 @@ def class_numbers(labels: Sequence[str], names: Mapping[int, str]) -> torch.Tens
 
     numbers = {label: number_of(label) for label in dict.fromkeys(labels)}
     return torch.tensor([numbers[label] for label in labels])
+
+
+def label_sets(cells: Sequence[str], names: Mapping[int, str]) -> torch.Tensor:
+    """(rows, labels) of 0 and 1. A cell lists its labels, between commas, semicolons or bars, in brackets or not."""
+    listed = [
+        [each.strip(" '\"") for each in re.split(r"[,;|]", cell.strip("[]() ")) if each.strip()] for cell in cells
+    ]
+    if all(len(each) == len(names) and {*each} <= {"0", "1"} for each in listed) and len(names) > 2:
+        return torch.tensor([[*map(int, each)] for each in listed])
+    found = torch.zeros(len(cells), len(names), dtype=torch.int64)
+    rows = [row for row, each in enumerate(listed) for _ in each]
+    found[rows, class_numbers([label for each in listed for label in each], names).long()] = 1
+    return found
+
+
+def numbers(columns: Sequence[Sequence[str]]) -> torch.Tensor:
+    """(rows, columns). Either decimal mark will do, but not one that could be separating thousands."""
+
+    def number(cell: str) -> float:
+        words = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell):
+            raise InputError(f"the target {cell!r} could have a decimal comma or a separator of thousands; use a point")
+        try:
+            found = words[cell.casefold()] if cell.casefold() in words else float(cell.replace(",", "."))
+        except ValueError:
+            found = math.nan
+        if not math.isfinite(found):
+            raise InputError(f"the target {cell[:60]!r} is no number")
+        return found
+
+    return torch.tensor([[*map(number, column)] for column in columns]).T
 
 
 def _plain(name: str) -> str:

@@ -10,12 +10,11 @@ import torch
 from torch import nn
 
 from analogbnn.nn.examples import Examples
-from analogbnn.tasks.classification import Classification
+from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.language_modelling import LanguageModelling
-from analogbnn.tasks.task import Task
 from analogbnn.training.loop import Training
 from analogbnn.training.network_cache import weights_digest
-from analogbnn.training.splits import Problem, Shift
+from analogbnn.training.splits import Problem
 from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.hugging_face import images, texts
 from analogbnn.zoo.model import Model
@@ -25,49 +24,32 @@ from devices.extras import require
 
 
 class _Kind(NamedTuple):
-    """`endings` are those of its architectures' names. `read` takes (path, network, preprocessor, options)."""
+    """`auto_class` is that whose table has its architectures. `read` takes (path, network, preprocessor, options)."""
 
-    endings: tuple[str, ...]
     auto_class: str
-    preprocessor: str
+    takes_images: bool
     data: str
     read: Callable[[Path, Any, Any, Options], Examples]
-    task: Task
-    shift: Shift | None
     inputs: int
 
 
 _KINDS = {
     "text classification": _Kind(
-        endings=("ForSequenceClassification",),
-        auto_class="AutoModelForSequenceClassification",
-        preprocessor="AutoTokenizer",
-        data="a table of texts and labels",
-        read=texts.labelled_texts,
-        task=Classification(),
-        shift=texts.SHUFFLED_TOKENS,
-        inputs=50,
+        "AutoModelForSequenceClassification", False, "a table of texts and labels", texts.labelled_texts, 50
     ),
-    "causal language modelling": _Kind(
-        endings=("ForCausalLM", "LMHeadModel"),
-        auto_class="AutoModelForCausalLM",
-        preprocessor="AutoTokenizer",
-        data="a text file",
-        read=texts.windows,
-        task=LanguageModelling(),
-        shift=None,
-        inputs=8,
+    "text-to-text generation": _Kind(
+        "AutoModelForSeq2SeqLM", False, "a table of texts and their targets", texts.text_pairs, 16
     ),
+    "causal language modelling": _Kind("AutoModelForCausalLM", False, "a text file", texts.windows, 8),
     "image classification": _Kind(
-        endings=("ForImageClassification",),
-        auto_class="AutoModelForImageClassification",
-        preprocessor="AutoImageProcessor",
-        data="a folder with a folder of images for each class",
-        read=images.labelled_images,
-        task=Classification(),
-        shift=images.UPSIDE_DOWN,
-        inputs=30,
+        "AutoModelForImageClassification",
+        True,
+        "a folder with a folder of images for each class",
+        images.labelled_images,
+        30,
     ),
+    "text embeddings": _Kind("AutoModel", False, "a table of texts, or a file with one on each line", texts.lines, 50),
+    "image embeddings": _Kind("AutoModel", True, "a folder of images", images.any_images, 30),
 }
 
 
@@ -82,7 +64,19 @@ def make(name: str, options: Options) -> Model:
         if given is None:
             raise InputError(f"{name} is for {purpose}, so it needs `data`: {kind.data}")
         test, known = read(given), read(options.calibration) if options.calibration else None
-        return Problem(kind.task, without_training_set(test, known, options.posterior, kind.shift))
+        with mistakes_in(name):
+            task = task_for(
+                network, test, "regression" if test.targets is not None and test.targets.is_floating_point() else None
+            )
+        if isinstance(task, LanguageModelling):
+            task = LanguageModelling(decode=preprocessor.decode)
+        assert task
+        if options.posterior == "laplace" and test.targets is None:
+            raise InputError("a Laplace posterior needs a likelihood, which embeddings lack; give a file of stds")
+        shift = images.UPSIDE_DOWN if kind.takes_images else texts.shuffled_tokens(preprocessor)
+        return Problem(
+            task, without_training_set(test, known, options.posterior, shift if task.uncertainty_measure else None)
+        )
 
     def read(path: Path) -> Examples:
         if not path.exists():
@@ -128,19 +122,38 @@ def _loaded(place: str) -> tuple[str, nn.Module, Any]:
 
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
-    architecture = (config.architectures or ["model with no head"])[0]
-    purpose = next((name for name, kind in _KINDS.items() if architecture.endswith(kind.endings)), None)
-    if purpose is None:
-        raise InputError(f"it is a {architecture}, and the command knows {', '.join(_KINDS)}; call analogbnn.study")
+    purpose = _purpose_of(config)
     if ".safetensors" not in (getattr(config, "transformers_weights", None) or ".safetensors"):
         raise InputError("its weights are a pickle, which can run code and is never loaded; save them as safetensors")
     network, found = getattr(transformers, _KINDS[purpose].auto_class).from_pretrained(
         place, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
     )
-    if missing := sorted(found["missing_keys"]):
+    if missing := sorted(
+        name for name in found["missing_keys"] if not name.startswith("pooler.") or _KINDS[purpose].takes_images
+    ):
         raise InputError(f"its file lacks {missing[0]}, which would be random")
     network.config.use_cache = False
-    preprocessor = getattr(transformers, _KINDS[purpose].preprocessor).from_pretrained(place, trust_remote_code=False)
-    if purpose == "text classification":
+    reader = transformers.AutoImageProcessor if _KINDS[purpose].takes_images else transformers.AutoTokenizer
+    if purpose in ("text classification", "text embeddings"):
         network.register_forward_pre_hook(texts.trim_padding, with_kwargs=True)
-    return purpose, network.eval().requires_grad_(False), preprocessor
+    if purpose == "text embeddings" and getattr(network, "pooler", None) is not None:
+        network.pooler = None  # the tokens' mean is the embedding
+    return purpose, network.eval().requires_grad_(False), reader.from_pretrained(place, trust_remote_code=False)
+
+
+def _purpose_of(config: Any) -> str:
+    """By the tables in which transformers lists each task's architectures."""
+    import transformers
+
+    architecture = (config.architectures or [None])[0]
+    for purpose, kind in _KINDS.items():
+        table = getattr(transformers, kind.auto_class)._model_mapping  # noqa: SLF001
+        listed = table.get(type(config), ())
+        for each in listed if isinstance(listed, tuple) else (listed,):
+            takes = "pixel_values" if kind.takes_images else "input_ids"
+            is_usable = each.main_input_name == takes and not (
+                kind.auto_class == "AutoModel" and config.is_encoder_decoder
+            )
+            if is_usable and architecture in (each.__name__, None if kind.auto_class == "AutoModel" else each.__name__):
+                return purpose
+    raise InputError(f"it is a {architecture}, and the command knows {', '.join(_KINDS)}; call analogbnn.study")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from PIL import Image, ImageOps
 
+from analogbnn.nn.declared import is_multi_label
 from analogbnn.nn.examples import Examples
 from analogbnn.training.splits import Shift
 from analogbnn.zoo.hugging_face.class_names import class_numbers
@@ -19,19 +20,39 @@ _ENDINGS, _FORMATS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 def labelled_images(path: Path, network: Any, processor: Any, options: Options) -> Examples:
-    """Hidden files, and the folder that macOS adds to an archive, are passed over."""
-    found = (each.relative_to(path) for each in sorted(path.rglob("*")) if each.suffix.lower() in _ENDINGS)
-    files = [each for each in found if not any(part.startswith((".", "__MACOSX")) for part in each.parts)]
+    files = _files(path)
     if not files or min(len(each.parts) for each in files) < 2:
         raise InputError("it must be a folder that has a folder of images for each class, and no image beside them")
+    if is_multi_label(network) or len(network.config.id2label) < 2:
+        raise InputError(
+            "a folder gives an image one class, and this model's outputs are no classes; call analogbnn.study"
+        )
     classes = class_numbers([each.parts[0] for each in files], network.config.id2label)
+    inputs, chosen = _read(path, files, processor)
+    return Examples(inputs, classes[chosen])
+
+
+def any_images(path: Path, network: Any, processor: Any, options: Options) -> Examples:
+    if len(files := _files(path)) < 2:
+        raise InputError("it must be a folder with at least two images")
+    return Examples(_read(path, files, processor)[0])
+
+
+def _files(path: Path) -> list[Path]:
+    """Hidden files, and the folder that macOS adds to an archive, are passed over."""
+    found = (each.relative_to(path) for each in sorted(path.rglob("*")) if each.suffix.lower() in _ENDINGS)
+    return [each for each in found if not any(part.startswith((".", "__MACOSX")) for part in each.parts)]
+
+
+def _read(path: Path, files: list[Path], processor: Any) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    """The inputs, and which files they are."""
     chosen = torch.randperm(len(files), generator=torch.Generator().manual_seed(0))[:MOST_IMAGES].sort().values
     if len(chosen) < len(files):
         warnings.warn(f"{path}: a random {MOST_IMAGES:,} of its {len(files):,} images are used", stacklevel=2)
     pixels = [_pixels(path, files[k], processor) for k in chosen.tolist()]
     if len({each.shape for each in pixels}) > 1:
         raise InputError("the model's processor leaves the images in different sizes; give them all one size")
-    return Examples({"pixel_values": torch.cat(pixels)}, classes[chosen])
+    return {"pixel_values": torch.cat(pixels)}, chosen
 
 
 def _pixels(folder: Path, file: Path, processor: Any) -> torch.Tensor:

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,24 +13,39 @@ import pandas as pd
 from devices.errors import InputError
 from devices.reading.formats.text import lines_of, open_text
 
-_LABELS = ("label", "labels", "target", "class", "sentiment", "category", "y")
+_LABELS = ("label", "labels", "target", "class", "sentiment", "category", "y", "summary", "translation")
 _PAIRS = ("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("question", "sentence")
-_TEXTS = [*_PAIRS, *((name,) for name in ("text", "sentence", "review", "content", "tweet", "comment", "phrase"))]
+_TEXTS = [
+    *_PAIRS,
+    *((name,) for name in ("text", "sentence", "review", "content", "tweet", "comment", "phrase", "source")),
+]
 _SEPARATORS, _ROWS_ABOVE_A_HEADER, _MOST_BYTES = "\t;|,", 20, 1 << 28
 Rows = list[tuple[int, list[str]]]  # each with its line
 
 
 class TextTable(NamedTuple):
-    """`texts` has one column, or two for pairs."""
+    """`texts` has one column, or two for pairs. `by_output` has a column for each of a model's outputs, if the table
+    does."""
 
     texts: list[list[str]]
     labels: list[str]
+    by_output: list[list[str]] | None = None
 
 
-def read_text_table(path: Path, target: str | None, sheet: str | None) -> TextTable:
+def read_text_table(
+    path: Path, target: str | None, sheet: str | None, outputs: Sequence[str] = (), needs_labels: bool = True
+) -> TextTable:
+    """`outputs` are the names of a model's outputs, where it has several targets."""
     if path.is_dir() or path.stat().st_size > _MOST_BYTES:
         raise InputError(f"it must be one table, of at most {_MOST_BYTES >> 20} MiB")
-    wanted = (target.strip().casefold(),) if target else _LABELS
+    outputs = [
+        name.strip().casefold() for name in (target.split(",") if target and outputs and "," in target else outputs)
+    ]
+    wanted = (*_LABELS, *outputs[:1])
+    if not needs_labels:
+        wanted = (*(name for names in _TEXTS for name in names), *_LABELS)
+    if target:
+        wanted = ((target.partition(",")[0] if outputs else target).strip().casefold(),)
     rows = _of_workbook(path, sheet) if path.suffix.lower() in (".xlsx", ".xlsm", ".xls") else _of_text(path, wanted)
     start, column = _header(rows, wanted) or _no_header(target)
     names, body = [name.strip().casefold() for name in rows[start][1]], rows[start + 1 :]
@@ -40,22 +56,28 @@ def read_text_table(path: Path, target: str | None, sheet: str | None) -> TextTa
                 f"line {line} has more cells than the header; put quotes around a text that holds the separator"
             )
         row += [""] * (width - len(row))
-    columns = _text_columns(names[:width], column, body)
-    gaps = {line for line, row in body if not all(row[k].strip() for k in (column, columns[0]))}
+    of_outputs = [names.index(name) for name in outputs] if outputs and {*outputs} <= {*names} else None
+    columns = _text_columns(names[:width], of_outputs or [column], body)
+    needed = [columns[0], *(of_outputs or ([] if outputs else [column]))]  # an empty list of labels is none of them
+    gaps = {line for line, row in body if not all(row[k].strip() for k in needed)}
     if gaps:
         warnings.warn(
             f"{path}: left out {len(gaps)} rows with no text or no label, from line {min(gaps)}", stacklevel=2
         )
     if not (kept := [row for line, row in body if line not in gaps]):
         raise InputError("it has no row with a text and a label")
-    return TextTable([[row[k].strip() for row in kept] for k in columns], [row[column].strip() for row in kept])
+
+    def cells(k: int) -> list[str]:
+        return [row[k].strip() for row in kept]
+
+    return TextTable([*map(cells, columns)], cells(column), (of_outputs and [*map(cells, of_outputs)]) or None)
 
 
 def _header(rows: Rows, wanted: tuple[str, ...]) -> tuple[int, int] | None:
     """Its row, and the labels' column."""
     for start, (_, row) in enumerate(rows[:_ROWS_ABOVE_A_HEADER]):
         names = [name.strip().casefold() for name in row]
-        if sum(map(bool, names)) < 2:
+        if sum(map(bool, names)) < 2 and wanted[0] != _PAIRS[0][0]:  # a title, unless texts alone will do
             continue
         if found := [names.index(name) for name in wanted if name in names]:
             return start, found[0]
@@ -69,10 +91,10 @@ def _no_header(target: str | None) -> tuple[int, int]:
     raise InputError(f"it needs a header with a column of texts and one named {names}; `target` names another")
 
 
-def _text_columns(names: list[str], labels: int, body: Rows) -> list[int]:
+def _text_columns(names: list[str], labels: list[int], body: Rows) -> list[int]:
     if usual := next((each for each in _TEXTS if {*each} <= {*names}), None):
         return [names.index(name) for name in usual]
-    others = [k for k in range(len(names)) if k != labels]
+    others = [k for k in range(len(names)) if k not in labels]
     wordy = [k for k in others if 2 * sum(" " in row[k].strip() for _, row in body) > len(body)]
     only_one = len(others) == 1 and any(map(str.isalpha, "".join(row[others[0]] for _, row in body)))
     if len(wordy) != 1 and not only_one:

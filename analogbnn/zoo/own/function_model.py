@@ -2,15 +2,10 @@
 
 import copy
 import hashlib
-import importlib.util
 import inspect
-import sys
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,13 +20,14 @@ from analogbnn.nn.randomness import forked_torch_generator, sampling
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.regression import Regression
-from analogbnn.tracebacks import is_users
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Shift, Splits
 from analogbnn.training.train import with_a_tenth_held_out
 from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
+from analogbnn.zoo.own.users_code import imported_module, users_code
+from crossbar.torch_modes import at_least_single
 from devices.errors import InputError, mistakes_in
 from devices.settings import unknown
 
@@ -45,52 +41,19 @@ def make(name: str, options: Options) -> Model:
         return _model(name, *_call(name, options.data), options.posterior)
 
 
-@contextmanager
-def _users_code(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        frames = [*filter(is_users, traceback.extract_tb(error.__traceback__))]
-        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"{doing} raised {type(error).__name__}{place}: {error}") from error
-
-
 def _call(name: str, data: Path | None) -> tuple[Any, str]:
     """What the function returns, and its module's source."""
     module, _, attribute = name.rpartition(":")
     with forked_torch_generator(0):
-        imported = _imported(module)
-        with _users_code("importing it"):
+        imported = imported_module(module)
+        with users_code("importing it"):
             function, source = attrgetter(attribute)(imported), inspect.getsource(imported)
         if not callable(function) or isinstance(function, nn.Module):
             raise InputError("it must be a function that returns a dict of model, train, test")
         if data is not None and not inspect.signature(function).parameters:
             raise InputError("it takes no argument, so it has no use for `data`")
-        with _users_code("calling it"):
+        with users_code("calling it"):
             return function() if data is None else function(data), source
-
-
-def _imported(module: str) -> ModuleType:
-    """A module by its name, or a file by its path, whatever it is called. Modules beside it can be imported too."""
-    file = Path(module).resolve() if module.endswith(".py") else None
-    if file and not file.is_file():
-        raise InputError(f"there is no file {file}")
-    if (folder := str(file.parent if file else Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
-    with _users_code("importing it"):
-        if file is None:
-            return importlib.import_module(module)
-        # Under a name that no other module has, so that a test.py or a second model.py is the one that was meant.
-        name = f"own_{hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:16]}"
-        if name not in sys.modules:
-            spec: Any = importlib.util.spec_from_file_location(name, file)
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(sys.modules[name])
-            except BaseException:
-                del sys.modules[name]
-                raise
-        return sys.modules[name]
 
 
 def _model(name: str, given: Any, source: str, posterior: str | None) -> Model:
@@ -151,7 +114,7 @@ def _examples(given: Any, part: str, network: nn.Module) -> Examples:
     if isinstance(given, torch.utils.data.DataLoader):
         given = given.dataset
     if isinstance(given, torch.utils.data.Dataset):
-        with _users_code(f"reading {part}"), forked_torch_generator(0):
+        with users_code(f"reading {part}"), forked_torch_generator(0):
             given = torch.utils.data.default_collate(list(given))  # type: ignore[call-overload]
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise InputError(f"{part} must be a pair (inputs, targets), or a Dataset of such pairs")
@@ -171,7 +134,7 @@ def _in_memory(given: Any, part: str, network: nn.Module) -> Inputs:
 
 
 def _problem(network: nn.Module, data: Splits, kind: Any) -> Problem:
-    with _users_code("running the model"), sampling(network, 0):
+    with users_code("running the model"), sampling(network, 0):
         for part in (data.train, data.validation, data.test):
             outputs = output_of(network, beside(network, part[:8].inputs, copy=True))
     task = task_for(network, data.train, kind)
@@ -183,7 +146,7 @@ def _problem(network: nn.Module, data: Splits, kind: Any) -> Problem:
         if isinstance(task, Classification):
             return Examples(part.inputs, part.targets.reshape(len(part), -1).squeeze(1).long())
         if isinstance(task, Regression):
-            return Examples(part.inputs, part.targets.to(outputs.dtype).reshape(len(part), -1))
+            return Examples(part.inputs, part.targets.to(at_least_single(outputs).dtype).reshape(len(part), -1))
         return part
 
     shift = data.shift if task.uncertainty_measure else None

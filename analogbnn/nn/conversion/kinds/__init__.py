@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from analogbnn.nn.conversion.kinds import attention, feedforward, recurrent
+from analogbnn.nn.conversion.kinds import attention, experts, feedforward, recurrent
 from analogbnn.nn.layer import MakeLayer, StandIn
 
 Convert = Callable[[Any, MakeLayer], StandIn]
@@ -23,12 +23,14 @@ KINDS: dict[type[nn.Module], Convert] = {
 
 
 def converter_of(module: nn.Module) -> Convert | None:
-    """None for a module that computes anything else: a subclass with methods of its own, or weights that are
+    """None for a module that computes anything else: a subclass that acts otherwise, or weights that are
     reparameterised or renormalised."""
     if getattr(module, "max_norm", None) is not None or nn.utils.parametrize.is_parametrized(module):
         return None
     if "forward" in vars(module):
         return None
+    if experts.are_fused_experts(module):
+        return experts.Experts
     for kind in type(module).__mro__:
         if kind in KINDS:
             return KINDS[kind]
@@ -36,7 +38,17 @@ def converter_of(module: nn.Module) -> Convert | None:
             return feedforward.transposed_linear
         if any(callable(value) and not name.startswith(_HARMLESS) for name, value in vars(kind).items()):
             break
-    return None
+    return feedforward.linear if isinstance(module, nn.Linear) and feedforward.acts_as_linear(module) else None
+
+
+def why_not_converted(network: nn.Module) -> str:
+    """The end of a message, for a network none of whose layers were."""
+    if any("forward" in vars(module) for module in network.modules()):
+        return (
+            ": a layer whose `forward` is wrapped, as offloading hooks do, may compute anything. Load the model whole, "
+            "or remove the hooks"
+        )
+    return "; analogbnn.register_layer adds a class of your own"
 
 
 _HARMLESS = ("__init__", "__repr__", "extra_repr", "reset_parameters", "_reset_parameters")

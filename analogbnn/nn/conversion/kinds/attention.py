@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from analogbnn.nn.conversion.kinds.packed import parts_of
 from analogbnn.nn.layer import MakeLayer, StandIn
 from analogbnn.nn.operations.operation import Dense
 
@@ -23,8 +24,8 @@ class Attention(StandIn):
         self.dropout, self.add_zero_attn = module.dropout, module.add_zero_attn
         self.bias_k, self.bias_v = module.bias_k, module.bias_v
         apart = module.q_proj_weight, module.k_proj_weight, module.v_proj_weight
-        weights = apart if module.in_proj_weight is None else _thirds(module.in_proj_weight)
-        biases = (None,) * 3 if module.in_proj_bias is None else _thirds(module.in_proj_bias)
+        weights = apart if module.in_proj_weight is None else parts_of(module.in_proj_weight, 3)
+        biases = (None,) * 3 if module.in_proj_bias is None else parts_of(module.in_proj_bias, 3)
         self.q_proj, self.k_proj, self.v_proj = (
             make(Dense(weight.shape[1]), weight, bias, f"{name}_proj")
             for name, weight, bias in zip("qkv", weights, biases, strict=True)
@@ -72,15 +73,6 @@ class Attention(StandIn):
             is_causal=is_causal,
         )
         return flipped(self.out_proj(flipped(mixed)), not self.batch_first), weights
-
-
-def _thirds(packed: Any) -> tuple[nn.Parameter, ...]:
-    """They are noted on the packed parameter, so that modules which share it share them."""
-    if not hasattr(packed, "thirds"):
-        packed.thirds = tuple(nn.Parameter(part.detach().clone(), packed.requires_grad) for part in packed.chunk(3))
-        for number, part in enumerate(packed.thirds):
-            part.third_of = packed, number
-    return packed.thirds
 
 
 def keep_off_fused_path(module: Any) -> None:

@@ -1,5 +1,7 @@
 """Modules with one weight: linear layers, convolutions and embeddings."""
 
+import copy
+import inspect
 from typing import Any
 
 import torch
@@ -12,6 +14,29 @@ from analogbnn.nn.operations.operation import Dense, Lookup, Operation
 
 def linear(module: Any, make: MakeLayer) -> Layer:
     return make(Dense(module.in_features), module.weight, module.bias, "")
+
+
+@torch.no_grad()
+def acts_as_linear(module: nn.Linear) -> bool:
+    """Whether a subclass with a forward of its own gives x W^T + b: on small inputs and large, in training too. It must
+    have nothing else that its forward could use."""
+    own = {name for name, _ in (*module.named_parameters(), *module.named_buffers(), *module.named_children())}
+    if not own <= {"weight", "bias"} or len(inspect.signature(module.forward).parameters) != 1:
+        return False
+    probe, generator = copy.copy(module), torch.Generator().manual_seed(0)
+    tolerance = 16 * torch.finfo(module.weight.dtype).eps
+    for probe.training, size, shape in ((False, 1.0, (2,)), (False, 1e-3, (2, 3)), (True, 1e3, (3, 2))):
+        x = (size * torch.randn(*shape, module.in_features, generator=generator)).to(module.weight)
+        wanted = nn.functional.linear(x, module.weight, module.bias)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                found = probe.forward(x.clone())
+        except Exception:  # the user's own code, on inputs that it may not expect
+            return False
+        is_alike = isinstance(found, torch.Tensor) and (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        if not (is_alike and (found - wanted).abs().max() <= tolerance * wanted.abs().max()):
+            return False
+    return True
 
 
 class TransposedLinear(nn.Module):

@@ -60,7 +60,7 @@ class Encoding(nn.Module):
 
     def in_basis(self, x: torch.Tensor) -> torch.Tensor:
         """Of (reads, inputs), before any is copied."""
-        x = (x - self.centre) * self.scale
+        x = (x - self.centre).mul_(self.scale)
         return rotated(x) if self.rotates else x
 
     def weights_in_basis(self, weights: torch.Tensor) -> torch.Tensor:
@@ -71,7 +71,7 @@ class Encoding(nn.Module):
     def rows(self, x: torch.Tensor) -> torch.Tensor:
         """From (reads, inputs) to (reads, rows)."""
         x = self.in_basis(x)
-        return x if len(self.sources) == len(self.scale) else x[:, self.sources]
+        return x if len(self.sources) == len(self.scale) else x.index_select(1, self.sources)
 
     def outputs(self, y: torch.Tensor) -> torch.Tensor:
         """From (reads, columns) to (reads, outputs)."""

@@ -1,5 +1,7 @@
 """Uniform quantisation with clipping: q(v) = step clip(round(v / step), -top, top), with top = 2^(bits - 1) - 1."""
 
+import math
+
 import numba
 import numpy as np
 import torch
@@ -32,19 +34,22 @@ def quantise(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torc
     if values.is_cuda or bound.ndim > 1:
         codes, clipped = to_codes(values, bound, bits)
         return codes.mul_(bound / largest_code(bits)), clipped
-    out = values.new_empty(values.shape)
     given = values.contiguous().numpy()
+    out, bounds = np.empty_like(given), bound.numpy()
+    arrays = out, given
+    if not bounds.ndim:  # as long rows, whatever the width
+        width = math.gcd(given.size, 1024) if given.size % 64 == 0 else given.shape[1]
+        arrays = out.reshape(-1, width), given.reshape(-1, width)
     top = given.dtype.type(largest_code(bits))
-    steps, arrays = bound.numpy() / top, (out.numpy(), given)
-    if not bound.ndim:  # as long rows, whatever the width
-        width = int(np.gcd(given.size, 1024)) if given.size % 64 == 0 else given.shape[1]
-        steps, arrays = np.full(width, steps), (arrays[0].reshape(-1, width), given.reshape(-1, width))
-    divisors = np.maximum(steps, np.finfo(given.dtype).tiny)
-    return out, launch(_quantise, threads_for(given.size), *arrays, divisors, steps, top)
+    return torch.from_numpy(out), launch(_quantise, threads_for(given.size), *arrays, bounds.reshape(-1), top)
 
 
 @compiled(parallel=True)
-def _quantise(out: np.ndarray, values: np.ndarray, divisors: np.ndarray, steps: np.ndarray, top: float) -> int:
+def _quantise(out: np.ndarray, values: np.ndarray, bounds: np.ndarray, top: float) -> int:
+    steps, divisors = np.empty_like(values[0]), np.empty_like(values[0])
+    for k in range(len(steps)):
+        steps[k] = bounds[k % len(bounds)] / top
+        divisors[k] = max(steps[k], np.finfo(values.dtype).tiny)
     clipped = 0
     for read in numba.prange(len(values)):
         count = np.int32(0)

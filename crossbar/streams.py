@@ -2,6 +2,7 @@
 
 import hashlib
 import numbers
+from functools import lru_cache
 
 from devices.errors import InputError
 
@@ -10,5 +11,10 @@ def derive(seed: int, *names: str | int) -> int:
     """A 63-bit key that belongs to one use of a seed, such as one array's read noise."""
     if not isinstance(seed, numbers.Integral):
         raise InputError(f"seed must be an integer, not {seed!r}")
-    digest = hashlib.blake2b(repr((int(seed), *names)).encode(), digest_size=8).digest()
+    return _hashed(int(seed), *names)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _hashed(*parts: str | int) -> int:
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1

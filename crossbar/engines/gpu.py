@@ -101,6 +101,7 @@ def _draw(
         draw = tl.fma(draw, mantissa, _coefficient(table, c2, 2, piece, path))
         draw = tl.fma(draw, mantissa, _coefficient(table, c1, 1, piece, path))
         draw = tl.fma(draw, mantissa, _coefficient(table, c0, 0, piece, path))
+        draw = tl.where(position < 0, -draw, draw)
         outside = (bits & _BODY_BIT) == 0
         if path == _SHUFFLED:
             draw = tl.inline_asm_elementwise(

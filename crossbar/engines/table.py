@@ -8,7 +8,8 @@ So there are 128 segments for each halving of the tail probability, down to 2^-3
 Fetching from so large a table is slow. So the body, all but the 2^-15 at either end, also has 32 quartics in f's
 mantissa, which fit in registers: one for each halving, on each side. They are used if they are right to 10^-4 of the
 draw, or of a standard deviation where the draw is smaller. A quartic takes four words: the last is the cubic term's
-coefficient, and shifted left by 16 bits, the quartic term's.
+coefficient, and shifted left by 16 bits, the quartic term's. The draw is the quartic's value times the sign of f, so
+both sides of a symmetric shape have the same ones.
 """
 
 import itertools
@@ -27,6 +28,7 @@ from devices import Shape
 _DRAWS = 2.0**32
 _NEGATIVE = 1 << 15
 _TOLERATED_LOSS, _TOLERATED_ERROR = 0.01, 1e-4
+_ASYMMETRY = 1e-6
 
 
 @lru_cache(maxsize=32)
@@ -45,6 +47,7 @@ def inverse_cdf_table(shape: Shape) -> NDArray[np.float32]:
         quartics, error = _quartics(shape)
         if error < _TOLERATED_ERROR:
             table.flat[layout.HAS_QUARTICS] = 1
+            table.flat[layout.IS_SYMMETRIC] = np.array_equal(*quartics.reshape(2, 16, -1)[:, :15])
             table.flat[layout.BY_PIECE : layout.BY_PIECE + quartics.size] = quartics.ravel()
             table.flat[layout.BY_TERM : layout.BY_TERM + quartics.size] = quartics.T.ravel()
     # Integers just below 2^31 round up to the float 2^31, which indexes one row further.
@@ -86,10 +89,14 @@ def _quartics(shape: Shape) -> tuple[NDArray[np.float32], float]:
     """
     mantissas = 1.5 - np.cos(np.linspace(0, np.pi, 65)) / 2
     words, error = np.zeros((layout.PIECES, layout.TERMS), np.float32), 0.0
-    for side, exponent in itertools.product((0, 1), (127, *range(144, 159))):
-        only_one = exponent in (127, 158)  # f is 1 or 2^31
-        wanted = _quantile(shape, (-1) ** side * 2.0 ** (exponent - 127) * mantissas ** (not only_one))
-        words[16 * (1 - side) + exponent % 16], own = _quartic(mantissas, wanted)
+    exponents = np.array([127, *range(144, 159)])
+    only_one = np.isin(exponents, (127, 158))[:, None]  # f is 1 or 2^31
+    magnitudes = 2.0 ** (exponents[:, None] - 127) * np.where(only_one, 1, mantissas)
+    upper, lower = -_quantile(shape, -magnitudes), _quantile(shape, magnitudes)
+    if np.allclose(lower, -_quantile(shape, -magnitudes - 1), _ASYMMETRY, _ASYMMETRY):
+        upper[1:] = lower[1:]  # they differ by 2^-32 in probability, which only the first piece can tell
+    for (side, of_side), (row, exponent) in itertools.product(enumerate((upper, lower)), enumerate(exponents)):
+        words[16 * side + exponent % 16], own = _quartic(mantissas, of_side[row])
         error = max(error, own)
     return words, error
 

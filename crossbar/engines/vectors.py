@@ -1,10 +1,11 @@
 """The generator and the inverse CDF, as LLVM vector code.
 
-Numba alone widens 32-bit integers to 64 bits, and does not permute. One step has a path of its own on
-AVX-512, which fetches the very same coefficients.
+Numba alone widens 32-bit integers to 64 bits, and does not permute. AVX-512, and AVX2 with a symmetric shape, have
+paths of their own, which fetch the very same coefficients from registers.
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,9 @@ _FLOATS, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
 class Vectors:
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
         self.context, self.builder = context, builder
-        self.permutes = "+avx512f" in context.codegen().magic_tuple()[2].split(",")
+        features = context.codegen().magic_tuple()[2].split(",")
+        self.permutes_32 = "+avx512f" in features
+        self.permutes_8 = "+avx2" in features and not self.permutes_32
 
     def arrays(self, kinds: Any, values: ir.Value) -> list[Any]:
         parts = zip(kinds, cgutils.unpack_tuple(self.builder, values), strict=True)
@@ -59,21 +62,32 @@ class Vectors:
         return floats if element == _FLOAT else self.builder.fpext(floats, ir.VectorType(element, LANES))
 
     def with_sampler(self, table: ir.Value, emit: Callable[[Callable[[ir.Value], ir.Value]], None]) -> None:
-        """Emit a loop twice, for tables with quartics and without, so that it does not ask in every round."""
-        b = self.builder
-        has_quartics = b.fcmp_ordered("!=", b.load(b.gep(table, [_WORD(layout.HAS_QUARTICS)])), _FLOAT(0))
-        with b.if_else(has_quartics) as branches:
-            for branch, inverse_cdf in zip(branches, (self.by_quartics, self.by_segments), strict=True):
-                with branch:
+        """Emit a loop for each kind of table, so that it does not ask in every round."""
+        kinds = [(layout.IS_SYMMETRIC, self.by_inner_quartics)] if self.permutes_8 else []
+        with ExitStack() as otherwise:
+            for flag, inverse_cdf in [*kinds, (layout.HAS_QUARTICS, self.by_quartics)]:
+                value = self.builder.load(self.builder.gep(table, [_WORD(flag)]))
+                yes, no = otherwise.enter_context(
+                    self.builder.if_else(self.builder.fcmp_ordered("!=", value, _FLOAT(0)))
+                )
+                with yes:
                     emit(inverse_cdf(table))
+                otherwise.enter_context(no)
+            emit(self.by_segments(table))
 
     def along_row(self, codes: Any, table: ir.Value, row_bits: ir.Value, use: Callable[..., None]) -> None:
         """Emit `use(column, draws)` for each vector of a row's columns."""
         columns, halves = codes.nitems, self.halves(row_bits)
 
         def loop(sample: Callable[[ir.Value], ir.Value]) -> None:
-            with cgutils.for_range_slice(self.builder, columns.type(0), columns, columns.type(LANES)) as (column, _):
-                use(column, sample(self.position(self.load(codes.data, column), *halves)))
+            # The next vector's bits are made a round ahead, which halves the chain that the processor waits for.
+            b, step = self.builder, columns.type(LANES)
+            ahead = cgutils.alloca_once_value(b, self.position(self.load(codes.data, step.type(0)), *halves))
+            with cgutils.for_range_slice(b, step, columns, step) as (following, _):
+                position = b.load(ahead)
+                b.store(self.position(self.load(codes.data, following), *halves), ahead)
+                use(b.sub(following, step), sample(position))
+            use(b.sub(columns, step), sample(b.load(ahead)))
 
         self.with_sampler(table, loop)
 
@@ -103,7 +117,7 @@ class Vectors:
         return lambda position: self.on_segment(table, b.lshr(b.bitcast(position, _WORDS), self.words(16)), position)
 
     def by_quartics(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
-        b, coefficients = self.builder, (self._permuted if self.permutes else self._loaded)(table)
+        b, coefficients = self.builder, (self._permuted if self.permutes_32 else self._loaded)(table)
 
         def sample(position: ir.Value) -> ir.Value:
             bits = b.bitcast(position, _WORDS)
@@ -111,18 +125,45 @@ class Vectors:
             words = coefficients(
                 b.xor(b.lshr(bits, self.words(23)), b.and_(b.lshr(bits, self.words(27)), self.words(16)))
             )
-            mantissa = b.bitcast(b.or_(b.and_(bits, self.words(layout.MANTISSA)), self.words(layout.ONE)), _FLOATS)
-            draws = b.bitcast(b.shl(b.bitcast(words[-1], _WORDS), self.words(16)), _FLOATS)
-            for coefficient in reversed(words):
-                draws = self.multiply_add(draws, mantissa, coefficient)
             outside = b.icmp_unsigned("==", b.and_(bits, self.words(layout.BODY_BIT)), self.words(0))
-            result, mask = cgutils.alloca_once(b, _FLOATS), b.bitcast(outside, ir.IntType(LANES))
-            b.store(draws, result)
-            with b.if_then(b.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
-                b.store(b.select(outside, self.by_segments(table)(position), draws), result)
-            return b.load(result)
+            draws = self._quartic(words, bits)
+            return self._unless_any(outside, draws, lambda: b.select(outside, self.by_segments(table)(position), draws))
 
         return sample
+
+    def by_inner_quartics(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
+        """Each term's 8 innermost coefficients lie in one register. One draw in 256 is further out."""
+        b, half = self.builder, LANES // 2
+        first = layout.BY_TERM + layout.FIRST_INNER_PIECE
+        terms = [self.load(table, _WORD(first + layout.PIECES * k), half) for k in range(layout.TERMS)]
+
+        def sample(position: ir.Value) -> ir.Value:
+            bits = b.bitcast(position, _WORDS)
+            shifted, inner = b.add(bits, self.words(layout.INNER_SHIFT)), self.words(layout.INNER_BITS)
+            pieces = b.lshr(shifted, self.words(23))
+            halves = [self.shuffle(pieces, pieces, [*range(start, start + half)]) for start in (0, half)]
+            found = [[self.call("llvm.x86.avx2.permps", term.type, term, each) for each in halves] for term in terms]
+            draws = self._quartic([self.shuffle(low, high, [*range(LANES)]) for low, high in found], bits)
+            outside = b.icmp_unsigned("!=", b.and_(shifted, inner), inner)
+            return self._unless_any(outside, draws, lambda: self.by_quartics(table)(position))
+
+        return sample
+
+    def _quartic(self, words: list[ir.Value], bits: ir.Value) -> ir.Value:
+        b = self.builder
+        mantissa = b.bitcast(b.or_(b.and_(bits, self.words(layout.MANTISSA)), self.words(layout.ONE)), _FLOATS)
+        value = b.bitcast(b.shl(b.bitcast(words[-1], _WORDS), self.words(16)), _FLOATS)
+        for coefficient in reversed(words):
+            value = self.multiply_add(value, mantissa, coefficient)
+        return b.bitcast(b.xor(b.bitcast(value, _WORDS), b.and_(bits, self.words(layout.SIGN))), _FLOATS)
+
+    def _unless_any(self, lanes: ir.Value, usual: ir.Value, rare: Callable[[], ir.Value]) -> ir.Value:
+        b = self.builder
+        result, mask = cgutils.alloca_once(b, _FLOATS), b.bitcast(lanes, ir.IntType(LANES))
+        b.store(usual, result)
+        with b.if_then(b.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
+            b.store(rare(), result)
+        return b.load(result)
 
     def _permuted(self, table: ir.Value) -> Callable[[ir.Value], list[ir.Value]]:
         """Each term's 32 coefficients lie in two registers."""

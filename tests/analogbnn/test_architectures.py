@@ -24,15 +24,16 @@ HEADS = (
 WORDS, MOST_PARAMETERS = 64, 1_500_000
 SMALL = {
     WORDS: "vocab_size src_vocab_size tgt_vocab_size decoder_vocab_size encoder_vocab_size vocab_size_per_layer_input",
-    32: "hidden_size d_model n_embd dim embedding_size emb_dim word_embed_proj_dim pooler_hidden_size output_hidden_size "
-    "image_size intermediate_size ffn_dim d_ff n_inner d_inner encoder_ffn_dim decoder_ffn_dim hidden_dim ffn_hidden_size "
-    "moe_intermediate_size shared_expert_intermediate_size classifier_proj_size lru_width attention_hidden_size",
+    32: "hidden_size d_model n_embd dim embedding_size emb_dim word_embed_proj_dim pooler_hidden_size image_size "
+    "output_hidden_size intermediate_size ffn_dim d_ff n_inner d_inner encoder_ffn_dim decoder_ffn_dim hidden_dim "
+    "ffn_hidden_size moe_intermediate_size shared_expert_intermediate_size classifier_proj_size lru_width "
+    "attention_hidden_size",
     16: "head_dim d_kv d_head kv_lora_rank q_lora_rank v_head_dim max_source_positions",
     8: "rotary_dim qk_rope_head_dim qk_nope_head_dim patch_size",
     4: "num_experts num_local_experts n_routed_experts",
-    2: "num_attention_heads num_key_value_heads n_head n_heads num_heads encoder_attention_heads decoder_attention_heads "
-    "num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers decoder_layers num_experts_per_tok "
-    "num_conv_pos_embedding_groups eos_token_id sep_token_id",
+    2: "num_attention_heads num_key_value_heads n_head n_heads num_heads encoder_attention_heads num_hidden_layers "
+    "decoder_attention_heads n_layer n_layers num_layers num_decoder_layers encoder_layers decoder_layers "
+    "num_experts_per_tok num_conv_pos_embedding_groups eos_token_id sep_token_id",
     1: "n_group topk_group first_k_dense_replace bos_token_id decoder_start_token_id cls_token_id",
     0: "pad_token_id",
 }

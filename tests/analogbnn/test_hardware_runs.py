@@ -49,7 +49,7 @@ def test_the_budget_finds_the_planted_fault_and_chips_differ(run, tmp_path):
         "deploy", "--device", "laplace", "--hardware", tmp_path / "chip.toml", "--budget", "--chips", 3, *QUICK
     )
     worst, *rest = summary["budget"]["effects"]
-    assert (worst["effect"], len(rest)) == ("stuck devices", 2)
+    assert (worst["effect"], len(rest)) == ("stuck devices", 3)
     assert worst["alone"]["outputs"]["low"] > 0.5 > 0.02 > worst["left_out"]["outputs"]["distance"]
     assert set(summary["budget"]["layers"]) == {"hidden1", "hidden2", "head"}
     lot = summary["chips"]

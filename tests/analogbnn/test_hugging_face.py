@@ -140,7 +140,7 @@ def test_the_command_classifies_a_table(run, tmp_path, capsys, posterior):
     summary = run("deploy", "--model", model, "--data", tmp_path / "dev.tsv", "--posterior", posterior, "--inputs", 10)
     assert summary["engine"] == "auto" and summary["examples"]["test"] == (45 if posterior == "none" else 30)
     assert {*summary["placement"].values()} == {"analog"} and bool(summary["detection"]) == (posterior == "laplace")
-    assert {layer["input_scaling"] for layer in summary["nearest"]["layers"]} == {"per-read", "fixed"}
+    assert {layer["input_scaling"] for layer in summary["nearest"]["layers"]} == {"per-read"}
     assert "The study will take" in capsys.readouterr().err
 
 

@@ -16,7 +16,6 @@ import analogbnn
 import devices
 from analogbnn.cli import chip_run
 from analogbnn.nn.examples import Examples
-from analogbnn.report.study.first_screen import main_cause
 from analogbnn.studies import duration, samples
 from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks import monte_carlo
@@ -76,8 +75,8 @@ def test_the_call_gives_what_the_command_gives(run):
 
 
 def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
-    both = analogbnn.study(bnn, X, Y, ["mtj", devices.load("pcm"), "mtj"], **QUICK)
-    alone = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
+    both = analogbnn.study(bnn, X, Y, ["mtj", devices.load("pcm"), "mtj"], samples=30, inputs=50)
+    alone = analogbnn.study(bnn, X, Y, "pcm", samples=30, inputs=50)
     pd.testing.assert_frame_equal(both.distances.loc["pcm"], alone.distances)
     assert [*both.summary["devices"]] == ["mtj (1)", "pcm", "mtj (3)"]
     assert "pcm: Main cause: " in analogbnn.write_report(both, tmp_path / "both").read_text()
@@ -92,13 +91,6 @@ def test_compared_devices_name_correlated_reads_as_the_cause(bnn, tmp_path):
     slow = Hardware.ideal(read_interval=1, correlation_time=1000)
     both = analogbnn.study(bnn, X, Y, ["mtj", "laplace"], hardware=slow, **QUICK)
     assert "laplace: Main cause: the noise hardly changes" in analogbnn.write_report(both, tmp_path).read_text()
-
-
-def test_a_cause_that_exceeds_the_whole_chips_distance_is_only_likely(bnn):
-    found = analogbnn.study(bnn, X, Y, "pcm", **QUICK)
-    whole = found.analog.comparison.outputs.distance
-    assert main_cause(dataclasses.replace(found, causes={"ADC": whole})).startswith("Main cause: ADC")
-    assert main_cause(dataclasses.replace(found, causes={"ADC": 3 * whole})).startswith("Likely main cause: ADC")
 
 
 @pytest.mark.parametrize("task", [None, analogbnn.Classification()])

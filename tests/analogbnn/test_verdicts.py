@@ -181,7 +181,7 @@ def test_a_deterministic_network_is_judged_against_the_spread_over_inputs(tmp_pa
         and result.summary["ideal"]["outputs"]["verdict"] == "equivalent"
     )
     page = analogbnn.write_report(result, tmp_path).read_text()
-    assert "more adc_bits" in page and "hardware-aware" not in page
+    assert "adc_bits = 5 in" in page and "hardware-aware" not in page
 
 
 def test_the_three_levels_differ_for_a_chip_that_lost_its_noise():

@@ -68,7 +68,7 @@ def test_it_draws_only_the_dominant_inputs_cell_by_cell():
 )
 def test_each_array_gets_the_cheapest_engine_and_the_right_variance(device, std, settings, engine):
     torch.manual_seed(0)
-    hardware, x = Hardware(dac_bits=None, adc_bits=None, **settings), torch.randn(3000, 300) ** 3
+    hardware, x = Hardware(dac_bits=None, adc_bits=None, output_noise=None, **settings), torch.randn(3000, 300) ** 3
     array = Array(torch.randn(20, 300), std, devices.load(device), hardware, engine="auto")
     errors, variances = array(x) - x @ array.mean.T, x.square() @ array.std.T.square()
     assert usage(array).engine == engine

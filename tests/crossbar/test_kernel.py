@@ -12,8 +12,8 @@ from numba.core.codegen import get_host_cpu_features
 from scipy import stats
 
 from crossbar.engines import draws as unit_cells
-from crossbar.engines.kernel import noisy_product
-from crossbar.engines.layout import HAS_QUARTICS
+from crossbar.engines.kernel import noisy_product, unit_draws
+from crossbar.engines.layout import HAS_QUARTICS, IS_SYMMETRIC
 from crossbar.engines.table import inverse_cdf_table
 from devices import Shape
 
@@ -140,7 +140,17 @@ def test_draws_outside_a_product_are_the_products():
     assert np.array_equal(unit_cells.draws(Shape("laplace"), 70, 33, key=1), draws("laplace", 70, 33))
 
 
-@pytest.mark.skipif("avx512f" not in get_host_cpu_features().replace("-avx512f", ""), reason="there is one path here")
+@pytest.mark.skipif("+avx2" not in get_host_cpu_features(), reason="there is one path here")
+def test_the_path_for_symmetric_shapes_gives_the_same_bits():
+    table = inverse_cdf_table(Shape("laplace"))
+    assert table.flat[IS_SYMMETRIC] and not inverse_cdf_table(Shape.parse("lognormal:1")).flat[IS_SYMMETRIC]
+    general = table.copy()
+    general.flat[IS_SYMMETRIC], general.flags.writeable = 0, False
+    fast, usual = (unit_draws((30_000, 80), each, 1, 0, 0, torch.device("cpu")) for each in (table, general))
+    assert torch.equal(fast, usual) and fast.abs().max() > 8
+
+
+@pytest.mark.skipif("+avx512f" not in get_host_cpu_features(), reason="the processor has no AVX-512")
 def test_the_portable_path_gives_the_same_bits():
     program = """
 import sys, devices

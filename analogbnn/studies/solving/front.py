@@ -16,7 +16,8 @@ from analogbnn.studies.testbench import Testbench
 from crossbar import Hardware
 from crossbar.base_hardware import names_layer
 from crossbar.mapping.judging import Outcome
-from crossbar.mapping.mapping_steps import COPIES, Recipe
+from crossbar.mapping.mapping_steps import COPIES, STEPS, Recipe, Step
+from crossbar.mapping.problem import Problem
 from crossbar.mapping.sharing import WORTH_IT, Candidate
 from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify
@@ -28,6 +29,7 @@ _SCALINGS = "fixed", "per-read", "per-tile"
 _MOST_COST = 200  # times that of the cheapest circuit
 _TO_BREAK_TIES = 0.01  # the weight of energy beside area or latency
 _A_NEW_POINT, _OTHER_TILES, _NEARLY = 0.9, 0.9, 1.15  # factors on the loss
+_FALL_TO_SEEK_AGAIN = 4.0
 _COSTLY = 0.1  # of a design's cost
 _TOGETHER = 0.5  # moves that are worth this share of the best one are made with it
 
@@ -94,6 +96,7 @@ class Front:
         self.design = bench.design(device, start)
         self.given = self.given.replace(**self._best_tiles(start))
         self.points: list[Point] = []
+        self._helping: dict[TiedLayers, tuple[float, list[Step]]] = {}
         self._path = self._walk()
 
     def cheapest(self, allowed: float) -> Point | None:
@@ -224,9 +227,38 @@ class Front:
             yield settings | {"slices": slices}, recipe
         for scaling in _SCALINGS[_SCALINGS.index(settings.get("input_scaling", _SCALINGS[-1])) + 1 :]:
             yield settings | {"input_scaling": scaling}, recipe
-        problem = self._candidate(tied).on(specify(self.device, self.given.for_layer(tied.first.label)))
+        problem = self._problem(tied)
         for step in COPIES if self.searches_copies else ():
             yield from ((settings, each) for each in step.proposals(problem, recipe))
+        for step in self._steps_that_help(tied, now) if self.optimises else ():
+            proposals = [] if step.is_in(recipe) else step.proposals(problem, recipe)
+            yield from ((settings, each) for each in proposals if self._is_allowed(tied, settings, each))
+
+    def _steps_that_help(self, tied: TiedLayers, now: _Choice) -> list[Step]:
+        """Of those that a cheaper circuit could not afford, or had no use for. They are sought again as the loss
+        falls."""
+        loss, recipe = now.outcome.loss, now.outcome.recipe
+        if tied not in self._helping or _FALL_TO_SEEK_AGAIN * loss < self._helping[tied][0]:
+            problem = self._problem(tied)
+            helping = [
+                step
+                for step in STEPS
+                if not step.is_in(recipe)
+                and any(
+                    self._tried(tied, now.settings, each).outcome.loss < WORTH_IT * loss
+                    for each in step.proposals(problem, recipe)
+                )
+            ]
+            self._helping[tied] = loss, helping
+        return self._helping[tied][1]
+
+    def _problem(self, tied: TiedLayers) -> Problem:
+        return self._candidate(tied).on(specify(self.device, self.given.for_layer(tied.first.label)))
+
+    def _is_allowed(self, tied: TiedLayers, settings: dict[str, Any], recipe: Recipe) -> bool:
+        only_copies = Recipe(**{step.field: getattr(recipe, step.field) for step in COPIES})
+        energy, plain = (self._tried(tied, settings, each).outcome.energy for each in (recipe, only_copies))
+        return energy <= self.given.energy_allowance * plain
 
     def _candidate(self, tied: TiedLayers) -> Candidate:
         return self.design.candidates[tied]

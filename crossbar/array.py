@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from crossbar.base_hardware import BaseHardware
-from crossbar.cells import Cells
+from crossbar.cells import Cells, Plane
+from crossbar.copies import Copies
 from crossbar.encoding import Encoding
 from crossbar.engines import engine_named
+from crossbar.engines.draws import GAUSSIAN
 from crossbar.hardware import Hardware
 from crossbar.nonidealities import active_in
 from crossbar.programming.banks import banks
 from crossbar.programming.conductance_map import ConductanceMap, Targets
+from crossbar.programming.draws import own_variance, without_noise
 from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, extrapolations, specify
 from crossbar.programming.steps import blocks, program
@@ -34,13 +38,15 @@ class Array(nn.Module):
     and computes in float32 or float64 whatever its inputs are.
 
     `mean` and `std` are (outputs, inputs), in weight units. `calibration` holds typical inputs, which set the
-    converters' ranges; without it they are set for inputs in [-1, 1].
+    converters' ranges; without it they are set for inputs in [-1, 1]. If the hardware has `copies`, each call reads the
+    next of them.
     """
 
     spec: Spec
     readout: Readout
     unreached: torch.Tensor
     encoding: Encoding | None  # an optimised mapping may give it one
+    copies: Copies | None
 
     @with_ordinary_tensors
     def __init__(
@@ -80,6 +86,7 @@ class Array(nn.Module):
         nn.Module.__init__(array)
         parts = (devices.part(*block) for block in blocks(rows, columns, spec))
         array._install(parts, (rows, columns), spec, engine, 0, dtype)
+        array._with_blank_copies()
         return array
 
     @eager
@@ -99,15 +106,25 @@ class Array(nn.Module):
         if not len(inputs):
             raise InputError("calibration needs at least one input")
         with torch.autocast(inputs.device.type, enabled=False):
-            self.readout.observe(self.cells, inputs)
+            self.readout.observe(self._cells_of_any_copy(), inputs)
 
     def calibrate_look_up(self) -> None:
         """Set the ADCs' ranges for `look_up`, whichever row it reads."""
-        self.readout.observe_rows(self.cells)
+        self.readout.observe_rows(self._cells_of_any_copy())
+
+    def read_copy(self, number: int) -> None:
+        """Put that copy's weights in the cells."""
+        assert self.copies is not None
+        if number != self.copies.present:
+            extents = blocks(*self.size, self.spec)
+            for (rows, _), block in zip(extents, self.copies.programmed(number, self.spec), strict=True):
+                for whole, part in zip(self.cells, banks(block.devices, self.spec, self.store.dtype), strict=True):
+                    whole.write(rows, part)
+            self.copies.present.fill_(number)
 
     @property
     def mean(self) -> torch.Tensor:
-        """The means that the chip really holds, as (outputs, inputs)."""
+        """The means that the chip really holds, as (outputs, inputs). Of copies, it is the one that was read last."""
         mean = (
             torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset
         ) * self.readout.path.row_gains
@@ -139,7 +156,7 @@ class Array(nn.Module):
     @property
     def noisy(self) -> bool:
         silent = all(cells.kept(Cells.are_silent, slice(None)) for cells in self.cells)
-        return any(each.adds_noise for each in self.readout.non_idealities) or not silent
+        return any(each.adds_noise for each in self.readout.non_idealities) or not silent or self.copies is not None
 
     @property
     def correlated(self) -> bool:
@@ -158,6 +175,8 @@ class Array(nn.Module):
         return super()._apply(keeping_precision(fn), recurse)
 
     def _read(self, read: Callable[[list[Cells], torch.Tensor], torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
+        if self.copies is not None:
+            self.read_copy(self.copies.take_turn())
         if self.encoding is None:
             return read(self.cells, inputs)
         if self.encoding.reads == 1:
@@ -165,6 +184,18 @@ class Array(nn.Module):
         parts = inputs.split(max(1, len(inputs) // self.encoding.reads))  # so that more reads take no more memory
         each = (read(self.cells, part.repeat_interleave(self.encoding.reads, dim=0)) for part in parts)
         return torch.cat([self.encoding.outputs(y.unflatten(0, (-1, self.encoding.reads)).mean(1)) for y in each])
+
+    def _cells_of_any_copy(self) -> list[Cells]:
+        """To set ranges by: the other copies lie around this one."""
+        top, *others = self.cells
+        if self.copies is None:
+            return [top, *others]
+        return [Cells(top.mean, [Plane((top.variance() + self.copies.std**2).sqrt(), GAUSSIAN)], top.serial), *others]
+
+    def _with_blank_copies(self) -> None:
+        if count := self.spec.hardware.copies:
+            blank = without_noise(np.zeros(self.size), np.zeros(self.size[1]))
+            self.copies = Copies(blank, count, 0, self.store.dtype).to(self.readout.offset.device)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         """The state brings the layout that its mapping chose, and the noise that it was stored with."""
@@ -188,17 +219,22 @@ class Array(nn.Module):
         spec = replace(old.spec, hardware=old.hardware.replace(**settings))
         offset, units = old.offset.new_zeros(size[1]), old.units.new_ones(len(old.units), size[1])
         self.readout = Readout(self.cells, offset, units, spec, old.engine, 0).to(offset.device)
+        self._with_blank_copies()
 
     def _program(self, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype) -> None:
         unreached = torch.zeros(3, dtype=torch.int64)
+        copies = Copies(targets, spec.hardware.copies, derive(seed, "copies"), dtype) if spec.hardware.copies else None
 
         def programmed() -> Iterator[ConductanceMap]:
-            for block in program(targets, spec, seed):
+            for block in program(targets, spec, seed) if copies is None else copies.programmed(0, spec):
                 unreached.add_(torch.tensor([block.below_floor, block.above_ceiling, block.clipped_at_zero]))
                 yield block.devices
 
         self._install(programmed(), targets.mean.shape, spec, engine, derive(seed, "read noise"), dtype)
         self.unreached += unreached
+        self.copies = copies
+        if copies is not None:
+            self.unreached[0] = int((own_variance(targets, spec) > targets.std**2).sum())
 
     def _install(
         self,
@@ -213,7 +249,7 @@ class Array(nn.Module):
         self.spec = spec
         self.store = Store(dtype, spec)
         self.banks = nn.ModuleList()
-        self.encoding = None
+        self.encoding = self.copies = None
         tile = -1
         for (rows, tiles), part in zip(blocks(size[0], size[1], spec), parts, strict=True):
             stored, tile = self.store.add(part, starts_a_tile=tiles.start != tile), tiles.start
@@ -221,7 +257,7 @@ class Array(nn.Module):
             if not self.banks:
                 self.banks.extend(cells.blank(*size) for cells in found)
             for whole, cells in zip(self.cells, found, strict=True):
-                whole.mean[rows], whole.scales[:, rows] = cells.mean, cells.scales
+                whole.write(rows, cells)
         units = torch.from_numpy(stored.gain * spec.span).to(dtype)
         units = torch.cat([units, units[:1]])[: len(self.banks)]
         self.readout = Readout(

@@ -49,6 +49,7 @@ class BaseHardware(Settings):
     row_copies: Annotated[float, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
     column_copies: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
     reads: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
+    copies: int | None = Field(default=None, ge=2, le=1000)
     # In place of the card's figures, and with or without device_limits
     conductance_range: tuple[NonNegativeFloat, float] | None = None
     levels: int | None = Field(default=None, ge=2, le=2**24)
@@ -104,6 +105,10 @@ class BaseHardware(Settings):
             raise InputError("conductance_range must run from a minimum to a larger maximum")
         if self.bit_serial and self.dac_bits is None:
             raise InputError("bit_serial needs dac_bits")
+        if self.copies and (self.reads not in ("auto", 1) or self.read_interval):
+            raise InputError("a prediction reads each of the `copies` once, so they go with no reads or read_interval")
+        if self.copies and self.cost.samples not in (None, self.copies):
+            raise InputError("a prediction takes one sample from each of the `copies`; leave out cost.samples")
         for pattern, settings in self.layers.items():
             with mistakes_in(f"layers.{pattern}"):
                 if strange := [name for name in settings if name not in BY_LAYER]:

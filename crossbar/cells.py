@@ -42,6 +42,10 @@ class Cells(nn.Module):
             self._kept[key] = work(self, rows)
         return self._kept[key]
 
+    def write(self, rows: slice, part: "Cells") -> None:
+        self.mean[rows], self.scales[:, rows] = part.mean, part.scales
+        self._kept.clear()
+
     def are_silent(self, rows: slice) -> bool:
         return not self.scales[:, rows].any()
 

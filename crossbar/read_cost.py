@@ -24,7 +24,8 @@ class Footprint:
     `size` is its rows and columns of cells, `serial` says of each bank whether it takes bits, and `totals` are those of
     `ConductanceMap`. `gains` counts the digital multiply-adds for column gains and shifts. An array that `looks_up` a
     row by its number, as an embedding does, drives one row of average conductance. One that is `transposed` has
-    converters of its own, but no cells or tiles.
+    converters of its own, but no cells or tiles. Each of its programmed `copies` has all these parts, and a read takes
+    one.
     """
 
     size: tuple[int, int]
@@ -35,6 +36,7 @@ class Footprint:
     encoding: Encoding | None = None
     looks_up: bool = False
     transposed: bool = False
+    copies: int = 1
 
     @classmethod
     def of(cls, array: Array, looks_up: bool = False, shifts: bool = False) -> "Footprint":
@@ -55,6 +57,7 @@ class Footprint:
             array.encoding,
             looks_up,
             isinstance(array, Transposed),
+            array.spec.hardware.copies or 1,
         )
 
 
@@ -99,7 +102,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
         (hardware.adc_bits or 0) + max(pulses) // reads + math.ceil(math.log2(terms)), constants
     )
     adcs_a_row = sum(math.ceil((tile.stop - tile.start) / constants.columns_per_adc) for tile in column_tiles)
-    adcs = adcs_a_row * len(row_tiles) * len(array.serial)
+    adcs = array.copies * adcs_a_row * len(row_tiles) * len(array.serial)
 
     is_timed = "read_time" in constants.overrides
     turns = min(constants.columns_per_adc, column_tiles[0].stop)
@@ -108,7 +111,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
     multiplications, additions = _host_operations(array, hardware, len(row_tiles))
     share_driven = 1 / rows if looks_up else 1.0
     return ReadCost(
-        tiles=0 if array.transposed else len(row_tiles) * len(column_tiles),
+        tiles=0 if array.transposed else array.copies * len(row_tiles) * len(column_tiles),
         pulses=max(pulses),
         read_time=constants.read_time if is_timed else constants.pulse_time + turns * adc.delay,
         tile_reads=terms * len(column_tiles),
@@ -127,8 +130,8 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
             "gain": multiplications * circuits.digital_energy("digital_mac_energy", constants),
         },
         areas={
-            "cell": 0.0 if array.transposed else float(array.totals[0]) * circuits.cell_area(constants),
-            "dac": driven * sum(each.area for each in drivers),
+            "cell": 0.0 if array.transposed else array.copies * float(array.totals[0]) * circuits.cell_area(constants),
+            "dac": array.copies * driven * sum(each.area for each in drivers),
             "adc": adcs * adc.area,
             "sum": adcs * adder.area if terms > 1 else 0.0,
         },

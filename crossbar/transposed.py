@@ -29,8 +29,10 @@ class Transposed(Array):
             raise InputError(f"array must be a crossbar.Array, not a {type(array).__name__}")
         if array.encoding or array.readout.tile_gains is not None:
             raise InputError("an optimised mapping has laid this array out for one direction")
+        if array.copies is not None:
+            raise InputError("programmed copies cannot be read from their other side")
         nn.Module.__init__(self)
-        self.encoding = None
+        self.encoding = self.copies = None
         forward, hardware = array.readout, array.spec.hardware
         # A column's own digital gain now comes before the DAC.
         gain = (forward.units[0] / forward.units[0].max()).nan_to_num(1.0)

@@ -12,7 +12,8 @@ from crossbar.transposed import Transposed
 class Usage:
     """Counts of parts and of weights, and the shares of the conversions so far that clipped.
 
-    `tiles` counts the blocks that the matrix is split into; `cells` counts every device, noise cells included.
+    `tiles` counts the blocks that the matrix is split into; `cells` counts every device, noise cells included. Both are
+    of all programmed copies.
     A transposed read has none of its own. `engine` and the next three are those of `EngineUse`. `rows` and `columns`
     count copies too, and each input vector takes `reads` reads.
     """
@@ -38,8 +39,9 @@ class Usage:
 
 def usage(array: Array) -> Usage:
     readout = array.readout
-    cells = 0 if isinstance(array, Transposed) else int(array.store.totals[0])
-    tiles = len(readout.row_tiles) * len(readout.column_tiles) if cells else 0
+    copies = array.spec.hardware.copies or 1
+    cells = 0 if isinstance(array, Transposed) else copies * int(array.store.totals[0])
+    tiles = copies * len(readout.row_tiles) * len(readout.column_tiles) if cells else 0
     below, above, at_zero = array.unreached.tolist()
     clipped = readout.dac.clipped_share, readout.adc.clipped_share
     return Usage(

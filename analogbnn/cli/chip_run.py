@@ -49,11 +49,13 @@ class ChipRun:
             card, self.hardware = setup_of(self.chip)
             self.cards = [card]
         self.metrics = named_metrics(given.get("metric") or ())
-        ageing = {"age": given["age"] and in_seconds(given["age"]), "temperature": given["temperature"]}
-        if ageing := {name: value for name, value in ageing.items() if value is not None}:
+        typed = {name: given[name] for name in ("temperature", "copies")} | {
+            "age": given["age"] and in_seconds(given["age"])
+        }
+        if typed := {name: value for name, value in typed.items() if value is not None}:
             if self.hardware is None:
-                raise InputError("--ideal leaves out all hardware, so it cannot go with --age or --temperature")
-            self.hardware = self.hardware.replace(**ageing)
+                raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(typed))}")
+            self.hardware = self.hardware.replace(**typed)
         self.sampling, self.analyses = self.model.sampling_with(given), Analyses.among(given)
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
         chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}

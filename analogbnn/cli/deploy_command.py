@@ -34,7 +34,10 @@ def deploy(
     from analogbnn.studies.study import check_beside_a_chip, run_study
 
     if chip:
-        fixed = "device", "hardware", "analog", "age", "temperature", "ideal", "distil", "write_verify", "recalibrate"
+        fixed = (
+            *("device", "hardware", "analog", "copies", "age", "temperature", "ideal"),
+            *("distil", "write_verify", "recalibrate"),
+        )
         check_beside_a_chip(*(context.get_parameter_source(name).name == "COMMANDLINE" for name in fixed))  # type: ignore[union-attr]
     run = ChipRun(given)
     check_destination(out, [*REPORT, "samples.h5"], run.inputs)

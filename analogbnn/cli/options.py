@@ -50,6 +50,7 @@ class _ChipOptions:
     hardware: Annotated[Path | None, Option(help="A TOML file of settings; or neurram or hermes.", metavar="FILE")] = (
         None
     )
+    copies: Annotated[int | None, Option(help="Program this many draws of the posterior, and read each once.")] = None
     age: Annotated[Text, Option(help="The time since programming: seconds, or as 24h or 10y. It applies drift.")] = None
     temperature: Annotated[float | None, Option(help="At which the chip ages, in degrees Celsius.")] = None
     ideal: Annotated[bool, Option("--ideal", help="Keep the device's shape and nothing else of the hardware.")] = False

@@ -32,15 +32,15 @@ MEASURED_OVER_MODELLED_ENERGY = 1.4  # the median over whole-tile chips, by scri
 class Cost:
     """For one prediction with all its samples, as a mean over the inputs, in SI units. It follows `Hardware.cost`.
 
-    Layers run one after another, and a layer's tiles and groups at once. An array's reads are at least the read
-    interval apart, or else the wait for independent noise, and all arrays wait at the same time. `read_period` is the
-    longest time from one read to the next. A digital Bayesian network uses the local reparameterisation: two
-    multiply-adds for each weight, and one random number for each output, at the chip's node and precision. Biases,
-    activations and moving data between layers are left out on both sides. `gain_operations` are the chip's digital
-    multiply-adds for column gains, shifts and per-read scaling. A multiply-add on the chip counts as two operations,
-    and `tops_per_mm2` is the peak, with every tile busy. Layers that stay digital take `digital_layer_macs`, and their
-    energy and time are in the chip's totals. `analog_share` is that of the network's multiply-adds which run on arrays.
-    Totals are None where a converter is off.
+    Layers run one after another, and a layer's tiles, groups and programmed copies at once. An array's reads are at
+    least the read interval apart, or else the wait for independent noise, and all arrays wait at the same time.
+    `read_period` is the longest time from one read to the next. A digital Bayesian network uses the local
+    reparameterisation: two multiply-adds for each weight, and one random number for each output, at the chip's node and
+    precision. Biases, activations and moving data between layers are left out on both sides. `gain_operations` are the
+    chip's digital multiply-adds for column gains, shifts and per-read scaling. A multiply-add on the chip counts as two
+    operations, and `tops_per_mm2` is the peak, with every tile busy. Layers that stay digital take
+    `digital_layer_macs`, and their energy and time are in the chip's totals. `analog_share` is that of the network's
+    multiply-adds which run on arrays. Totals are None where a converter is off.
     """
 
     samples: int
@@ -144,11 +144,13 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
     for use in uses:
         array = use.array
         cost = costs[array]
-        busy[use.layer] = max(busy[use.layer], reads[array] * cost.pulses * cost.read_time)
-        if (pulses := reads[array] * cost.pulses) > 1:  # one read needs no independent noise
+        copies = array.spec.hardware.copies or 1  # they are read at once
+        pulses = reads[array] * cost.pulses / copies
+        busy[use.layer] = max(busy[use.layer], pulses * cost.read_time)
+        if pulses > 1:  # one read needs no independent noise
             waiting = max(waiting, pulses * spacing)
         macs = array.outputs * (1 if work.layers[use.layer].looks_up else array.inputs)
-        peak_rate += 2 * macs / (cost.pulses * max(cost.read_time, spacing, 1e-15))
+        peak_rate += 2 * copies * macs / (cost.pulses * max(cost.read_time, spacing, 1e-15))
 
     def total(name: str) -> float:
         return sum(reads[array] * getattr(cost, name) for array, cost in costs.items())

@@ -21,7 +21,9 @@ _LEAST_SHARE_OF_BLOCKS = 0.1  # of the largest list of them, as an encoder's is 
 
 def prediction_samples(hardware: Hardware | None, is_stochastic: bool) -> int:
     """The samples in one prediction. A deterministic network takes one read."""
-    return (hardware and hardware.cost.samples) or (USUAL_PREDICTION_SAMPLES if is_stochastic else 1)
+    return (hardware and (hardware.copies or hardware.cost.samples)) or (
+        USUAL_PREDICTION_SAMPLES if is_stochastic else 1
+    )
 
 
 def calibration_size(example: Inputs, from_the_test_set: bool) -> int:

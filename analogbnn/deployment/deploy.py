@@ -1,7 +1,11 @@
 """Programming a network onto arrays."""
 
+import warnings
+
 from torch import nn
 
+from analogbnn.deployment.chip_layers import maps_by_label
+from analogbnn.deployment.copies import about_scatter
 from analogbnn.deployment.deployment_plan import MappingOptions
 from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.batches import Inputs
@@ -38,4 +42,7 @@ def deploy(
     )
     typical = None if calibration is None else as_data(network, calibration, name="calibration")
     mapper = Mapper(network, layers, typical, seed)
-    return mapper.program(device, Hardware() if hardware is None else hardware, options, is_last=True)
+    chip = mapper.program(device, Hardware() if hardware is None else hardware, options, is_last=True)
+    if caution := about_scatter(mapper.tied_layers, maps_by_label(chip)):
+        warnings.warn(caution, stacklevel=3)
+    return chip

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -62,6 +63,16 @@ class TiedLayers:
     def looks_up(self) -> bool:
         return isinstance(self.first.operation, Lookup)
 
+    @cached_property
+    def is_drawn(self) -> bool:
+        """Whether it has a posterior to program copies of. A source of latent noise has none."""
+        posterior = posterior_of(self.first)
+        return not posterior.fixed and bool(posterior.std.any())
+
+    def spec_on(self, device: Device, hardware: Hardware) -> Spec:
+        own = hardware.for_layer(self.first.label)
+        return specify(device, own.replace(copies=None) if own.copies and not self.is_drawn else own)
+
     @property
     def rows(self) -> int:
         """Of each group's matrix."""
@@ -120,7 +131,7 @@ class DeploymentPlan:
     options: MappingOptions
 
     def spec(self, tied: TiedLayers) -> Spec:
-        return specify(self.device, self.hardware.for_layer(tied.first.label))
+        return tied.spec_on(self.device, self.hardware)
 
     def seed(self, tied: TiedLayers, group: int) -> int:
         return derive(self.options.seed, "array", tied.number, group)

@@ -8,6 +8,7 @@ from torch import nn
 from analogbnn.deployment import design_cache
 from analogbnn.deployment.array_map import ArrayMap
 from analogbnn.deployment.calibration import calibrate
+from analogbnn.deployment.copies import check_copies
 from analogbnn.deployment.defaults import task_of
 from analogbnn.deployment.deployment_plan import (
     DeploymentPlan,
@@ -35,6 +36,7 @@ from analogbnn.nn.conversion.convert import as_layers, copied
 from analogbnn.nn.conversion.kinds import why_not_converted
 from analogbnn.nn.conversion.selection import Choices, chosen_layers, names_in, placement
 from analogbnn.nn.examples import Data
+from analogbnn.nn.held_weights import with_turns
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import LowRankLayer
 from analogbnn.nn.network import find
@@ -92,6 +94,7 @@ class Mapper:
         check_layer_settings(hardware, self.layers)
         if self._last_design is None or self._last_design[0] != (device, hardware, optimise):
             plan = DeploymentPlan(device, hardware, MappingOptions(optimise=optimise))
+            check_copies(plan, self.tied_layers)
             check_memory(plan, self.tied_layers)
             self._last_design = (device, hardware, optimise), self._designed(plan)
         return self._last_design[1]
@@ -139,6 +142,7 @@ class Mapper:
         check_setup(device, hardware, options.engine)
         check_layer_settings(hardware, self.layers)
         plan = DeploymentPlan(device, hardware, options.replace(seed=own_seed(self.network, options.seed)))
+        check_copies(plan, self.tied_layers)
         check_memory(plan, self.tied_layers)
         must_choose = hardware.tiles is not None and plain_tiles(plan, self.tied_layers) > hardware.tiles
         if self.typical is None:
@@ -180,7 +184,7 @@ class Mapper:
             parameter.data = parameter.data.clone()
         if digital := [name for name, place in placement(chip).items() if place != "analog"]:
             warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=6)
-        return chip.eval()
+        return with_turns(chip).eval()
 
 
 def balanced_layers(network: nn.Module, layers: Choices = None) -> nn.Module:

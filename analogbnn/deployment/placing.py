@@ -17,7 +17,12 @@ def plain_tiles(plan: DeploymentPlan, layers: Iterable[TiedLayers]) -> int:
     for tied in (each for each in layers if each.source is None):
         hardware = plan.spec(tied).hardware
         groups, rows, columns = tied.first.operation.stacked(posterior_of(tied.first).mean).shape
-        total += groups * len(split_evenly(rows, hardware.rows)) * len(split_evenly(columns, hardware.columns))
+        total += (
+            (hardware.copies or 1)
+            * groups
+            * len(split_evenly(rows, hardware.rows))
+            * len(split_evenly(columns, hardware.columns))
+        )
     return total
 
 

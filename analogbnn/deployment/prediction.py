@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from analogbnn.deployment.deployment_plan import TiedLayers
 from analogbnn.deployment.optimisation import Design
 from crossbar.mapping.attribution import losses_by_cause
 from crossbar.mapping.judging import Outcome
 from crossbar.mapping.mapping_steps import Recipe
 from crossbar.nonidealities import Setup
-from crossbar.programming.spec import Spec, specify
 
 Losses = dict[str, float]  # by the name of a non-ideality
 
@@ -20,7 +18,7 @@ def losses_by_layer(design: Design, setup: Setup) -> dict[str, Losses]:
     return {
         tied.first.label: {
             name: each.count * loss
-            for name, loss in losses_by_cause(each.on(spec_of(tied, setup)), each.best.recipe).items()
+            for name, loss in losses_by_cause(each.on(tied.spec_on(*setup)), each.best.recipe).items()
         }
         for tied, each in design.candidates.items()
     }
@@ -35,8 +33,4 @@ def summed(layers: Mapping[str, Losses]) -> Losses:
 
 
 def outcomes(design: Design, setup: Setup, changed: Callable[[Recipe], Recipe] = replace) -> list[Outcome]:
-    return [each.tried(changed(each.best.recipe), spec_of(tied, setup)) for tied, each in design.candidates.items()]
-
-
-def spec_of(tied: TiedLayers, setup: Setup) -> Spec:
-    return specify(setup.device, setup.hardware.for_layer(tied.first.label))
+    return [each.tried(changed(each.best.recipe), tied.spec_on(*setup)) for tied, each in design.candidates.items()]

@@ -18,6 +18,8 @@ def check_exportable(spec: Spec) -> None:
     lacking = [kind.term for kind in active_anywhere(spec.device, spec.hardware) if not kind.in_aihwkit]
     if any(each.bit_serial for each in spec.hardware.variants):
         lacking.insert(0, "bit-serial inputs")
+    if spec.hardware.copies:
+        lacking.insert(0, "programmed copies")
     if lacking:
         raise InputError(f"aihwkit's torch tile has no {' and no '.join(lacking)}; switch them off")
 

@@ -18,6 +18,7 @@ from analogbnn.deployment.chip_layers import maps_by_label
 from analogbnn.deployment.deployment_plan import TiedLayers, array_maps
 from analogbnn.exchange.checked_hdf5 import check_heaps, fixed, text_of, write_dataset
 from analogbnn.exchange.plan import Plan, of_version_1
+from analogbnn.nn.held_weights import with_turns
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator
@@ -141,14 +142,39 @@ def _write_array(group: Any, array: Array) -> None:
     rows, columns = array.size
     layout = Layout.among(own_settings(array.spec.hardware) | {"rows": rows, "columns": columns})
     write_dataset(group, "layout", fixed(layout.model_dump_json())[None])
-    for tile, (down, across) in _tiles(rows, columns, array.spec.hardware).items():
-        group.create_group(tile).attrs.update(first_row=down.start, first_column=across.start)
-        for name in stored.keys() & BY_ROW:
-            write_dataset(group[tile], name, stored[name][..., down, across]).attrs["unit"] = fixed("S")
+    _write_tiles(group, {name: stored[name] for name in stored.keys() & BY_ROW}, array)
+    for number in range(1, array.spec.hardware.copies or 1):
+        _write_tiles(group.create_group(f"copies/{number}"), {"conductance": _of_copy(array, number)}, array)
     for name in stored.keys() - BY_ROW:
         write_dataset(group, name, stored[name])
     for name, values in (array.encoding.state_dict() if array.encoding else {}).items():
         write_dataset(group, f"encoding/{name}", values.cpu().numpy())
+
+
+def _write_tiles(group: Any, maps: dict[str, np.ndarray], array: Array) -> None:
+    for tile, (down, across) in _tiles(*array.size, array.spec.hardware).items():
+        group.create_group(tile).attrs.update(first_row=down.start, first_column=across.start)
+        for name, values in maps.items():
+            write_dataset(group[tile], name, values[..., down, across]).attrs["unit"] = fixed("S")
+
+
+def _of_copy(array: Array, number: int) -> np.ndarray:
+    assert array.copies is not None
+    parts = [block.devices.conductance for block in array.copies.programmed(number, array.spec)]
+    return np.concatenate(parts, axis=2, dtype=np.float32)
+
+
+def _check_copies(group: Any, array: Array) -> None:
+    """They are drawn again from their seed, so the maps must be those draws. A few may round to another level."""
+    for number in range(array.spec.hardware.copies or 0):
+        place, drawn = group[f"copies/{number}"] if number else group, _of_copy(array, number)
+        for tile, (down, across) in _tiles(*array.size, array.spec.hardware).items():
+            wanted = drawn[..., down, across]
+            differs = np.abs(_read(place[tile]["conductance"], wanted.shape) - wanted) > 1e-3 * array.spec.span
+            if differs.sum() > 2 + 1e-3 * differs.size:
+                raise InputError(f"{place[tile].name} is not the copy that its seed gives; copies cannot be edited")
+    if array.copies is not None:
+        array.copies.present.zero_()
 
 
 def _read(dataset: Any, shape: tuple[int, ...], may_be_infinite: bool = False) -> np.ndarray:
@@ -173,7 +199,8 @@ def _read_array(group: Any, like: torch.Tensor, spec: Spec, engine: str) -> Arra
         ):
             raise InputError(f"{group.name} does not fit a layer of {rows} x {columns}; is it the right model?")
         rows, columns = layout.rows, layout.columns
-        spec = specify(spec.device, spec.hardware.replace(**layout.model_dump(exclude={"rows", "columns"})))
+        own = layout.model_dump(exclude={"rows", "columns"}) | ({} if "copies" in group else {"copies": None})
+        spec = specify(spec.device, spec.hardware.replace(**own))
     slices = spec.slices
     planes = (slices, 2 if spec.hardware.mapping == "differential" else 1)
     of_noise = cell_of(spec).stored_maps(planes)
@@ -259,4 +286,7 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
         name: torch.from_numpy(_read(file["state"][name], shape, name in infinite)) for name, shape in shapes.items()
     }
     chip.load_state_dict(state, strict=False)
-    return chip.eval()
+    for number, array_map in enumerate(maps_by_label(chip).values()):
+        for group, array in enumerate(array_map.each_array):
+            _check_copies(file[f"layers/{number}/{group}"], array)
+    return with_turns(chip).eval()

@@ -10,6 +10,7 @@ from analogbnn.nn.examples import Examples, fingerprint
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import evaluating, find
 from crossbar import Array
+from crossbar.copies import Copies
 from crossbar.readout import Readout
 from crossbar.streams import derive
 
@@ -35,6 +36,8 @@ def sampling(network: nn.Module, seed: int) -> Iterator[None]:
             weight_map.generator.manual_seed(derive(seed, "layer", index))
         for readout in find(network, Readout):
             undo.enter_context(readout.branched(seed))
+        for copies in find(network, Copies):
+            undo.enter_context(copies.from_the_first())
         yield
 
 

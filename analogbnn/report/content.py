@@ -101,7 +101,12 @@ class NextStep:
 
     @property
     def code(self) -> str:
-        given = (f"{key}={str(value) if isinstance(value, Path) else value!r}" for key, value in self.arguments.items())
+        given = (
+            f"hardware=hardware.replace(copies={value})"
+            if key == "copies"
+            else f"{key}={str(value) if isinstance(value, Path) else value!r}"
+            for key, value in self.arguments.items()
+        )
         return self.command_line or f"analogbnn.{self.call}({', '.join(['...', *given])})"
 
 

@@ -74,10 +74,23 @@ def _page(result: Solution) -> Page:
         tone=tone,
         table=sheet_table(result, units=True),
         warnings=[*warnings, *assumptions(spec)],
-        lead=[about_the_device(result), *_about_the_design(result)],
+        lead=[about_the_device(result), *_about_the_design(result), *_about_the_samplers(result)],
         next_step=_next_step(result),
         panels=[panel for panel in panels if isinstance(panel, Panel)],
     )
+
+
+def _about_the_samplers(result: Solution) -> list[str]:
+    """The way to sample that was not taken."""
+    design = result.hardware or result.nearest
+    if len(result.samplers) < 2 or design is None:
+        return []
+    (other,) = (each for each in result.samplers if bool(each["copies"]) != bool(design.copies))
+    way = f"{other['copies']} programmed copies" if other["copies"] else "the device's read noise"
+    figures = " and ".join(show_cost(name, other[name]) for name in ("energy", "area"))
+    outcome = f"take {figures}" if other["load"] <= 1 else f"use {other['load']:.2g} times the margin at best"
+    sheet = " The sheet is for that way." if design.copies and not result.given.copies else ""
+    return [f"By the tile model, sampling with {way} would {outcome}.{sheet}"]
 
 
 def _next_step(result: Solution) -> NextStep | None:
@@ -99,8 +112,11 @@ def _headline(result: Solution) -> tuple[str, Tone]:
     price = show_cost(result.goal.minimise, getattr(result.cost, result.goal.minimise))
     price += "" if result.goal.minimise == "area" else " a prediction"
     if result.confirmation["verdict"] == "equivalent":
-        works = f"This device can keep the network's {level}, with a chip of {price}."
-        if result.cost.samples > 1 and read_spacing(result.device, result.given) >= max(result.cost.read_period, _SLOW):
+        copies = result.hardware and result.hardware.copies
+        how = f" in {copies} programmed copies" if copies else ""
+        works = f"This device can keep the network's {level}{how}, with a chip of {price}."
+        is_slow = read_spacing(result.device, result.given) >= max(result.cost.read_period, _SLOW)
+        if result.cost.samples > 1 and is_slow and result.cost.latency >= _SLOW:
             return (
                 f"{works} But its reads are far apart: a prediction takes {show_si(result.cost.latency, 's')}.",
                 "open",

@@ -109,7 +109,10 @@ def _short(name: str) -> str:
 
 
 def _table(result: Sweep, rows: list[dict[str, Any]], full: bool) -> Table:
-    more = ["accuracy", "mae", "nll", *(["software_nll", "effective_samples", "error"] if full else [])]
+    metrics = dict.fromkeys(
+        key.removesuffix("_change_low") for row in rows for key in row if key.endswith("_change_low")
+    )
+    more = ["accuracy", "mae", "nll", *metrics, *(["software_nll", "effective_samples", "error"] if full else [])]
     more = [name for name in more if any(row.get(name) is not None for row in rows)]
 
     def cells(row: dict[str, Any]) -> list[object]:

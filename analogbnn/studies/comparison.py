@@ -15,7 +15,7 @@ from analogbnn.deployment.clipping import about_clipping, counting_clipped
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, first_example
-from analogbnn.nn.held_weights import shares_weights
+from analogbnn.nn.held_weights import Held, as_copies, shares_weights
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, scaled_stds
@@ -267,6 +267,8 @@ def compare(
     size = prediction_samples(hardware, is_stochastic(reference, task, data))
     if has_correlated_reads(other) and hardware and not hardware.cost.samples and size > 1:
         size = int(samples)
+    if hardware and hardware.copies and hardware_of(reference) is None and not find(reference, Held):
+        reference = as_copies(reference)
     with counting_clipped(other) as clipping:
         found = Reference(reference, data, int(samples), size, task, seed).judge(other, margin=float(margin))[1]
     no_verdict = found.outputs.reason if found.outputs.failed == NO_VERDICT else None

@@ -20,6 +20,7 @@ from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.size import Size
 from analogbnn.studies.subject import Provenance
 from analogbnn.studies.testbench import Chip, Sampling, Side
+from analogbnn.studies.with_copies import KEPT, WithCopies
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Task
 from devices import Device
@@ -102,6 +103,7 @@ class Study(_Tables):
     size: Size | None = None
     held: HeldComparison | None = None
     shifted: OutOfDistribution | None = None
+    with_copies: WithCopies | None = None
     detection: dict[str, Detection] = field(default_factory=dict)
     pictures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     generation: dict[str, dict[str, float | str]] = field(default_factory=dict)
@@ -120,6 +122,12 @@ class Study(_Tables):
     @property
     def has_hardware(self) -> bool:
         return [*self.chips][-1] != IDEAL
+
+    @property
+    def loses_uncertainty(self) -> bool:
+        kept = self.analog.comparison.uncertainty_kept
+        is_lost_elsewhere = self.analog.comparison.loses_samples or bool(self.shifted and self.shifted.is_lost)
+        return kept is not None and (kept < KEPT[0] or is_lost_elsewhere)
 
     @property
     def trained_for_device(self) -> bool:
@@ -239,6 +247,7 @@ class Study(_Tables):
                 "auroc": self.shifted.auroc,
                 "uncertainty_kept": self.shifted.uncertainty_kept,
             },
+            "with_copies": self.with_copies,
             "detection": self.detection,
             "generation": self.generation if self.generation.get("software") else None,
             "continuations": self.continuations or None,

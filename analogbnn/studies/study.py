@@ -13,8 +13,9 @@ from pydantic import Field
 from torch import nn
 
 import devices
-from analogbnn.deployment.chip_layers import has_correlated_reads, setup_of
+from analogbnn.deployment.chip_layers import has_correlated_reads, maps_by_label, setup_of
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
+from analogbnn.deployment.copies import about_scatter
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import Inputs, place_of
 from analogbnn.nn.conversion.selection import Choices, names_of, placement
@@ -44,6 +45,7 @@ from analogbnn.studies.size import measure_size
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Sampling, Testbench
 from analogbnn.studies.verdicts import NO_VERDICT, Comparison
+from analogbnn.studies.with_copies import with_copies
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Statistics, Task
@@ -167,6 +169,8 @@ def check_study(
         or sampling.write_verify
     ):
         raise InputError("`ideal` leaves no hardware for `budget`, `chips`, `recalibrate`, the mapping or training")
+    if hardware and hardware.copies and mitigated:
+        raise InputError("hardware-aware training is for a device's read noise, so it cannot go with `copies`")
     for card in cards:
         check_setup(card, Hardware.ideal() if hardware is None else hardware, sampling.engine)
 
@@ -183,7 +187,9 @@ def run_study(
     bench = bench.for_hardware(hardware)
     bench.check_metrics()
     subject = bench.subject
-    circuits = {IDEAL: Hardware.ideal()} if hardware is None or not analyses.brief else {}
+    circuits = (
+        {IDEAL: Hardware.ideal(copies=hardware and hardware.copies)} if hardware is None or not analyses.brief else {}
+    )
     if hardware and bench.sampling.optimise and not analyses.brief:
         circuits[NEAREST] = hardware
     circuits |= {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware} if hardware else {}
@@ -219,6 +225,9 @@ def run_study(
     if not analyses.brief:
         result = replace(result, **_of_the_hardware(bench, result, chip, analyses))
         result = replace(result, **_of_the_network(bench, result, chip, samples, extras))
+        del chip, samples
+        if result.has_hardware and result.loses_uncertainty and not bench.holds_weights:
+            result = replace(result, with_copies=with_copies(bench, device, result.analog.hardware))
     return replace(result, seconds=time.monotonic() - start)
 
 
@@ -236,6 +245,7 @@ def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ..
         None if finished else about_dropout(bench.network),
         outputs.reason if outputs.failed == NO_VERDICT else None,
         about_clipping(clipping_so_far(chip)),
+        about_scatter(bench.mapper.tied_layers, maps_by_label(chip)),
     ]
     if result.has_hardware and (uncounted := bench.workload.uncounted):
         found.append(f"The cost leaves out these digital weights, whose use cannot be seen: {', '.join(uncounted)}.")
@@ -295,14 +305,14 @@ def _extras(bench: Testbench, network: nn.Module, name: str, comparison: Compari
 def _can_hold(bench: Testbench) -> bool:
     """Whether holding the weights for a whole input is possible, and would change anything."""
     is_possible = bool(find(bench.network, MeanFieldMap)) and (bench.task is None or bool(bench.task.bounded_measure))
-    return is_possible and max(layer.reads for layer in bench.workload.layers.values()) > 1
+    return is_possible and not bench.holds_weights and max(layer.reads for layer in bench.workload.layers.values()) > 1
 
 
 def _of_the_network(
     bench: Testbench, result: Study, chip: nn.Module, samples: dict[str, Samples], extras: dict[str, _Extras]
 ) -> dict[str, Any]:
     subject, task, comparison = bench.subject, bench.task, result.analog.comparison
-    extras = {"software": _extras(bench, bench.network, "software", comparison)} | extras
+    extras = {"software": _extras(bench, bench.reference, "software", comparison)} | extras
     shifted = {name: each.shifted for name, each in extras.items() if each.shifted is not None}
     found: dict[str, Any] = {}
     if _can_hold(bench) and comparison.uncertainty_kept is not None:

@@ -20,6 +20,7 @@ from analogbnn.nn.batches import beside, count
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import names_in
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
+from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import sampling
@@ -113,16 +114,23 @@ class Testbench:
         self.scored = self.task is not None and (self.example.targets is not None or not self.task.needs_targets)
         self.is_stochastic = is_stochastic(self.network, self.task, self.examples)
         self.prediction_samples = prediction_samples(hardware, self.is_stochastic)
+        self.holds_weights = bool(hardware and hardware.copies)
         self._last_sibling: Testbench | None = None
 
     def for_hardware(self, hardware: Hardware | None) -> "Testbench":
-        """This bench, or one like it whose predictions take that hardware's samples."""
-        wanted = prediction_samples(hardware, self.is_stochastic)
-        if wanted == self.prediction_samples:
-            return self
-        if self._last_sibling is None or self._last_sibling.prediction_samples != wanted:
-            self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
+        """This bench, or one like it whose predictions take that hardware's samples, in that hardware's way."""
+        wanted = prediction_samples(hardware, self.is_stochastic), bool(hardware and hardware.copies)
+        for bench in (self, self._last_sibling):
+            if bench and wanted == (bench.prediction_samples, bench.holds_weights):
+                return bench
+        self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
         return self._last_sibling
+
+    @cached_property
+    def reference(self) -> nn.Module:
+        """A programmed copy holds its weights for a whole input, which matters if that reads a layer twice."""
+        reads_twice = self.holds_weights and max(layer.reads for layer in self.workload.layers.values()) > 1
+        return as_copies(self.network) if reads_twice else self.network
 
     @cached_property
     def workload(self) -> Workload:
@@ -147,7 +155,7 @@ class Testbench:
 
     @cached_property
     def rounds(self) -> Rounds:
-        return self.rounds_of(self.network)
+        return self.rounds_of(self.reference)
 
     def rounds_of(self, network: nn.Module) -> Rounds:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
@@ -160,7 +168,7 @@ class Testbench:
 
     @cached_property
     def _software_scores(self) -> Side:
-        return self._scored(self.network, "software network")
+        return self._scored(self.reference, "software network")
 
     @cached_property
     def mapper(self) -> Mapper:
@@ -280,9 +288,11 @@ class Testbench:
             statistics = measure(
                 network, self.task, test, seed, samples, label, self.progress, parts if metrics else None
             )
-            reference = statistics if network is self.network else self._software_scores.statistics
+            reference = statistics if network is self.reference else self._software_scores.statistics
             scores = scores_of(self.task, statistics) | self.task.scores_beside(reference, statistics)
-            scores |= self.task.paired_scores(self.network, network, self.examples, samples, self.seed("paired scores"))
+            scores |= self.task.paired_scores(
+                self.reference, network, self.examples, samples, self.seed("paired scores")
+            )
         elif metrics:
             parts = unscored_predictions(network, self.task, test, seed, samples, label, self.progress)
         if taken := sorted(metrics.keys() & scores.keys()):

@@ -10,6 +10,7 @@ from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, count, take, token_mask, values_an_example
 from analogbnn.nn.examples import Data, Examples, Stream
+from analogbnn.nn.held_weights import is_drawn_by_runs, one_copy
 from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
@@ -115,28 +116,47 @@ def draw(
     label: str = "network",
     progress: Progress = silent,
     singly: bool = False,
+    first_copy: int = 0,
 ) -> Draws:
-    """Arrays of (inputs, samples, ...). All the samples of one input are read before the next input."""
+    """Arrays of (inputs, samples, ...). All the samples of one input are read before the next input; but programmed
+    copies each give one sample of all the inputs."""
+    with sampling(network, seed):
+        if not is_drawn_by_runs(network):
+            return _in_batches(network, inputs, samples, task, label, progress, singly)
+        runs = []
+        for run in range(samples):
+            with one_copy(network, first_copy + run):
+                runs.append(_in_batches(network, inputs, 1, task, label, silent, singly=False))
+            progress(label, (run + 1) * count(inputs), samples * count(inputs))
+    return _side_by_side(runs)
+
+
+def _side_by_side(runs: list[Draws]) -> Draws:
+    return {name: np.concatenate([run[name] for run in runs], axis=1) for name in runs[0]}
+
+
+def _in_batches(
+    network: nn.Module, inputs: Inputs, samples: int, task: Task | None, label: str, progress: Progress, singly: bool
+) -> Draws:
     total, width, draws = count(inputs) * samples, max(1, values_an_example(inputs)), {}
     size = _TINY_BATCH if width <= 4 else max(1, min(_BATCH, _INPUT_VALUES_A_BATCH // width))
     if (mask := token_mask(inputs)) is not None:
         size = min(size, max(1, _TOKENS_A_BATCH // mask.shape[1]))
     size = 1 if singly else size
-    with sampling(network, seed):
-        for start in range(0, total, size):
-            stop = min(start + size, total)
-            first, chosen = start // samples, torch.arange(start, stop) // samples
-            batch = take(beside(network, take(inputs, slice(first, int(chosen[-1]) + 1))), chosen - first)
-            drawn = task.draw(network, batch) if task else {"outputs": output_of(network, batch)}
-            for name, values in drawn.items():
-                values = values.cpu().to(torch.promote_types(values.dtype, torch.float32))
-                values = values.clamp_min(_LOWEST)
-                if not values.isfinite().all():
-                    raise InputError(f"the {label} gave NaN or +inf among its {name}")
-                if name not in draws:
-                    draws[name] = np.empty((total, *values.shape[1:]), values.numpy().dtype)
-                draws[name][start:stop] = values.numpy()
-            progress(label, stop, total)
+    for start in range(0, total, size):
+        stop = min(start + size, total)
+        first, chosen = start // samples, torch.arange(start, stop) // samples
+        batch = take(beside(network, take(inputs, slice(first, int(chosen[-1]) + 1))), chosen - first)
+        drawn = task.draw(network, batch) if task else {"outputs": output_of(network, batch)}
+        for name, values in drawn.items():
+            values = values.cpu().to(torch.promote_types(values.dtype, torch.float32))
+            values = values.clamp_min(_LOWEST)
+            if not values.isfinite().all():
+                raise InputError(f"the {label} gave NaN or +inf among its {name}")
+            if name not in draws:
+                draws[name] = np.empty((total, *values.shape[1:]), values.numpy().dtype)
+            draws[name][start:stop] = values.numpy()
+        progress(label, stop, total)
     return {name: values.reshape(-1, samples, *values.shape[1:]) for name, values in draws.items()}
 
 
@@ -151,12 +171,13 @@ def draw_by_runs(
     run_length: int = 1,
 ) -> Draws:
     """For a network whose consecutive samples are not independent: independent runs, each of `run_length` consecutive
-    samples. Within a run the inputs still share their noise."""
+    samples. Within a run the inputs still share their noise. A run's programmed copy is that of a further chip."""
     runs = []
     for run in range(samples // run_length):
-        runs.append(draw(network, inputs, run_length, task, derive(seed, "run", run), label))
+        own = derive(seed, "run", run)
+        runs.append(draw(network, inputs, run_length, task, own, label, first_copy=own // 2))
         progress(label, (run + 1) * run_length * count(inputs), samples * count(inputs))
-    return {name: np.concatenate([run[name] for run in runs], axis=1) for name in runs[0]}
+    return _side_by_side(runs)
 
 
 def is_stochastic(network: nn.Module, task: Task | None, examples: Data) -> bool:

@@ -7,7 +7,7 @@ from scipy import stats
 from torch import nn
 
 from analogbnn.nn.examples import Data, first_example
-from analogbnn.nn.held_weights import shares_weights
+from analogbnn.nn.held_weights import is_drawn_by_runs, shares_weights
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.intervals import bootstrap
 from analogbnn.tasks.metrics import Predictions
@@ -39,8 +39,11 @@ def measure(
     predictions: list[Predictions] | None = None,
 ) -> Statistics:
     """Each example's statistics, of one prediction from that many samples. Each block's is added to `predictions`."""
-    is_shared = shares_weights(network) or shares_draws(network, task, first_example(data).inputs)
-    order = Order.RUNS if is_shared else Order.CONSECUTIVE
+    order = Order.CONSECUTIVE  # which reads a chip's own copies
+    if not is_drawn_by_runs(network) and (
+        shares_weights(network) or shares_draws(network, task, first_example(data).inputs)
+    ):
+        order = Order.RUNS
     blocks = in_blocks(data, network, task, samples)
     each = []
     for block, draws in draw_blocks(network, blocks, samples, task, seed, label, progress, order):

@@ -20,6 +20,7 @@ from crossbar.tiling import split_evenly
 _SHARES = 512  # steps from -1 to 1
 _WEIGHTS_IN_ALL_TRIALS, _FEWEST_TRIALS, _MOST_TRIALS = 200_000, 7, 48
 _ADC_RANGES = 12
+_OF_CLIPPED_DRAWS = 0.5  # most of them reach less far
 _OF_ABSORBED_NOISE = 0.05  # it follows the inputs otherwise than a weight's own noise does
 
 
@@ -37,7 +38,7 @@ class ByShare(NamedTuple):
 def by_share(spec: Spec) -> ByShare:
     """From the tile model, for a cell alone."""
     of_tiles = [type(each) for each in active_in(spec) if each.needs_whole_tiles]
-    spec = specify(*without(of_tiles, spec.device, spec.hardware))
+    spec = specify(*without(of_tiles, spec.device, spec.hardware.replace(copies=None)))
     cell, shares, one = cell_of(spec), np.linspace(-1, 1, _SHARES + 1)[:, None], np.ones(1)
     least, most = cell.variance_range(shares)
     quiet, loud = (
@@ -80,7 +81,8 @@ class TileOfWeights:
         """A tile's columns share one ADC range in current. So each range is tried, with every column's best gain within
         it."""
         gains = self._trials()
-        fixed, least, most = (torch.stack(same) for same in zip(*map(self._of_cells, gains), strict=True))
+        of_cells = self._of_copies if self.spec.hardware.copies else self._of_cells
+        fixed, least, most = (torch.stack(same) for same in zip(*map(of_cells, gains), strict=True))
         bits = self.spec.hardware.adc_bits
         noise = (OutputNoise.of(self.spec.hardware).output_noise or 0.0) ** 2 / (self.column_copies * self.reads)
         limit = self.spec.hardware.columns and max(1, self.spec.hardware.columns // self.column_copies)
@@ -135,6 +137,17 @@ class TileOfWeights:
         raised = ((wanted_variance - least) / (most - least).clamp_min(1e-30)).clamp(0, 1)
         return (fixed + torch.lerp(error, per_device @ table.error_at_most[places], raised)) * gain**2, least, most
 
+    def _of_copies(self, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Likewise, where `mean` is as far as the draws reach. Only what is clipped of them is a fixed error."""
+        wanted = self.mean / (self.copies[:, None] * gain)
+        share = wanted.clamp(-1, 1)
+        table, places = by_share(self.spec), places_of(share)
+        own = (table.least + table.error_at_least).to(gain)[places]
+        own = own + (1 / (12 * self.spec.steps**2) if self.spec.steps else 0.0)
+        least = (self.power * self.copies / self.column_copies) @ own * gain**2
+        clipped = _OF_CLIPPED_DRAWS * (self.power * self.copies**2) @ (wanted - share).square() * gain**2
+        return clipped + _OF_ABSORBED_NOISE * least / self.coherence, least, torch.full_like(least, torch.inf)
+
     def _trials(self) -> torch.Tensor:
         """(trials, outputs). They run from clipping the largest means, up to what the ADC or the noise may ask for."""
         shares = self.mean / self.copies[:, None]
@@ -143,7 +156,8 @@ class TileOfWeights:
         if self.spec.hardware.adc_bits and top.any():
             modest = (self.reach / top)[top > 0].quantile(0.25).clamp_min(1e-30)
             high = high.maximum((self.reach / modest).minimum(4 * top.max()))
-        if (wanted := self._wanted) is not None and cell_of(self.spec).is_always_noisy:
+        is_always_noisy = cell_of(self.spec).is_always_noisy and not self.spec.hardware.copies
+        if (wanted := self._wanted) is not None and is_always_noisy:
             loudest = by_share(self.spec).most.max() * (self.power @ self.copies) / (self.column_copies * self.reads)
             high = high.maximum(1.25 * (wanted / loudest).sqrt()) if loudest else high
         low = torch.where(

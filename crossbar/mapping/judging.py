@@ -79,7 +79,7 @@ def judged(problem: Problem, recipe: Recipe) -> Outcome:
         energy=problem.reads_an_example * cost.energy,
         tiles=cost.tiles,
         area=sum(cost.areas.values()),
-        latency=problem.reads_an_example * cost.pulses * cost.read_time,
+        latency=problem.reads_an_example * cost.pulses * cost.read_time / (problem.spec.hardware.copies or 1),
     )
 
 
@@ -104,6 +104,7 @@ def _footprint(mapping: Mapping, model: TileModel, problem: Problem) -> Footprin
     if recipe.column_gains:
         gains = columns * (1 if problem.looks_up else len(model.path.row_tiles))
     serial = tuple(model.weights.serial)
+    unsigned, copies = model.path.dac.unsigned, problem.spec.hardware.copies or 1
     return Footprint(
-        (rows, columns), serial, totals, model.path.dac.unsigned, gains, mapping.encoding, problem.looks_up
+        (rows, columns), serial, totals, unsigned, gains, mapping.encoding, problem.looks_up, copies=copies
     )

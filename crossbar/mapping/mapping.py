@@ -20,6 +20,7 @@ from crossbar.model.tile_model import TileModel
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.conductance_map import Targets
+from crossbar.programming.draws import ROOM
 from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec
 from crossbar.signal_path import by_tile
@@ -143,7 +144,7 @@ class _Placing:
         )
 
     def ceiling(self, std: Floats) -> Floats:
-        if self.variance is None:
+        if self.variance is None or self.spec.hardware.copies:
             return np.zeros(std.shape[1])
         return choose_ceiling(
             std, _with_settings(self.spec, {"column_scaling": True}) if self.recipe.column_gains else self.spec
@@ -171,13 +172,17 @@ class _Placing:
             )
             return torch.from_numpy(nearest.largest).to(mean).expand(len(self.tiles), -1)
         rounding_power = torch.cat([each.power for each in self.feedbacks]).to(mean) if self.feedbacks else self.power
-        found = []
+        furthest, found = mean, []
+        if self.spec.hardware.copies and self.variance is not None:
+            furthest = mean + ROOM * (self.variance * self.copies[:, None] * self.recipe.column_copies).sqrt().copysign(
+                mean
+            )
         for inputs in by_tile(self.reads.x, self.spec.hardware.scaling, self.tiles):
             rows = inputs.rows
             full_power = 1.0 if inputs.scale is None else float(self.reads.mean_of(inputs.scale**2))
             tile = TileOfWeights(
                 spec=self.spec,
-                mean=mean[rows],
+                mean=furthest[rows],
                 variance=None if self.variance is None else self.variance[rows],
                 copies=self.copies[rows],
                 column_copies=self.recipe.column_copies,
@@ -197,9 +202,8 @@ class _Placing:
         """(rows, columns). The copies of a weight take neighbouring levels, so that their sum has finer steps."""
         encoding, steps = self.encoding, self.spec.steps
         spans = gains * self.copies[:, None]
-        if not steps or not (
-            self.feedbacks or mean.numel() < len(encoding.sources) * len(mean[0]) * encoding.column_copies
-        ):
+        is_repeated = mean.numel() < len(encoding.sources) * len(mean[0]) * encoding.column_copies
+        if not steps or not (self.feedbacks or (is_repeated and not self.spec.hardware.copies)):  # a draw is rounded
             return encoding.spread(mean.clamp(-spans, spans))
         step = (gains.double() / (steps * encoding.column_copies)).clamp_min(1e-300)
 

@@ -86,7 +86,8 @@ def _may_lower_variances(problem: Problem) -> bool:
 
 
 def _has_limited_stds(problem: Problem) -> bool:
-    return _may_lower_variances(problem) and not problem.looks_up and cell_of(problem.spec).noise_ratio is not None
+    is_limited = cell_of(problem.spec).noise_ratio is not None and not problem.spec.hardware.copies
+    return _may_lower_variances(problem) and not problem.looks_up and is_limited
 
 
 def _has_known_bias(problem: Problem) -> bool:
@@ -130,7 +131,7 @@ def _more_reads(problem: Problem, recipe: Recipe) -> list[int]:
     """Only fresh noise averages out, and slow noise would have to be waited for."""
     device, hardware = problem.spec.device, problem.spec.hardware
     is_slow = problem.spec.memory or read_spacing(device, hardware) > hardware.cost.read_time
-    return [] if is_slow else _doubled("reads", MOST_COPIES)(problem, recipe)
+    return [] if is_slow or hardware.copies else _doubled("reads", MOST_COPIES)(problem, recipe)
 
 
 def with_given_copies(step: Step, problem: Problem, recipe: Recipe) -> Recipe:

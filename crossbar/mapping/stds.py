@@ -21,7 +21,8 @@ def absorbed(std: Floats, model: TileModel, reads: Reads) -> Floats:
     """The circuit's noise and a dithered ADC's rounding are variance too, so each column is given that much less."""
     variance = torch.from_numpy(std).to(reads.x).square()
     wanted = model.of_cells_alone(reads.x, Moments(variance, variance, variance)).fresh
-    circuit = model(reads.x).fresh - model.of_cells_alone(reads.x).fresh
+    of_cells = wanted if model.path.spec.hardware.copies else model.of_cells_alone(reads.x).fresh
+    circuit = model(reads.x).fresh - of_cells
     kept = 1 - reads.mean_of(circuit) / reads.mean_of(wanted).clamp_min(1e-30)
     return std * kept.clamp(0, 1).sqrt().numpy()
 

@@ -13,6 +13,7 @@ from crossbar.nonidealities import active_in
 from crossbar.nonidealities.mean_levels import MeanLevels
 from crossbar.programming.banks import banks_of
 from crossbar.programming.conductance_map import Block, Targets
+from crossbar.programming.draws import moments_of_draws, without_noise
 from crossbar.programming.spec import Spec
 from crossbar.programming.steps import placed
 from crossbar.quantisation import straight_through
@@ -49,7 +50,8 @@ class WeightModel:
     def of_targets(cls, targets: Targets, spec: Spec, like: torch.Tensor, by_cause: bool = False) -> "WeightModel":
         """In the type and the place of `like`. To bound the working memory, it takes a column of tiles at a time."""
         tiles = split_evenly(targets.mean.shape[1], spec.hardware.columns)
-        first, *rest = parts = [cls._of_tile(targets.of_columns(tile), spec, like, by_cause) for tile in tiles]
+        of_tile = cls._over_copies if spec.hardware.copies else cls._of_tile
+        first, *rest = parts = [of_tile(targets.of_columns(tile), spec, like, by_cause) for tile in tiles]
         if not rest:
             return first
         return replace(
@@ -66,8 +68,10 @@ class WeightModel:
 
     @classmethod
     def of_array(cls, array: Array) -> "WeightModel":
-        """Of one chip, whose errors are known."""
+        """Of one chip, whose errors are known; or over its copies."""
         readout = array.readout
+        if array.copies is not None:
+            return cls.of_targets(array.copies.targets, readout.spec, readout.offset)
         banks = [
             Moments(cells.mean, cells.mean.new_zeros(()).expand_as(cells.mean), cells.variance())
             for cells in array.cells
@@ -102,6 +106,36 @@ class WeightModel:
             banks, _ = _moments_of(block, spec, like)
         units = torch.from_numpy(block.devices.gain * spec.span).to(like)
         return cls(spec, banks, serial, torch.cat([units, units[:1]])[: len(banks)], offset, aimed, stages, totals)
+
+    @classmethod
+    def _over_copies(cls, targets: Targets, spec: Spec, like: torch.Tensor, by_cause: bool) -> "WeightModel":
+        """All that is fixed for one copy is fresh at the next sample. The devices' errors are taken at one std of the
+        draws on either side of their mean."""
+        mean, variance = moments_of_draws(targets, spec)
+        std = np.sqrt(variance.clip(0))
+        below, above = (
+            cls._of_tile(without_noise(mean + side * std, targets.largest), spec, like, by_cause) for side in (-1, 1)
+        )
+        centre, spread = (torch.from_numpy(each).to(like) for each in (mean, std))
+
+        def joined(low: Moments, high: Moments, has_the_draw: bool = True) -> Moments:
+            middle, fresh = (low.mean + high.mean) / 2, (low.fixed + low.fresh + high.fixed + high.fresh) / 2
+            if has_the_draw:
+                middle = middle + centre - (below.aimed.mean + above.aimed.mean) / 2
+                fresh = fresh + (spread + (high.mean - above.aimed.mean - low.mean + below.aimed.mean) / 2) ** 2
+            return Moments(middle, torch.zeros_like(fresh), fresh)
+
+        top = joined(below.total, above.total)
+        others = [joined(*pair, has_the_draw=False) for pair in zip(below.banks[1:], above.banks[1:], strict=True)]
+        top = functools.reduce(Moments.less, others, top._replace(mean=top.mean + below.offset))
+        stages = zip(below.stages, above.stages, strict=True)
+        return replace(
+            below,
+            banks=[top, *others],
+            aimed=joined(below.aimed, above.aimed),
+            stages=[(name, joined(low, high)) for (name, low), (_, high) in stages],
+            totals=(below.totals + above.totals) / 2,
+        )
 
     @classmethod
     def of(

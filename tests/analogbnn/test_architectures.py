@@ -62,7 +62,7 @@ def examples(head, model):
         text = {model.main_input_name: torch.randn(4, *shape, generator=generator)}
     if "Classification" in head:
         return text | {"labels": classes}
-    labels = (ids[0] if head == "CausalLM" else ids[1]).clone()
+    labels = (ids[1] if head == "MaskedLM" or model.config.is_encoder_decoder else ids[0]).clone()
     labels[0, 5:] = -100
     return text | {"labels": labels}
 
@@ -87,10 +87,12 @@ def built(head, config_class):
 
 
 def own_losses(head, x, output):
-    """Some causal models take their labels as shifted already, and so have another loss than that of the next token."""
+    """Some causal models take their labels as shifted already, and ProphetNet adds the loss of later tokens."""
     losses = [float(output.loss)]
     if head == "CausalLM":
         losses.append(float(nn.functional.cross_entropy(output.logits[:, :-1].mT, x["labels"][:, 1:])))
+    if head == "Seq2SeqLM":
+        losses.append(float(nn.functional.cross_entropy(output.logits.mT, x["labels"])))
     return losses
 
 

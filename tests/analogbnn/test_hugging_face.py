@@ -12,13 +12,16 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment.chip_layers import arrays_by_label
+from analogbnn.tasks.scoring import measure
+from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.hugging_face.class_names import class_numbers
 from analogbnn.zoo.hugging_face.text_table import read_text_table
+from analogbnn.zoo.model_options import Options
 from crossbar import Hardware
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
 MTJ = devices.load("mtj")
-WORDS = ["[PAD]", "[UNK]", *(f"w{k}" for k in range(298))]
+WORDS = ["[PAD]", "[UNK]", "<s>", "</s>", *(f"w{k}" for k in range(296))]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 TEXT = {"vocab_size": 300, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": None, "initializer_range": 0.2}
 CLASSES = {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}}
@@ -39,12 +42,24 @@ ARCHITECTURES = {
     "ViTForImageClassification": SMALL | CLASSES | {"image_size": 16, "patch_size": 8},
     "ResNetForImageClassification": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
 }
+BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+OTHERS = {
+    "BertModel": SMALL | TEXT,
+    "Dinov2Model": SMALL | {"image_size": 16, "patch_size": 8},
+    "GPT2ForSequenceClassification": ARCHITECTURES["GPT2LMHeadModel"] | CLASSES | {"pad_token_id": None},
+    "XLNetForSequenceClassification": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 16} | TEXT | CLASSES,
+    "BartForSequenceClassification": BART | TEXT | CLASSES | {"eos_token_id": 3, "decoder_start_token_id": 3},
+    "XLMWithLMHeadModel": {"emb_dim": 16, "n_layers": 1, "n_heads": 2, "vocab_size": 300},
+    "MixtralForCausalLM": SMALL | TEXT | {"num_key_value_heads": 1, "num_local_experts": 3, "num_experts_per_tok": 1},
+    "FalconForCausalLM": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2} | TEXT,
+    "MambaForCausalLM": {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4} | TEXT,
+}
 
 
-def tiny(name):
+def tiny(name, **changes):
     torch.manual_seed(0)
     kind = getattr(transformers, name)
-    return kind(kind.config_class(**ARCHITECTURES[name])).eval()
+    return kind(kind.config_class(**(ARCHITECTURES | OTHERS)[name] | changes)).eval()
 
 
 def inputs_for(name, count=24):
@@ -112,24 +127,27 @@ def test_a_language_models_scores_are_those_of_the_whole_vocabulary():
     assert scores["token_kl"] == pytest.approx(divergence.item(), rel=0.01) and divergence > 1e-3
 
 
-def saved(name, folder):
-    tiny(name).save_pretrained(folder)
-    if "Image" in name:
+def saved(name, folder, template="$A", **changes):
+    tiny(name, **changes).save_pretrained(folder)
+    if "Image" in name or "Dino" in name:
         (folder / "preprocessor_config.json").write_text(
             '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
         )
     else:
-        from tokenizers import Tokenizer, models, pre_tokenizers
+        from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
         tokeniser = Tokenizer(models.WordLevel({word: k for k, word in enumerate(WORDS)}, "[UNK]"))
         tokeniser.pre_tokenizer = pre_tokenizers.Whitespace()
-        transformers.PreTrainedTokenizerFast(tokenizer_object=tokeniser, pad_token="[PAD]").save_pretrained(folder)
+        marks = [("<s>", 2), ("</s>", 3)]
+        tokeniser.post_processor = processors.TemplateProcessing(template, f"{template} $B:1 </s>", marks)
+        named = {"pad_token": "[PAD]", "bos_token": "<s>", "eos_token": "</s>"}
+        transformers.PreTrainedTokenizerFast(tokenizer_object=tokeniser, **named).save_pretrained(folder)
     return f"hf:{folder}"
 
 
 def sentences(count):
     rng = np.random.default_rng(0)
-    return [" ".join(rng.choice(WORDS[2:], rng.integers(3, 9))) for _ in range(count)]
+    return [" ".join(rng.choice(WORDS[4:], rng.integers(3, 9))) for _ in range(count)]
 
 
 @pytest.mark.parametrize("posterior", ["none", "laplace"])
@@ -149,6 +167,96 @@ def test_the_command_models_a_text(run, tmp_path):
     summary = run("deploy", "--model", saved("GPT2LMHeadModel", tmp_path / "model"), "--data", tmp_path / "text.txt")
     assert summary["analog"]["perplexity"] == pytest.approx(summary["software"]["perplexity"], rel=0.1)
     assert [*summary["placement"].values()].count("analog") == 8
+    assert "Continuations" in (tmp_path / "out" / "report.html").read_text() and len(summary["continuations"]) > 1
+
+
+def loaded(model, path):
+    found = find_model(model, Options(posterior="none"))
+    return found.build(), found.load(path)
+
+
+def table(path, header, cells, count=12):
+    path.write_text("\n".join([header, *(f"{text},{cells(k)}" for k, text in enumerate(sentences(count)))]))
+    return path
+
+
+def test_each_window_starts_with_the_tokenisers_first_token(tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(sentences(60)))
+    _, problem = loaded(saved("GPT2LMHeadModel", tmp_path / "model", "<s> $A"), tmp_path / "text.txt")
+    ids = problem.data.test.inputs["input_ids"]
+    assert (ids[:, 0] == 2).all() and not (ids[:, 1:] == 2).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "score"),
+    [
+        ("multi_label_classification", lambda k: f"{k % 2},{k // 2 % 2}", lambda scores: scores["nll"]),
+        ("regression", lambda k: f"{k / 7},{-k / 9}", lambda scores: scores["rmse"] ** 2),
+    ],
+)
+def test_the_configs_problem_type_chooses_the_task(tmp_path, kind, cells, score):
+    model = saved("BertForSequenceClassification", tmp_path / "model", problem_type=kind)
+    network, problem = loaded(model, table(tmp_path / "a.csv", "text,negative,positive", cells))
+    test = problem.data.test
+    ours = problem.task.scores(measure(network, problem.task, test, 0, 1))
+    assert score(ours) == pytest.approx(network(**test.inputs, labels=test.targets.float()).loss.item(), rel=1e-3)
+
+
+def test_an_encoder_decoders_nll_is_its_own_loss(run, tmp_path):
+    model = saved("T5ForConditionalGeneration", tmp_path / "model", "$A </s>", decoder_start_token_id=0)
+    path = table(tmp_path / "a.csv", "text,target", lambda k: " ".join(WORDS[4 + k : 7 + k + k % 3]))
+    network, problem = loaded(model, path)
+    x = {name: problem.data.test.inputs[name] for name in ("input_ids", "attention_mask")}
+    labels = problem.data.test.targets
+    by_command = run("deploy", "--model", model, "--data", path, "--ideal", "--samples", 2)
+    by_call = analogbnn.study(network, x | {"labels": labels}, ideal=True, samples=2).summary
+    loss = network(**x, labels=labels).loss.item()
+    assert [by_command["software"]["nll"], by_call["analog"]["nll"]] == pytest.approx([loss, loss], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "more"),
+    [
+        ("GPT2ForSequenceClassification", "$A", ()),
+        ("XLNetForSequenceClassification", "$A", ()),
+        ("BartForSequenceClassification", "$A </s>", ("--posterior", "laplace")),
+    ],
+)
+def test_the_command_takes_classifiers_with_ways_of_their_own(run, tmp_path, name, template, more):
+    path = table(tmp_path / "a.csv", "premise,hypothesis,label", lambda k: f"w{5 + k} w9,{k % 2}", 45)
+    model = saved(name, tmp_path / "model", template)
+    summary = run("deploy", "--model", model, "--data", path, "--ideal", "--samples", 2, "--inputs", 4, *more)
+    assert summary["analog"]["nll"] == pytest.approx(summary["software"]["nll"], rel=0.1 if more else 1e-3)
+
+
+def test_a_model_without_a_head_gives_embeddings(run, tmp_path):
+    (tmp_path / "lines.txt").write_text("\n".join(sentences(30)))
+    model = saved("BertModel", tmp_path / "model")
+    summary = run("deploy", "--model", model, "--data", tmp_path / "lines.txt", "--no-optimise", "--samples", 2)
+    assert 0.8 < summary["analog"]["cosine"] < 1 and summary["predictive"]["verdict"]
+
+
+def test_a_model_that_is_not_causal_gets_no_perplexity():
+    with pytest.raises(ValueError, match="not causal"):
+        analogbnn.study(tiny("XLMWithLMHeadModel"), inputs_for("XLM"), task=analogbnn.LanguageModelling(), ideal=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "analog", "digital"),
+    [
+        ("MixtralForCausalLM", "experts.2.down_proj", None),
+        ("FalconForCausalLM", "query_key_value", None),
+        ("MambaForCausalLM", "in_proj", "dt_proj"),
+    ],
+)
+def test_fused_experts_subclasses_and_state_spaces_go_on_arrays(name, analog, digital):
+    model, x = tiny(name), inputs_for(name)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        chip = analogbnn.deploy(model, MTJ, Hardware.ideal(), x)
+        torch.testing.assert_close(chip(**x).logits, model(**x).logits, rtol=1e-3, atol=1e-4)
+    read = [label for label, array in arrays_by_label(chip).items() if array.readout.reads]
+    assert any(label.endswith(analog) for label in read)
+    assert not any(label.endswith(digital or "?") for label in arrays_by_label(chip))
 
 
 @pytest.mark.slow
@@ -183,7 +291,7 @@ def test_pickles_and_a_models_own_code_are_refused(refused, tmp_path):
 )
 def test_a_table_of_texts_is_read_as_people_save_it(tmp_path, content):
     (tmp_path / "table.csv").write_bytes(content.encode())
-    assert read_text_table(tmp_path / "table.csv", None, None) == ([['"so good, it is', "not ; good"]], ["1", "0"])
+    assert read_text_table(tmp_path / "table.csv", None, None)[:2] == ([['"so good, it is', "not ; good"]], ["1", "0"])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ LARGE_ERROR = 0.5  # of the read noise: far beyond the margin, which is a shift 
 
 def next_step(result: Study) -> NextStep | None:
     outputs, settings = result.analog.comparison.outputs, result.sampling
+    if result.with_copies and result.with_copies.keeps_it:
+        return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
     if result.analog.comparison.loses_samples:
         return NextStep("see how short a correlation time the device needs.", "solve", {})
     if outputs.verdict == "inconclusive":
@@ -33,7 +35,7 @@ def next_step(result: Study) -> NextStep | None:
         )
     if not settings.optimise:
         return NextStep("fit the mapping to the calibration inputs.", "study", {"optimise": True})
-    if (cause := _cause(result)) and cause.shows_on_writing and not settings.write_verify:
+    if (cause := _cause(result)) and cause.shows_on_writing and _may_verify(result):
         return NextStep("make up for the errors while the chip is programmed.", "study", {"write_verify": True})
     return NextStep("find a circuit that keeps the network, or what the device lacks.", "solve", {})
 
@@ -50,6 +52,10 @@ def advice(result: Study) -> str:
     return f"What to try: {'; '.join(steps)}." if steps else ""
 
 
+def _may_verify(result: Study) -> bool:
+    return not (result.sampling.write_verify or result.analog.hardware.copies)
+
+
 def _cause(result: Study) -> type[NonIdeality] | None:
     return BY_NAME.get(next(iter(result.causes), "")) if result.has_hardware else NoiseShape
 
@@ -62,12 +68,12 @@ def _for_the_hardware(result: Study) -> list[str]:
         steps = [about_the_suggestion(suggestion), *([] if is_the_remedy else steps)]
     if not settings.optimise:
         steps.insert(0, "the optimised mapping")
-    elif cause and cause.shows_on_writing and not settings.write_verify:
+    elif cause and cause.shows_on_writing and _may_verify(result):
         steps.insert(0, "`write_verify=True`")
     if cause and cause.needs_ranges and hardware.input_scaling == "fixed":
         steps.insert(0, 'input_scaling = "auto" in `hardware`')
     can_train = result.analog.comparison.uncertainty_kept is not None and not result.trained_for_device
     is_futile = cell_of(specify(result.device, hardware)).error_over_noise >= LARGE_ERROR
-    if can_train and not is_futile and (cause is None or cause.seen_by_training):
+    if can_train and not (is_futile or hardware.copies) and (cause is None or cause.seen_by_training):
         steps.append("hardware-aware training, with `train_for_device`")
     return steps

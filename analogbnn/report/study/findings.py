@@ -70,14 +70,21 @@ def cautions(result: Study) -> list[str]:
     spec = specify(result.device, hardware)
     if result.analog.comparison.effective_samples is not None:
         found.append("The scores come from one run of correlated noise. Their intervals leave out how runs differ.")
+    if hardware.copies:
+        found.append(
+            f"The scores are of this chip's {hardware.copies} copies, and their intervals leave out how other draws "
+            "would differ. The distances take further copies, programmed in the same way, against the network with "
+            "its weights held for each input."
+        )
     layers, deterministic = result.analog.layers.values(), result.analog.comparison.uncertainty_kept is None
     unreached = sum(each.stds_below_floor + each.stds_above_ceiling for each in layers)
-    if (share := unreached / sum(each.rows * each.columns for each in layers)) > 0.05 and not deterministic:
+    samples_by_reading = not (deterministic or hardware.copies)
+    if (share := unreached / sum(each.rows * each.columns for each in layers)) > 0.05 and samples_by_reading:
         within = "None of the weights' stds is" if share > 0.995 else f"{1 - share:.0%} of the weights' stds are"
         found.append(f"{within} within the device's range.")
         if cell_of(spec).noise_ratio == 1:
             found[-1] += " The card assumes one std at every conductance, which limits that reach."
-    if not deterministic and (ratio := cell_of(spec).error_over_noise) >= LARGE_ERROR:
+    if samples_by_reading and (ratio := cell_of(spec).error_over_noise) >= LARGE_ERROR:
         found.append(
             f"The fixed errors are about {ratio:.2g} times the read noise, and a gain that magnifies one magnifies "
             "the other. No training makes such a chip's outputs equivalent, so judge it by the other two verdicts."
@@ -114,7 +121,7 @@ def _figure(distance: Distance) -> str:
 
 
 def _cause(result: Study) -> list[str]:
-    if not result.has_hardware or not engine_named(result.sampling.engine).draws_shape:
+    if not result.has_hardware or result.analog.hardware.copies or not engine_named(result.sampling.engine).draws_shape:
         return []
     ideal, realistic = result.chips[IDEAL].comparison.outputs, result.analog.comparison.outputs
     alone = f"The device's noise shape alone, on otherwise perfect hardware, is {ideal.verdict} at {_figure(ideal)}."

@@ -8,6 +8,7 @@ from analogbnn.report.labels import non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice
 from analogbnn.studies.results import MOSTLY, Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
+from analogbnn.studies.with_copies import KEPT
 
 MASKS_BELOW = -9e8
 _HEADLINES = {
@@ -72,6 +73,24 @@ def _main_score(result: Study) -> str | None:
 
 
 def lead(result: Study) -> list[str]:
+    return [*_what_matters_most(result), *_about_copies(result)]
+
+
+def _about_copies(result: Study) -> list[str]:
+    if not (found := result.with_copies):
+        return []
+    kept, cost = found.uncertainty_kept, result.analog.cost
+    share = f"{kept:.0%} of it" if kept <= KEPT[1] else f"{kept:.2g} times as much, from the devices' own errors"
+    would = "would" if found.keeps_it else "would not"
+    text = f"{found.copies} programmed copies {would} keep the uncertainty: they give {share}"
+    if found.energy and found.area and cost.energy and cost.area:
+        text += (
+            f", for {found.energy / cost.energy:.2g} times the energy and {found.area / cost.area:.0f} times the area"
+        )
+    return [f"{text}."]
+
+
+def _what_matters_most(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
     outputs = result.analog.comparison.outputs
     if result.analog.comparison.loses_samples:

@@ -1,11 +1,14 @@
 """The cheapest design on the front that a simulation confirms; or, if there is none, what stands in the way."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy import stats
 
+from analogbnn.deployment.copies import check_copies
 from analogbnn.deployment.cost import digital_work
+from analogbnn.deployment.deployment_plan import DeploymentPlan
+from analogbnn.deployment.placing import plain_tiles
 from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.rounds import USUAL_SAMPLES
@@ -15,31 +18,81 @@ from analogbnn.studies.solving.least_change import changed, least_change
 from analogbnn.studies.solving.quantities import ideal_setup
 from analogbnn.studies.solving.solution import circuit_settings
 from analogbnn.studies.solving.trials import Confirmation, Trials
+from analogbnn.studies.with_copies import in_copies
 from crossbar.nonidealities import Setup, active_anywhere
 from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.nonideality import Timing
 from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import read_spacing
+from devices.errors import InputError
 
+_FOR_COPIES = 1.5
 _CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
 _SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller
 
 
-def find_design(trials: Trials, setup: Setup) -> dict[str, Any]:
+class _Search(NamedTuple):
+    """One way of sampling, with its front and the cheapest point that the tile model lets pass, or else the nearest."""
+
+    setup: Setup
+    front: Front
+    allowed: float
+    aim: float
+    point: Point
+
+    @classmethod
+    def of(cls, trials: Trials, setup: Setup) -> "_Search":
+        front = Front(trials.bench, *setup, trials.goal)
+
+        def chip_for(loss: float) -> tuple[float, Setup]:
+            point = front.cheapest(loss) or front.nearest()
+            return point.loss, Setup(setup.device, point.hardware)
+
+        allowed = trials.allowed_loss(chip_for)
+        # Where few samples can be drawn, the confidence interval needs more room.
+        room = 2 if trials.bench.rounds.counts[-1] <= USUAL_SAMPLES else 1
+        aim = allowed / max(room, _for_the_yield(trials, setup))
+        return cls(setup, front, allowed, aim, front.cheapest(aim) or front.nearest())
+
+    def figures(self, trials: Trials) -> dict[str, Any]:
+        row = _row(trials, self.setup, self.point, self.allowed)
+        return {"copies": self.setup.hardware.copies} | {key: row[key] for key in ("energy", "area", "latency", "load")}
+
+    def rank(self, trials: Trials) -> tuple[float, float]:
+        """Those that pass come first, by their cost. Copies take many times the area, so they must be well ahead."""
+        cost = self.figures(trials)[trials.goal.minimise] * (_FOR_COPIES if self.setup.hardware.copies else 1)
+        return max(self.point.loss / self.aim, 1.0), cost
+
+
+def _ways_to_sample(trials: Trials, setup: Setup) -> list[Setup]:
+    """By read noise, and by as many programmed copies as a prediction has samples."""
+    device, hardware = setup
+    samples, options = hardware.cost.samples or 1, trials.sampling
+    if "copies" in trials.goal.keep or samples == 1 or options.distil or options.write_verify:
+        return [setup]
+    copied = in_copies(hardware, samples)
+    plan = DeploymentPlan(device, copied.replace(cost=hardware.cost), options)
+    try:
+        check_copies(plan, trials.bench.mapper.tied_layers)
+    except InputError:
+        return [setup]
+    if hardware.tiles and plain_tiles(plan, trials.bench.mapper.tied_layers) > hardware.tiles:
+        return [setup]
+    return [Setup(device, hardware.replace(copies=None)), Setup(device, plan.hardware)]
+
+
+def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
     """As plain values, under the names that a `Solution` has for them."""
-    device, goal = setup.device, trials.goal
-    front = Front(trials.bench, *setup, goal)
-
-    def chip_for(loss: float) -> tuple[float, Setup]:
-        point = front.cheapest(loss) or front.nearest()
-        return point.loss, Setup(device, point.hardware)
-
-    allowed = trials.allowed_loss(chip_for)
-    # Where few samples can be drawn, the confidence interval needs more room.
-    room = 2 if trials.bench.rounds.counts[-1] <= USUAL_SAMPLES else 1
-    point, confirmation = _confirmed(trials, front, allowed / max(room, _for_the_yield(trials, setup)))
+    searches = [_Search.of(trials, each) for each in _ways_to_sample(trials, given)]
+    confirmed = []
+    for search in sorted(searches, key=lambda each: each.rank(trials)):
+        confirmed.append((search, *_confirmed(trials, search.front, search.aim)))
+        if confirmed[-1][2].verdict != "different":
+            break
+    search, point, confirmation = min(confirmed, key=lambda each: (each[2].verdict == "different", each[2].load))
+    setup, front, allowed, device, goal = search.setup, search.front, search.allowed, given.device, trials.goal
     works, chosen = confirmation.verdict != "different", Setup(device, point.hardware)
     front.cheapest(point.loss / _BEYOND_THE_DESIGN)
     causes = _causes(trials, chosen, confirmation, allowed) if goal.budget or not works else {}
@@ -47,6 +100,7 @@ def find_design(trials: Trials, setup: Setup) -> dict[str, Any]:
     return {
         "hardware" if works else "nearest": point.hardware.model_dump(mode="json"),
         "confirmation": confirmation.record,
+        "samplers": [each.figures(trials) for each in searches],
         "causes": causes,
         "change": _changed_device(trials, setup, chosen, allowed) if by_the_model else None,
         "tried": [_row(trials, setup, each, allowed) for each in _thinned(front.points, point)],
@@ -120,7 +174,7 @@ def _row(trials: Trials, setup: Setup, point: Point, allowed: float) -> dict[str
     samples = constants.samples or 1
     analog = {layer.label for tied in point.choices for layer in tied.layers}
     digital = digital_work((each for label, each in work.layers.items() if label not in analog), samples, constants)
-    reads = samples * max(work.layers[label].reads for label in analog)
+    reads = (1 if setup.hardware.copies else samples) * max(work.layers[label].reads for label in analog)
     waiting = reads * read_spacing(*setup) if reads > 1 else 0.0
     return circuit_settings(point.hardware) | {
         "energy": samples * point.total("energy") + digital.energy,

@@ -86,7 +86,7 @@ class Front:
     def __init__(self, bench: Testbench, device: Device, hardware: Hardware, goal: Goal) -> None:
         self.device, self.goal, self.progress = device, goal, bench.progress
         self.optimises = bench.sampling.optimise
-        self.searches_copies = self.optimises and "copies" not in goal.keep
+        self.searches_copies = self.optimises and "spares" not in goal.keep
         self.given = bench.as_mapped(hardware)
         if self.optimises and "input_scaling" not in goal.keep:
             self.given = self.given.replace(input_scaling="auto")
@@ -253,7 +253,7 @@ class Front:
         return self._helping[tied][1]
 
     def _problem(self, tied: TiedLayers) -> Problem:
-        return self._candidate(tied).on(specify(self.device, self.given.for_layer(tied.first.label)))
+        return self._candidate(tied).on(tied.spec_on(self.device, self.given))
 
     def _is_allowed(self, tied: TiedLayers, settings: dict[str, Any], recipe: Recipe) -> bool:
         only_copies = Recipe(**{step.field: getattr(recipe, step.field) for step in COPIES})
@@ -264,7 +264,7 @@ class Front:
         return self.design.candidates[tied]
 
     def _tried(self, tied: TiedLayers, settings: dict[str, Any], recipe: Recipe) -> _Choice:
-        spec = specify(self.device, self.given.for_layer(tied.first.label).replace(**settings))
+        spec = tied.spec_on(self.device, self.given.for_layer(tied.first.label).replace(**settings))
         return _Choice(settings, self._candidate(tied).tried(recipe, spec))
 
     def _cost(self, outcome: Outcome) -> float:

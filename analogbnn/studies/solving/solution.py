@@ -21,7 +21,8 @@ class Solution:
     Then `nearest` is the best circuit, and `change` the least change to the device with which a design would pass.
     `confirmation` has the circuit's verdicts on inputs and seeds that the search did not see, and `together` those of
     the limits that hold together. `causes` gives each non-ideality's share of the margin, if no circuit works or a
-    budget was asked for. `tried` has points of the front. Drift is over the `life`, in seconds, at the `temperature`.
+    budget was asked for. `samplers` has the tile model's figures for read noise and for programmed copies, and `tried`
+    has points of the chosen one's front. Drift is over the `life`, in seconds, at the `temperature`.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Solution:
     nearest: Hardware | None
     cost: Cost | None
     confirmation: dict[str, Any]
+    samplers: list[dict[str, Any]]
     causes: dict[str, float]
     change: dict[str, Any] | None
     tried: list[dict[str, Any]]
@@ -73,6 +75,7 @@ class Solution:
             "change": self.change,
             "cost": self.cost,
             "confirmation": self.confirmation,
+            "samplers": self.samplers,
             "causes": self.causes,
             "tried": [{name: value for name, value in row.items() if name != "hardware"} for row in self.tried],
             "trials": self.trials,
@@ -104,7 +107,17 @@ def _three_digits(value: float) -> str:
 
 def circuit_settings(hardware: Hardware) -> dict[str, Any]:
     """Those that the search chooses."""
-    names = "rows", "columns", "dac_bits", "adc_bits", "input_scaling", "row_copies", "column_copies", "reads"
+    names: tuple[str, ...] = (
+        "rows",
+        "columns",
+        "dac_bits",
+        "adc_bits",
+        "input_scaling",
+        "row_copies",
+        "column_copies",
+        "reads",
+    )
+    names += ("copies",) * bool(hardware.copies)
     own = "; ".join(
         f"{layer} {name} = {value}" for layer, each in hardware.layers.items() for name, value in each.items()
     )

@@ -123,10 +123,12 @@ def run_solve(
     trials = Trials(subject, sampling, goal, folder, progress)
     _check_level(trials)
     samples = prediction_samples(hardware, trials.bench.is_stochastic)
-    if "samples" not in goal.keep:
-        samples = samples_needed(trials.bench, goal.level, read_spacing(device, hardware) > hardware.cost.read_time)
+    if "samples" not in goal.keep and not (hardware.copies and "copies" in goal.keep):
+        reads_wait = not hardware.copies and read_spacing(device, hardware) > hardware.cost.read_time
+        samples = max(samples_needed(trials.bench, goal.level, reads_wait), 2 if hardware.copies else 1)
     given = hardware
-    working = at_the_working_temperature(device, given.replace(cost=given.cost.replace(samples=samples)))
+    counted = given.replace(cost=given.cost.replace(samples=samples), copies=given.copies and samples)
+    working = at_the_working_temperature(device, counted)
     # Without an age, a temperature is only the sheet's.
     circuits = {"design": working if given.age else working.replace(temperature=given.temperature), "sheet": working}
     content = trials.content if folder else ""
@@ -166,6 +168,7 @@ def run_solve(
         nearest=nearest,
         cost=Confirmation(design["confirmation"]).cost if chosen else None,
         confirmation=design["confirmation"],
+        samplers=design["samplers"],
         causes=design["causes"],
         change=design["change"],
         tried=design["tried"],

@@ -1,0 +1,86 @@
+"""A posterior as programmed copies: each copy's weights are one draw, of which the device's own errors are a part.
+
+weight = level(mean + s N(0, 1)) + error,   with s^2 = max(0, std^2 - the error's variance), less the rounding's.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from crossbar.engines.draws import GAUSSIAN, draws
+from crossbar.programming import levels
+from crossbar.programming.conductance_map import Targets
+from crossbar.programming.per_device import rectified_moments
+from crossbar.programming.spec import Spec
+from devices.shapes.law import Floats
+
+ROOM = 2.5  # stds beyond its mean that the conductance range holds of a weight
+_SHARES = np.linspace(-1, 1, 513)
+_DITHERED, _NEIGHBOURS = 0.45, 2  # a std in levels, above which rounding adds 1/12 and no bias
+
+
+def own_variance(targets: Targets, spec: Spec) -> Floats:
+    """What the devices scatter by from copy to copy and from read to read, at one std on either side of the mean."""
+    largest, table = targets.largest.clip(1e-300), _own_variance_by_share(spec)
+    shares = (((targets.mean + side * targets.std) / largest).clip(-1, 1) for side in (-1, 1))
+    below, above = (table[((share + 1) * (len(table) // 2) + 0.5).astype(np.intp)] for share in shares)
+    return (below + above) / 2 * largest**2
+
+
+def std_to_draw(targets: Targets, spec: Spec) -> Floats:
+    """Over means anywhere between two levels, a draw of s levels scatters by s^2 + 1/12 once it is rounded, or by
+    s / sqrt(pi) if it is narrow."""
+    variance = (targets.std.astype(float) ** 2 - own_variance(targets, spec)).clip(0)
+    if not spec.steps:
+        return np.sqrt(variance)
+    step = targets.largest.clip(1e-150) / spec.steps
+    in_levels = variance / step**2
+    return step * np.where(in_levels < 0.16, math.sqrt(math.pi) * in_levels, np.sqrt((in_levels - 1 / 12).clip(0)))
+
+
+def one_draw(mean: Floats, std: Floats, largest: Floats, key: int) -> Targets:
+    """Of the `std_to_draw`."""
+    drawn = mean + std * draws(GAUSSIAN, len(mean), mean.shape[1], key).numpy()
+    return without_noise(drawn, largest)
+
+
+def without_noise(mean: Floats, largest: Floats) -> Targets:
+    return Targets(mean, np.broadcast_to(np.zeros(()), mean.shape), largest, np.zeros_like(largest))
+
+
+def moments_of_draws(targets: Targets, spec: Spec) -> tuple[Floats, Floats]:
+    """The mean and the variance of what the copies aim at, within the range and on its levels."""
+    largest = targets.largest.clip(1e-150)
+    share, std = targets.mean / largest, std_to_draw(targets, spec) / largest
+    side = np.where(share < 0, -1, 1)
+    room, variance = rectified_moments(GAUSSIAN, 1 - np.abs(share), std)
+    share = side * (1 - room)
+    if spec.steps:
+        codes, variance = _rounded(share * spec.steps, np.sqrt(variance) * spec.steps)
+        share, variance = codes / spec.steps, variance / spec.steps**2
+    return share * largest, variance * largest**2
+
+
+def _rounded(mean: Floats, std: Floats) -> tuple[Floats, Floats]:
+    """The mean and the variance of a Gaussian that is rounded to whole numbers."""
+    nearest, first, second = np.rint(mean), np.zeros_like(mean), np.zeros_like(mean)
+    for step in range(1, _NEIGHBOURS + 1):
+        up, down = (special.ndtr((side * (mean - nearest) - step + 0.5) / std.clip(1e-9)) for side in (1, -1))
+        first, second = first + up - down, second + (2 * step - 1) * (up + down)
+    is_dithered = std > _DITHERED
+    return np.where(is_dithered, mean, nearest + first), np.where(is_dithered, std**2 + 1 / 12, second - first**2)
+
+
+@lru_cache(maxsize=16)
+def _own_variance_by_share(spec: Spec) -> Floats:
+    """Of a full scale of 1."""
+    one = np.ones(1)
+    conductance = levels.conductances(_SHARES[:, None], one, spec)
+    variance = np.zeros_like(conductance)
+    if spec.fixed_error:
+        variance += rectified_moments(GAUSSIAN, conductance, spec.fixed_error(conductance))[1]
+    if spec.device_std:
+        variance += spec.device_std(conductance) ** 2
+    return (variance.sum(1) * levels.gains(one, spec)[0][:, None] ** 2).sum(0)[:, 0]

@@ -1,0 +1,60 @@
+"""A study of a stored chip, the cache of mappings, and chips that are too large."""
+
+import types
+
+import psutil
+import pytest
+import torch
+from torch import nn
+
+import analogbnn
+import devices
+from analogbnn.deployment import mapper
+from crossbar import Hardware
+
+MTJ = devices.load("mtj")
+X = torch.randn(200, 12, generator=torch.Generator().manual_seed(0))
+QUICK = "--epochs", 1, "--samples", 2, "--inputs", 4
+
+
+def network(width=24):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(12, width), nn.ReLU(), nn.Linear(width, 3)).requires_grad_(False)
+
+
+@pytest.mark.parametrize("optimise", [False, True])
+def test_a_study_of_a_chip_is_of_that_very_chip(optimise):
+    model, hardware = network(), Hardware(stuck_high=0.02, output_noise=None)
+    chip = analogbnn.deploy(model, MTJ, hardware, X, seed=7, optimise=optimise)
+    found = analogbnn.study(model, X, chip=chip, samples=2, inputs=200).summary
+    error = ((chip(X) - model(X)).square().mean(0) / model(X).var(0)).mean().item()
+    assert found["outputs"]["distance"] == pytest.approx(error, rel=0.05)
+    assert next(iter(found["causes"])) == "stuck devices"
+    with pytest.raises(ValueError, match="another network"):
+        analogbnn.study(network(20), X, chip=chip)
+    with pytest.raises(ValueError, match="mapped already"):
+        analogbnn.study(model, X, chip=chip, device="pcm")
+
+
+def test_the_command_maps_once_and_studies_what_it_exported(run, refused, tmp_path, empty_cache, monkeypatch):
+    first = run("deploy", *QUICK)
+    monkeypatch.setattr(mapper, "designed", None)
+    again = run("deploy", *QUICK)
+    assert (again["steps"], again["outputs"]) == (first["steps"], first["outputs"]) and first["steps"]
+    run("export", "--epochs", 1)
+    (stored := tmp_path / "chip.h5").write_bytes((tmp_path / "out" / "chip.h5").read_bytes())
+    assert run("deploy", "--chip", stored, *QUICK)["analog"] == first["analog"]
+    assert "mapped already" in refused("deploy", "--chip", stored, "--device", "pcm", *QUICK)
+
+
+def test_a_chip_that_cannot_fit_in_memory_is_refused_with_what_would(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(total=2**24))
+    with pytest.raises(ValueError, match=r"4 million weights need at least .* would fit"):
+        analogbnn.deploy(nn.Linear(2000, 2000), MTJ, Hardware.ideal())
+
+
+def test_a_stored_chip_of_nearest_levels_takes_two_bytes_a_weight(tmp_path):
+    torch.manual_seed(0)
+    chip = analogbnn.deploy(nn.Linear(768, 768), MTJ, Hardware(), torch.randn(64, 768))
+    analogbnn.save_chip(chip, tmp_path / "chip.h5")
+    assert (tmp_path / "chip.h5").stat().st_size < 2 * 768**2

@@ -40,7 +40,7 @@ class Settings(BaseModel):
 
 
 class Extended(Settings):
-    """Its `newer` fields are written only where they are set. A card that uses none stays readable as version 1."""
+    """Its `newer` fields are written only where they are set. A card that uses none keeps its older version."""
 
     newer: ClassVar[tuple[str, ...]] = ()
 

@@ -24,7 +24,7 @@ def export(
     aihwkit: Annotated[bool, Option("--aihwkit", help="Also write the chip as an aihwkit model, and run it.")] = False,
     out: options.Out = Path("results/export"),
     debug: options.Debug = False,
-    **chip: Any,
+    **shared: Any,
 ) -> None:
     """Write the chip that deploy would make, as conductance maps for each tile."""
     import analogbnn
@@ -39,7 +39,7 @@ def export(
     from devices.extras import require
     from devices.files import write_whole
 
-    run = ChipRun(chip)
+    run = ChipRun(shared)
     check_destination(out, ["chip.h5", "aihwkit_model.py"] if aihwkit else ["chip.h5"], run.inputs)
     if len(run.cards) > 1:
         raise InputError("export writes one chip, so it takes one --device")
@@ -52,7 +52,7 @@ def export(
     with terminal.progress_bars() as progress:
         ((bench, card),) = run.benches(progress)
     programmed = (bench.program(card, run.hardware) if run.hardware else bench.plain_chip(card, Hardware.ideal())).cpu()
-    files = {out / "chip.h5": chip_file(programmed, built_in, chip["set"] or ())}
+    files = {out / "chip.h5": chip_file(programmed, built_in, shared["set"] or ())}
     if aihwkit:
         theirs, inputs = analogbnn.to_aihwkit(programmed), next(bench.examples.parts())[:30]
         found = analogbnn.compare(programmed, theirs, inputs, 30, bench.task, run.sampling.seed).outputs

@@ -28,7 +28,8 @@ def fit(
         str, Option(help="What was measured: read-noise, programming, relaxation, pulse-ramp, iv-sweep or products.")
     ] = "read-noise",
     targets: Annotated[
-        Texts, Option(help="The file or the column of wanted values, for programming; of ideal outputs, for products.")
+        Texts,
+        Option(help="The file or column of targets, or a window's two columns as 3,4; for products, of ideal outputs."),
     ] = None,
     cell_output: Annotated[
         float | None, Option(help="For products: the ideal output of one cell at full conductance and full input.")
@@ -54,6 +55,7 @@ def fit(
     std_curve: Annotated[
         bool, Option("--std-curve", help="Let the std follow conductance, on one cell a state.")
     ] = False,
+    levels: Annotated[int | None, Option(help="How many conductances a device can be set to, if you know.")] = None,
     origin: Annotated[str, Option(help="measured, or simulated, published or assumed.")] = "measured",
     name: Annotated[Text, Option(help="The card's name.")] = None,
     seed: Annotated[int, Option(help="Seeds the bootstrap.")] = 0,

@@ -74,7 +74,7 @@ class _ChipOptions:
 
 
 def with_chip_options(command: Any) -> Callable[..., None]:
-    """Puts the options that choose a network and its chip in the place of a command's last parameter, `**chip`."""
+    """Puts the options that choose a network and its chip in the place of a command's last parameter, `**shared`."""
     *own, _ = inspect.signature(command).parameters.values()
     every = [*inspect.signature(_ChipOptions).parameters.values(), *own]
     command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in every])

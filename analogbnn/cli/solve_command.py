@@ -33,13 +33,13 @@ def solve(
     workers: options.WorkerCount = None,
     out: options.Out = Path("results/solve"),
     debug: options.Debug = False,
-    **chip: Any,
+    **shared: Any,
 ) -> None:
     """Find the specification that a device must meet, and the cheapest circuit that keeps the network.
 
     A rerun into the same folder does only what is missing.
     """
-    given = options.with_model_defaults(locals() | chip, context)
+    given = options.with_model_defaults(locals() | shared, context)
     from analogbnn.cli.chip_run import ChipRun
     from analogbnn.report.destination import DESIGNS, REPORT, check_destination
     from analogbnn.studies.grids.runner import Workers

@@ -1,4 +1,4 @@
-"""The report and the summary of a fit to a pulse ramp, an I-V sweep or a chip's products."""
+"""The report and the summary of a fit to a pulse ramp, an I-V sweep, a few cells' drift or a chip's products."""
 
 import hashlib
 from dataclasses import replace
@@ -10,7 +10,7 @@ import numpy as np
 from analogbnn.report.content import Chart, NextStep, Page, Panel, Report, Series, Table
 from analogbnn.report.device_panel import device_panel
 from analogbnn.report.fit_charts import shown
-from analogbnn.report.fit_page import SOLVE_NEXT, common_summary, input_panel
+from analogbnn.report.fit_page import SOLVE_NEXT, about_the_changes, common_summary, input_panel
 from analogbnn.report.writing import hardware_file
 from devices.cards.device import card_file
 from devices.fitting.fitting import CurveFit
@@ -26,7 +26,8 @@ class _Finding(NamedTuple):
 
 
 def report(fit: CurveFit) -> Report:
-    found = {"pulse-ramp": _pulse_ramp, "iv-sweep": _iv_sweep, "products": _products}[fit.options.kind](fit)
+    kinds = {"pulse-ramp": _pulse_ramp, "iv-sweep": _iv_sweep, "products": _products, "relaxation": _power_law}
+    found = kinds[fit.options.kind](fit)
     if fit.device:
         name, key, content = "device.json", "card_sha256", card_file(fit.device)
     else:
@@ -44,6 +45,7 @@ def report(fit: CurveFit) -> Report:
         headline=found.headline,
         tone="open" if fit.warnings else "good",
         warnings=fit.warnings,
+        lead=about_the_changes(fit),
         next_step=step if not fit.device else SOLVE_NEXT if fit.device.read_noise else None,
         picture=picture,
         panels=panels,
@@ -55,21 +57,26 @@ def report(fit: CurveFit) -> Report:
 def _pulse_ramp(fit: CurveFit) -> _Finding:
     found = fit.figures["pulse_ramp"]
     low, high, noise = (1e6 * found[name] for name in ("minimum", "maximum", "write_noise"))
+    cycles = f" between its {found['cycles']} cycles" if found["cycles"] > 1 else ""
     headline = (
-        f"A pulse ramp from {low:.3g} to {high:.3g} µS, with a write noise of {noise:.2g} µS. "
-        f"{found['levels']} levels can be told apart."
+        f"A pulse ramp from {low:.3g} to {high:.3g} µS, with a write noise of {noise:.3g} µS{cycles}. "
+        f"It has {found['levels']} levels."
     )
     table = Table(
-        ("cells", "lowest (µS)", "highest (µS)", "write noise (µS)", "levels"),
-        [(found["cells"], low, high, noise, found["levels"])],
+        ("cells", "cycles", "lowest (µS)", "highest (µS)", "write noise (µS)", "levels"),
+        [(found["cells"], found["cycles"], low, high, noise, found["levels"])],
     )
-    text = "The write noise comes from third differences, which a smooth ramp does not enter."
+    text = (
+        f"Within one run up or down the scatter is {1e6 * found['within_a_cycle']:.2g} µS, by third differences, which "
+        "a smooth ramp does not enter. The levels are those of one run that lie 6 times that apart."
+    )
     return _Finding("A pulse ramp", headline, table, Panel("The ramp", text, _charts(fit, "pulse", "µS", 1e6), [table]))
 
 
 def _iv_sweep(fit: CurveFit) -> _Finding:
     found = fit.figures["iv_sweep"]
-    headline = f"An I-V sweep of {1e6 * found['conductance']:.4g} µS, "
+    ends = dict.fromkeys(f"{1e6 * end(found['conductances']):.4g}" for end in (min, max))
+    headline = f"An I-V sweep of {' to '.join(ends)} µS, "
     if found["coefficients"]:
         headline += f"with {found['nonlinearity']:+.1%} of the ohmic current at {found['largest_voltage']:g} V."
     else:
@@ -78,6 +85,19 @@ def _iv_sweep(fit: CurveFit) -> _Finding:
     table = Table(("sweep", "conductance at 0 V (µS)"), rows)
     text = "I = G (V + c2 V² + ... + c5 V⁵) and an offset, with only the powers that the readings need."
     return _Finding("An I-V sweep", headline, table, Panel("The sweep", text, _charts(fit, "V", "µA", 1e6), [table]))
+
+
+def _power_law(fit: CurveFit) -> _Finding:
+    found = fit.figures["power_law"]
+    ends = dict.fromkeys(f"{end(found['exponents']):.2g}" for end in (min, max))
+    headline = f"The cells drift as a power of their age, with an exponent of {' to '.join(ends)}."
+    names = [name for name, *_ in fit.curves.points]
+    rows = [*zip(names, 1e6 * found["conductances"], found["exponents"], strict=True)]
+    table = Table(("cell", f"conductance at {found['reference_age']:g} s (µS)", "exponent"), rows)
+    charts = _charts(fit, "log10 of the age in s", "µS", 1e6)
+    return _Finding(
+        "Drift", headline, table, Panel("The drift", "G = G0 (age / first age)^-exponent.", charts, [table])
+    )
 
 
 def _products(fit: CurveFit) -> _Finding:

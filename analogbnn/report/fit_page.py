@@ -56,7 +56,7 @@ def _page(fit: Fit) -> Page:
         tone="open" if fit.warnings else "good",
         highlights=_highlights(fit),
         warnings=fit.warnings,
-        lead=_findings(fit),
+        lead=[*_findings(fit), *about_the_changes(fit)],
         next_step=SOLVE_NEXT if fit.device.read_noise else None,
         picture=density,
         panels=[panel for panel in panels if panel.charts or panel.tables],
@@ -151,13 +151,20 @@ def _summary(fit: Fit) -> dict[str, Any]:
     }
 
 
+def about_the_changes(fit: Fit | CurveFit) -> list[str]:
+    changes = fit.figures.get("changes", {})
+    each = (f"{name.replace('_', ' ')}: {change}" for name, change in changes.items())
+    return [f"On the card, in SI units: {'; '.join(each)}."] if changes else []
+
+
 def _findings(fit: Fit) -> list[str]:
     found = []
     if errors := fit.figures.get("programming_error"):
         text = f"Programmed less target is {1e6 * errors['mean']:+.3g} µS, with a std of {1e6 * errors['std']:.3g} µS."
         if failures := errors["failures"]:
+            how = "with an error of" if failures["relative"] else "and landed at"
             text += (
-                f" {failures['rate']:.1%} of the writes failed, with an error of {1e6 * failures['mean']:+.3g} ± "
+                f" {failures['rate']:.1%} of the writes failed, {how} {1e6 * failures['mean']:.3g} ± "
                 f"{1e6 * failures['std']:.3g} µS. The card keeps them apart from the bias and the scatter."
             )
         found.append(text)

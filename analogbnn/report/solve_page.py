@@ -111,9 +111,9 @@ def _headline(result: Solution) -> tuple[str, Tone]:
         return f"No circuit keeps the network's {level} on this device. {cause}", "bad"
     price = show_cost(result.goal.minimise, getattr(result.cost, result.goal.minimise))
     price += "" if result.goal.minimise == "area" else " a prediction"
+    copies = result.hardware and result.hardware.copies
+    how = f" in {copies} programmed copies" if copies else ""
     if result.confirmation["verdict"] == "equivalent":
-        copies = result.hardware and result.hardware.copies
-        how = f" in {copies} programmed copies" if copies else ""
         works = f"This device can keep the network's {level}{how}, with a chip of {price}."
         is_slow = read_spacing(result.device, result.given) >= max(result.cost.read_period, _SLOW)
         if result.cost.samples > 1 and is_slow and result.cost.latency >= _SLOW:
@@ -122,7 +122,7 @@ def _headline(result: Solution) -> tuple[str, Tone]:
                 "open",
             )
         return works, "good"
-    return f"A chip of {price} seems to keep the network's {level}, but its confirmation is inconclusive.", "open"
+    return f"A chip of {price} seems to keep the network's {level}{how}, but its confirmation is inconclusive.", "open"
 
 
 def _about_the_design(result: Solution) -> list[str]:

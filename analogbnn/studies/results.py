@@ -104,6 +104,7 @@ class Study(_Tables):
     held: HeldComparison | None = None
     shifted: OutOfDistribution | None = None
     with_copies: WithCopies | None = None
+    levels_needed: int | None = None
     detection: dict[str, Detection] = field(default_factory=dict)
     pictures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     generation: dict[str, dict[str, float | str]] = field(default_factory=dict)
@@ -146,11 +147,16 @@ class Study(_Tables):
 
     @property
     def losses(self) -> list[str]:
-        """What a distance on the test inputs does not show: lost uncertainty, or a chip that does little."""
+        """What a distance on the test inputs does not show: lost uncertainty, a chip that does little, or levels that
+        were never shown."""
         comparison = self.analog.comparison
         found = []
         if (share := self.analog.cost.analog_share) < MOSTLY:
             found.append(f"Only {share:.0%} of the multiply-adds ran on arrays.")
+        if self.levels_needed:
+            found.append(
+                f"This needs {self.levels_needed} levels or more, and the card does not say how many there are."
+            )
         if comparison.loses_samples:
             found.append(
                 f"Reads are correlated: a prediction's {comparison.prediction_samples} samples are worth "
@@ -248,6 +254,7 @@ class Study(_Tables):
                 "uncertainty_kept": self.shifted.uncertainty_kept,
             },
             "with_copies": self.with_copies,
+            "levels_needed": self.levels_needed,
             "detection": self.detection,
             "generation": self.generation if self.generation.get("software") else None,
             "continuations": self.continuations or None,

@@ -29,6 +29,7 @@ from analogbnn.studies.comparison import about_dropout
 from analogbnn.studies.detection import detection
 from analogbnn.studies.error_budget import error_budget
 from analogbnn.studies.held_comparison import against_held
+from analogbnn.studies.levels_needed import has_unknown_levels, levels_needed
 from analogbnn.studies.results import (
     IDEAL,
     NEAREST,
@@ -277,6 +278,10 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
         design, setup = bench.design(device, hardware), Setup(device, hardware)
         distances = (each.comparison.outputs for each in (result.analog, result.chips[IDEAL]))
         found["error_budget"] = error_budget(bench, design, setup, *distances)
+        comparison = result.analog.comparison
+        if has_unknown_levels(setup) and any(each.verdict != "different" for each in comparison.levels.values()):
+            distance = max(comparison.outputs.distance, 0.0)
+            found["levels_needed"] = levels_needed(design, setup, distance, bench.sampling.optimise)
         found["budget"] = ablations(bench, chip, design, setup) if analyses.budget else None
     if analyses.chips > 1:
         others = (

@@ -12,6 +12,8 @@ from crossbar.nonidealities import active_in
 from crossbar.programming.time_scales import read_spacing
 from crossbar.tiling import split_evenly
 
+_MOST_LOOK_UPS = 8  # they take next to no energy, so nothing else would keep their latency down
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -131,7 +133,8 @@ def _more_reads(problem: Problem, recipe: Recipe) -> list[int]:
     """Only fresh noise averages out, and slow noise would have to be waited for."""
     device, hardware = problem.spec.device, problem.spec.hardware
     is_slow = problem.spec.memory or read_spacing(device, hardware) > hardware.cost.read_time
-    return [] if is_slow or hardware.copies else _doubled("reads", MOST_COPIES)(problem, recipe)
+    most = _MOST_LOOK_UPS if problem.looks_up else MOST_COPIES
+    return [] if is_slow or hardware.copies else _doubled("reads", most)(problem, recipe)
 
 
 def with_given_copies(step: Step, problem: Problem, recipe: Recipe) -> Recipe:

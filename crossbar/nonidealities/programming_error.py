@@ -1,4 +1,4 @@
-"""G = max(0, target + bias(target) + sigma(target) e). A write failure has the error N(mean, std^2) instead."""
+"""G = max(0, target + bias(target) + sigma(target) e). A write failure has an error of its own instead."""
 
 from typing import ClassVar
 
@@ -17,7 +17,7 @@ from crossbar.programming.per_device import (
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
 from devices import Shape
-from devices.cards.sections import Programming
+from devices.cards.sections import Programming, WriteFailures
 
 
 class ProgrammingError(NonIdeality):
@@ -45,7 +45,7 @@ class ProgrammingError(NonIdeality):
         if failures := model.failures:
             failed = uniform_per_device(block, target, derive(key, "failed")) < failures.rate
             scores = draw_per_device(Shape("gaussian"), block, target, derive(key, "failures"))
-            error = np.where(failed, failures.mean + failures.std * scores, error)
+            error = np.where(failed, failures.error_at(target) + failures.std * scores, error)
         return with_conductance(block, target + error)
 
     def expected_devices(self, block: Block, spec: Spec) -> Block:
@@ -54,7 +54,9 @@ class ProgrammingError(NonIdeality):
         block = with_expected_error(block, model.shape, model.bias(target) if model.bias else 0.0, model.std(target))
         if not (failures := model.failures):
             return block
-        mean, variance = rectified_moments(Shape("gaussian"), target + failures.mean, np.array(failures.std))
+        mean, variance = rectified_moments(
+            Shape("gaussian"), target + failures.error_at(target), np.array(failures.std)
+        )
         return with_a_share_at(block, failures.rate, mean, variance)
 
     def share_of_devices(self, spec: Spec) -> float:
@@ -63,7 +65,8 @@ class ProgrammingError(NonIdeality):
         if not (failures := spec.programming.failures):
             return 1.0
         square = ((self.amount(spec) or 0.0) * spec.span) ** 2
-        return min(square**2 / (failures.rate * (failures.mean**2 + failures.std**2) ** 2 + 1e-300), 1.0)
+        fourth = failures.rate * float(np.mean(failures.squared_error_at(spec.conductances) ** 2))
+        return min(square**2 / (fourth + 1e-300), 1.0)
 
     def amount(self, spec: Spec) -> float | None:
         """Its root mean square over the conductance range, with bias and write failures, as a share of that range."""
@@ -72,7 +75,7 @@ class ProgrammingError(NonIdeality):
         targets = spec.conductances
         square = np.mean(errors.std(targets) ** 2 + (errors.bias(targets) ** 2 if errors.bias else 0))
         if failures := errors.failures:
-            square += failures.rate * (failures.mean**2 + failures.std**2 - square)
+            square += failures.rate * (failures.squared_error_at(targets).mean() - square)
         return float(np.sqrt(square) / spec.span)
 
     def with_amount(self, amount: float, setup: Setup, spec: Spec) -> Setup:
@@ -83,6 +86,13 @@ class ProgrammingError(NonIdeality):
             errors = spec.programming.replace(
                 std=spec.programming.std.times(factor),
                 bias=spec.programming.bias and spec.programming.bias.times(factor),
-                failures=failures and failures.replace(mean=factor * failures.mean, std=factor * failures.std),
+                failures=failures and _scaled(failures, factor),
             )
         return Setup(setup.device.replace(programming=errors), setup.hardware.replace(programming_error=None))
+
+
+def _scaled(failures: WriteFailures, factor: float) -> WriteFailures:
+    """Where they land at one conductance, only their rate can change."""
+    if failures.relative:
+        return failures.replace(mean=factor * failures.mean, std=factor * failures.std)
+    return failures.replace(rate=min(factor**2 * failures.rate, 0.5))

@@ -9,11 +9,15 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from crossbar.cell_kinds import cell_of
 from crossbar.engines.draws import GAUSSIAN, draws
-from crossbar.programming import levels
+from crossbar.nonidealities import active_in
+from crossbar.nonidealities.programming_error import ProgrammingError
+from crossbar.nonidealities.slow_noise import SlowNoise
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.per_device import rectified_moments
 from crossbar.programming.spec import Spec
+from crossbar.programming.steps import placed
 from devices.shapes.law import Floats
 
 ROOM = 2.5  # stds beyond its mean that the conductance range holds of a weight
@@ -76,11 +80,11 @@ def _rounded(mean: Floats, std: Floats) -> tuple[Floats, Floats]:
 @lru_cache(maxsize=16)
 def _own_variance_by_share(spec: Spec) -> Floats:
     """Of a full scale of 1."""
-    one = np.ones(1)
-    conductance = levels.conductances(_SHARES[:, None], one, spec)
-    variance = np.zeros_like(conductance)
-    if spec.fixed_error:
-        variance += rectified_moments(GAUSSIAN, conductance, spec.fixed_error(conductance))[1]
-    if spec.device_std:
-        variance += spec.device_std(conductance) ** 2
-    return (variance.sum(1) * levels.gains(one, spec)[0][:, None] ** 2).sum(0)[:, 0]
+    block = placed(without_noise(_SHARES[:, None], np.ones(1)), slice(0, len(_SHARES)), spec)
+    block = cell_of(spec).with_read_noise(block)
+    for each in active_in(spec):
+        block = each.expected_devices(block, spec) if isinstance(each, ProgrammingError | SlowNoise) else block
+    devices = block.devices
+    variance = np.broadcast_to(block.variance, devices.conductance.shape)
+    variance = variance + (0 if devices.device_std is None else devices.device_std**2)
+    return (variance.sum(1) * devices.gain[:, None] ** 2).sum(0)[:, 0]

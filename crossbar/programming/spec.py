@@ -49,9 +49,11 @@ class Spec:
         if not noise and not (errors and errors.failures):
             return errors.std if errors else None
         points = np.union1d(errors.std.conductance if errors else (), noise.conductance if noise else ())
+        if errors and errors.failures and not errors.failures.relative:
+            points = np.union1d(points, self.conductances)
         variance = errors.std(points) ** 2 if errors else np.zeros_like(points)
         if errors and (failures := errors.failures):
-            variance += failures.rate * (failures.mean**2 + failures.std**2 - variance)
+            variance += failures.rate * (failures.squared_error_at(points) - variance)
         variance += (self.slow_noise * noise(points)) ** 2 if noise else 0
         return IndexedCurve.of(Curve(conductance=tuple(points), values=tuple(np.sqrt(variance))))
 

@@ -22,7 +22,7 @@ from devices.files import as_path, write_whole
 from devices.settings import Extended
 from devices.shapes.shape import Shape
 
-VERSION = 2
+VERSION = 3
 
 
 class Device(Extended):
@@ -35,7 +35,7 @@ class Device(Extended):
     newer = ("spectrum", "nonlinearity")
 
     format: Literal["analogbnn-device"] = "analogbnn-device"
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 2
     name: str
     description: str = ""
     kind: Literal["tunable", "intrinsic"] = "tunable"
@@ -66,7 +66,9 @@ class Device(Extended):
         if self.programming and not self.conductance:
             raise InputError("programming needs a conductance range")
         if self.uses_newer or any(part.uses_newer for part in self.sections.values()):
-            self.__dict__["version"] = VERSION
+            self.__dict__["version"] = max(self.version, 2)
+        if self.programming and self.programming.failures and self.programming.failures.uses_newer:
+            self.__dict__["version"] = 3
         return self
 
     @property

@@ -61,7 +61,7 @@ def _read(path: Path) -> Device:
         content = with_plain_keys(read_settings(path, parse, language))
         if not isinstance(content, dict) or content.get("format") != "analogbnn-device":
             raise InputError('it lacks "format": "analogbnn-device"')
-        if content.get("version") not in (1, VERSION):
+        if content.get("version") not in range(1, VERSION + 1):
             raise InputError(
                 f"its version is {content.get('version')!r}, and this release reads 1 to {VERSION}; upgrade analogbnn"
             )

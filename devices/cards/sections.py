@@ -114,12 +114,23 @@ class ReadNoise(Section):
     flicker: Flicker | None = None
 
 
-class WriteFailures(Settings):
-    """A share `rate` of the devices fails to program. Its error is N(mean, std^2), in place of the bias and scatter."""
+class WriteFailures(Extended):
+    """A share `rate` of the devices fails to program. Its error is N(mean, std^2), in place of the bias and scatter; or
+    unless that is `relative`, its conductance is, whatever the target."""
+
+    newer = ("relative",)
 
     rate: float = Field(ge=0, le=0.5)
     mean: float = 0.0
     std: float = Field(default=0.0, ge=0)
+    relative: bool = True
+
+    def error_at(self, target: Floats) -> Floats:
+        """Its mean."""
+        return np.full_like(target, self.mean) if self.relative else self.mean - target
+
+    def squared_error_at(self, target: Floats) -> Floats:
+        return self.error_at(target) ** 2 + self.std**2
 
 
 class Programming(Section):

@@ -10,8 +10,9 @@ from devices.errors import InputError
 from devices.fitting import checks
 from devices.fitting.candidates import CANDIDATES
 from devices.fitting.histogram import count
-from devices.fitting.kinds import CURVES, KINDS
+from devices.fitting.kinds import CURVES, KINDS, has_a_shape
 from devices.fitting.kinds.kind import Curves, Job
+from devices.fitting.merging import with_sections
 from devices.fitting.moments import block_count
 from devices.fitting.options import Options
 from devices.fitting.parameters import Parameter, parameters
@@ -56,7 +57,8 @@ class Fit:
 
 @dataclass(frozen=True, repr=False)
 class CurveFit:
-    """Of a pulse ramp or an I-V sweep, which give a `device`, or of products, which give `hardware` settings."""
+    """Of a pulse ramp, an I-V sweep or a few cells' drift, which give a `device`, or of products, which give `hardware`
+    settings."""
 
     device: Device | None
     hardware: dict[str, Any] | None
@@ -71,14 +73,14 @@ class CurveFit:
 
 
 def fit_any(measurements: Measurements, options: Options, card: Device | None = None) -> Fit | CurveFit:
-    """With a `card`, the result is that card with this kind's sections replaced."""
-    if options.kind not in CURVES:
+    """With a `card`, the result is that card with what was measured in the place of its own."""
+    if has_a_shape(options.kind, len(measurements.traces)):
         return fit_measurements(measurements, options, card)
     job = _job(measurements, options)
     curves = CURVES[options.kind](measurements.traces, job)
     if card and not curves.sections:
         raise InputError("products give a hardware file, and go into no `card`")
-    device = _with_sections(card, dict(curves.sections), job) if curves.sections else None
+    device = with_sections(card, dict(curves.sections), job) if curves.sections else None
     return CurveFit(device, curves.hardware, curves, _once(job.warnings), measurements, job.options, job.figures)
 
 
@@ -98,7 +100,7 @@ def fit_measurements(measurements: Measurements, options: Options, card: Device 
     gaps = checks.shape_gaps(states)
     warnings += [*checks.about_readings(states, options), *checks.about_shape(states, chosen, found, gaps)]
     job.provenance["note"] = f"Fitted to {histogram.total.sum():,.0f} readings."
-    device = _with_sections(card, KINDS[options.kind].sections(states, chosen.fitted.shape, job), job)
+    device = with_sections(card, KINDS[options.kind].sections(states, chosen.fitted.shape, job), job)
     return Fit(device, chosen, ranking, found, states, gaps, _once(warnings), measurements, options, job.figures)
 
 
@@ -114,46 +116,3 @@ def _job(measurements: Measurements, options: Options) -> Job:
 
 def _once(warnings: list[str]) -> list[str]:
     return list(dict.fromkeys(warnings))
-
-
-def _with_sections(card: Device | None, sections: dict, job: Job) -> Device:
-    fields: dict[str, Any] = dict(card) if card else {"name": "fitted"}
-    measured = sections.pop("conductance", None)
-    if "read_noise" in sections:
-        if card and card.read_noise and not job.in_siemens:
-            job.warnings.append("With no unit only the card's shape is replaced; its stds are kept.")
-            sections |= {"kind": card.kind, "read_noise": sections["read_noise"].replace(std=card.read_noise.std)}
-        if sections["correlation"] is None and fields.get("correlation"):
-            job.warnings.append("These readings have no times, so the card's earlier correlation is kept.")
-            del sections["correlation"]
-            sections["spectrum"] = sections["spectrum"] or fields.get("spectrum")
-        if sections["kind"] == "intrinsic":
-            fields["noise_range"] = None
-        elif card and card.kind == "intrinsic" and sections["read_noise"].std and "noise_range" not in sections:
-            sections["kind"] = card.kind  # one state does not say otherwise
-        if card and card.conductance and measured:
-            measured = measured.replace(levels=card.conductance.levels)
-        fields["conductance"] = measured or fields.get("conductance")
-    else:
-        if job.options.kind == "pulse-ramp":  # which is a measurement of the range itself
-            fields["conductance"] = None
-        fields["conductance"] = held = fields.get("conductance") or measured
-        if held is None and "programming" in sections:
-            raise InputError("one state gives no conductance range; measure several, or add this to a card with `card`")
-        if held is None and "drift" in sections:
-            job.warnings.append(
-                "One state gives no conductance range, which drift needs: add this to a `card` with one."
-            )
-        if (
-            held
-            and measured
-            and max(measured.minimum - held.minimum, held.maximum - measured.maximum) > 0.2 * held.maximum
-        ):
-            job.warnings.append(
-                f"These readings span {1e6 * measured.minimum:.3g} to {1e6 * measured.maximum:.3g} µS, and the card "
-                f"{1e6 * held.minimum:.3g} to {1e6 * held.maximum:.3g} µS. Beyond them the nearest state's figures "
-                "are used. Is it the same device?"
-            )
-        if not fields.get("read_noise"):
-            job.warnings.append("The card has no read noise yet, which deploy needs: fit some onto it, with `card`.")
-    return Device.model_validate(fields | sections | {"name": job.options.name or fields["name"]})

@@ -35,7 +35,7 @@ def fit(
     For `kind="relaxation"`, `ages` gives each read's age. For "programming", `targets` holds each reading's target, and
     for "products" the ideal outputs of (reads, columns). For "iv-sweep", the readings are currents at `voltages`.
     The other options are those of `analogbnn fit`: kind, family, detrend, window, settle, cell_kind, std_curve,
-    cell_output, origin, name and seed.
+    levels, cell_output, origin, name and seed.
 
     The result has `.device`, `.figures` and `.warnings`; with a noise shape also `.shape`, `.family`, `.parameters` and
     `.ranking`; and for products `.hardware`, a dict of settings, in place of a device.

@@ -17,6 +17,7 @@ class Options(Settings):
     settle: reads to drop from the start of each trace.
     cell_kind: the card's kind, in place of the one that the states suggest.
     std_curve: let the std follow conductance even with one cell a state.
+    levels: how many conductances a device can be set to.
     cell_output: for products, the ideal output of one cell at full conductance and full input.
     origin: where the readings came from, for the card.
     """
@@ -28,6 +29,7 @@ class Options(Settings):
     settle: int = Field(default=0, ge=0)
     cell_kind: Literal["tunable", "intrinsic"] | None = None
     std_curve: bool = False
+    levels: int | None = Field(default=None, ge=2, le=2**24)
     origin: Origin = "measured"
     name: str | None = None
     seed: int = Field(default=0, ge=0)

@@ -1,4 +1,6 @@
-"""Telling a ramp from noise, and the scatter about it."""
+"""Telling a ramp from noise, its runs up and down, and the scatter about them."""
+
+import itertools
 
 import numpy as np
 from scipy import stats
@@ -6,6 +8,7 @@ from scipy import stats
 from devices.shapes.law import Floats
 
 _FEWEST_READINGS, _MOST_READINGS = 12, 1 << 20
+_SHORTEST_RUN, _A_TURN = 5, 0.3  # readings; the share of the range by which a ramp must come back
 
 
 def roughness(values: Floats) -> Floats:
@@ -40,8 +43,46 @@ def is_ramp(values: Floats, times_the_scatter: float = 12.0) -> bool:
     return False
 
 
+def is_one_smooth_rise(values: Floats) -> bool:
+    """Or fall, by a tenth of its size. A noisy ramp does not keep its direction, but it leaves only white noise about a
+    saturating exponential, which a random walk does not."""
+    if len(values) < _FEWEST_READINGS or not values.std():
+        return False
+    curves = np.exp(-np.outer(np.geomspace(0.1, 30, 25), np.linspace(0, 1, len(values))))
+    curves -= curves.mean(1, keepdims=True)
+    fits = curves * ((curves @ values) / (curves**2).sum(1))[:, None] + values.mean()
+    best = fits[((fits - values) ** 2).sum(1).argmin()]
+    left = float((values - best).std())
+    is_white = left < 1.3 * scatter_of(roughness(values))
+    return bool(is_white and left < values.std() / 3 and np.ptp(best) > 0.1 * np.abs(best).max())
+
+
+def runs_of(values: Floats) -> list[slice]:
+    """Each from one turn to the next. A run starts at the last reading before it moves off, and a jump back is none."""
+    scatter = scatter_of(roughness(values))
+    least = max(_A_TURN * float(np.ptp(np.quantile(values, [0.02, 0.98]))), 6 * scatter)
+    turns: list[int] = []
+    lowest = highest = direction = 0
+    for place, value in enumerate(values.tolist()):
+        lowest, highest = place if value < values[lowest] else lowest, place if value > values[highest] else highest
+        if direction <= 0 and value - values[lowest] > least:
+            turns.append(lowest)
+            direction, highest = 1, place
+        elif direction >= 0 and values[highest] - value > least:
+            turns.append(highest)
+            direction, lowest = -1, place
+    turns.append(highest if direction > 0 else lowest)
+    starts = [
+        start + int(np.flatnonzero(np.abs(values[start:stop] - values[start]) <= 4 * scatter)[-1])
+        for start, stop in itertools.pairwise(turns)
+    ]
+    starts[:1] = turns[: min(1, len(starts))]
+    runs = [slice(start, stop + 1) for start, stop in zip(starts, turns[1:], strict=True)]
+    return [run for run in runs if run.stop - run.start >= _SHORTEST_RUN]
+
+
 def describe(ramps: list[Floats], in_siemens: bool) -> str:
     factor, unit = (1e6, " µS") if in_siemens else (1, "")
     first, last = factor * np.median([(each[0], each[np.abs(each - each[0]).argmax()]) for each in ramps], axis=0)
     scatter = factor * scatter_of(np.concatenate([*map(roughness, ramps)]))
-    return f"a pulse ramp from {first:.3g} to {last:.3g}{unit}, with a scatter of {scatter:.1g}{unit}"
+    return f"a pulse ramp from {first:.3g} to {last:.3g}{unit}, with a scatter of {scatter:.2g}{unit}"

@@ -1,5 +1,6 @@
 """One state's readings: as they were read, and as noise about a baseline."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,6 +83,11 @@ def by_state(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
     for trace in traces:
         states[names.setdefault(trace.state.casefold(), trace.state)].append(trace)
     return states
+
+
+def is_unnamed(state: str) -> bool:
+    """Whether its name is only that of a cell, or of a place in the file."""
+    return bool(re.search(r"(row|column|run|cell|dev(ice)?|dut)\W*_?\d+", state, re.IGNORECASE))
 
 
 def as_read(traces: Sequence[Trace]) -> AsRead:

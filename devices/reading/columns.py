@@ -17,6 +17,7 @@ from devices.shapes.law import Floats
 
 ASSUMED_SECONDS = "s, assumed"
 _MINUTES_AND_SECONDS = r"^(\d+):(\d\d[.,]\d+)$"
+_TIME_OF_DAY = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?"
 
 
 def labels(table: Table, column: int) -> tuple[np.ndarray, list[str]]:
@@ -85,7 +86,11 @@ def seconds(table: Table, column: int) -> tuple[Floats, str]:
             readings = [pd.to_datetime(texts, errors="coerce", utc=True, dayfirst=first) for first in (False, True)]
     # Only differences matter. If day and month can be swapped, the wrong order spans months in place of days.
     best = min(readings, key=lambda times: (times.isna().sum(), times.max() - times.min()))
-    return (best - best.min()).dt.total_seconds().to_numpy(float, na_value=np.nan), "dates"
+    times = (best - best.min()).dt.total_seconds().to_numpy(float, na_value=np.nan, copy=True)
+    if not re.fullmatch(_TIME_OF_DAY, str(texts.iloc[len(texts) // 2]).strip(), re.IGNORECASE):
+        return times, "dates"
+    times[np.isfinite(times)] = np.unwrap(times[np.isfinite(times)], period=86_400)  # past midnight
+    return times - np.nanmin(times), "times of day"
 
 
 def celsius(table: Table, column: int, warnings: list[str]) -> Floats:

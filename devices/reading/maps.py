@@ -9,7 +9,7 @@ import numpy as np
 
 from devices.errors import InputError, mistakes_in
 from devices.reading import columns
-from devices.reading.conversion import to_conductance, without_overflows
+from devices.reading.conversion import quantity_of, to_conductance, without_overflows
 from devices.reading.formats import read_tables
 from devices.reading.measurements import Measurements, Trace, check_size
 from devices.reading.names import plain, without_unit
@@ -37,11 +37,16 @@ def paired(paths: Sequence[Path], layout: Layout, found: Measurements) -> list[P
 
     Returns the files that held the targets.
     """
+    if layout.kind == "programming" and len(edges := _edges(paths, layout)) == 2:
+        for path in paths:
+            with mistakes_in(path):
+                _in_windows(path, edges, layout, found)
+        return []
     if len(layout.targets) not in (1, len(paths)):
         raise InputError(f"give `targets` once, or once for each of the {len(paths)} files")
     files = []
     for path, given in zip(paths, layout.targets * len(paths), strict=False):
-        if Path(given).suffix[1:2].isalpha() or Path(given).is_file():
+        if _is_a_file(given):
             wanted, actual = _aligned([Path(given), path], layout, found)
             files.append(Path(given))
         else:
@@ -57,6 +62,46 @@ def paired(paths: Sequence[Path], layout: Layout, found: Measurements) -> list[P
             trace = Trace(name, path.name, values[where].ravel(), ordered=False, controls=controls[where].ravel())
             found.traces.append(trace.part(np.isfinite((values + controls)[where].ravel())))
     return list(dict.fromkeys(files))
+
+
+def _is_a_file(given: str) -> bool:
+    return Path(given).suffix[1:2].isalpha() or Path(given).is_file()
+
+
+def _edges(paths: Sequence[Path], layout: Layout) -> list[str]:
+    """Two columns, as "3,4" or for one file each on its own, are the ends of a window."""
+    if any(map(_is_a_file, layout.targets)):
+        return []
+    if len(layout.targets) == len(paths) == 1 or len(layout.targets) < len(paths):
+        return layout.targets[0].split(",") if _is_a_pair(paths[0], layout) else []
+    return [*layout.targets] if len(paths) == 1 else []
+
+
+def _is_a_pair(path: Path, layout: Layout) -> bool:
+    """Or has one column a comma in its name?"""
+    given = layout.targets[0]
+    with mistakes_in(path):
+        return "," in given and plain(given) not in map(
+            plain, _largest_table(path, layout, Measurements()).names.values()
+        )
+
+
+def _in_windows(path: Path, edges: list[str], layout: Layout, found: Measurements) -> None:
+    """Each target is its window's middle, as a conductance."""
+    table = _largest_table(path, layout, found)
+    ends = [*map(table.find, edges)]
+    actual = _map(table, layout, ends, found)
+    if len(actual.columns) != 1:
+        raise InputError(f"the values could be in column {table.listed(actual.columns)}; choose one with `value`")
+    values, limits = _values(actual, layout, found)[:, 0], _values(actual._replace(columns=ends), layout, found, actual)
+    given = table.values[actual.rows][:, ends]
+    if quantity_of(table.heading(actual.columns[0]), layout.unit) == "resistance":
+        limits[np.isnan(limits) & (given > given[:, ::-1])] = 0  # a limit so high that it stands for none
+    middle, half = limits.mean(1), np.ptp(limits, axis=1) / 2
+    found.taken.append(f"{path.name}: {len(values):,} values, each against the window in column {table.listed(ends)}")
+    found.dropped += int(np.isnan(values + middle).sum())
+    trace = Trace("all", path.name, values, ordered=False, controls=middle, tolerances=half)
+    found.traces.append(trace.part(np.isfinite(values + middle)))
 
 
 def at_ages(paths: Sequence[Path], layout: Layout, found: Measurements) -> None:

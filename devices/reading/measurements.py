@@ -18,7 +18,7 @@ class Trace:
     """The readings of one cell in one state. They are in order of time, unless they come from a histogram.
 
     `controls` holds what each reading was taken at: its target, its pulse, or its voltage in an I-V sweep, whose values
-    are currents. Temperatures are in degrees Celsius.
+    are currents. `tolerances` are the half widths of the targets' windows. Temperatures are in degrees Celsius.
     """
 
     state: str
@@ -29,6 +29,7 @@ class Trace:
     ordered: bool = True
     controls: Floats | None = None
     temperatures: Floats | None = None
+    tolerances: Floats | None = None
 
     def part(self, which: slice | np.ndarray) -> "Trace":
         arrays: dict[str, Any] = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from devices.reading.units import SYMBOLS, Unit, parse_unit, temperature_scale
+from devices.reading.units import ELECTRICAL, SYMBOLS, Unit, parse_unit, temperature_scale
 
 # The first role that one of a name's words has wins, so "target conductance" is a state and "cell current" a current.
 _WORDS = {
@@ -61,6 +61,7 @@ def read_heading(name: str, unit_text: str = "") -> Heading:
     """Understands `G (uS)`, `G [uS]`, `G/uS`, `G_uS`, `G in uS`, and a unit given apart."""
     name = unicodedata.normalize("NFKC", name).strip()
     name = re.sub(r"^smu\w*\.|(\[\d+\])+$", "", name, flags=re.IGNORECASE)  # as in `Smu1.Time[1][1]`
+    name = re.sub(r"\s+-\s+plot\s*\d+$", "", name, flags=re.IGNORECASE)  # LabVIEW's export of a graph
     # A unit may have words after it, as in `G (uS) @ 0.2 V` and `G_uS_cell1`.
     inner = re.fullmatch(r"(.+?)\s*[(\[_]([^()\[\]_\s]{2,})[)\]_](.+)", name)
     if inner and parse_unit(inner[2]):
@@ -77,7 +78,8 @@ def read_heading(name: str, unit_text: str = "") -> Heading:
         is_label = bool(first) and re.fullmatch(r"[+-]?\d+", first[-1]) and _role(" ".join(first)) in (None, "state")
         if is_label:  # "10 uS" names a state, and says nothing of the readings' unit
             return Heading(None, None, "", ())
-        if agrees or (len(last) > 1 and (first or role is None)) or (first and last == "S"):
+        is_a_limit = unit.quantity == "time" and role in ELECTRICAL  # "res min" is in no minutes
+        if not is_a_limit and (agrees or (len(last) > 1 and (first or role is None)) or (first and last == "S")):
             stem, unit_text = " ".join(first), last
             role = _role(stem)
     unit = parse_unit(unit_text, role) if unit_text else None

@@ -45,6 +45,8 @@ def ask_about_unused(table: Table, roles: Roles, layout: Layout, values: Floats,
 def _choices(roles: Roles, layout: Layout, column: int) -> str:
     role = "state" if roles.state is None else "cell" if roles.cell is None else None
     choices = [f"pass `{role}={column + 1}` if it gives the {role}"] if role else ["fit each of its values apart"]
+    if layout.kind == "programming":
+        choices.append(f"pass `targets={column + 1}` if it is the target, or both ends of a window as `targets=3,4`")
     if layout.kind == "relaxation":
         choices.append("name it Temperature (C) if it is that")
     pool = f"pass `{role}=none`" if role else "remove it"

@@ -36,7 +36,7 @@ def test_the_bias_the_scatter_and_write_failures_are_kept_apart():
     model, points = fit.device.programming, np.array([15e-6, 35e-6])
     assert model.bias(points) == pytest.approx(-0.02 * points, abs=0.04e-6)
     assert model.std(points) == pytest.approx(0.01 * points, rel=0.08)
-    assert dict(model.failures) == pytest.approx({"rate": 0.02, "mean": -6e-6, "std": 1e-6}, rel=0.2)
+    assert dict(model.failures) == pytest.approx({"rate": 0.02, "mean": -6e-6, "std": 1e-6, "relative": True}, rel=0.2)
     pooled = fit.figures["programming_error"]
     assert (pooled["mean"], pooled["std"]) == pytest.approx((1e-6 * errors.mean(), 1e-6 * errors.std(ddof=1)))
     assert (
@@ -132,8 +132,45 @@ def test_an_iv_sweep_gives_its_conductance_and_its_non_linearity():
     assert 20 * volts * fit.device.nonlinearity.chord(volts) == pytest.approx(curved, abs=0.03)
     ohmic = devices.fit(rng.normal(20 * volts, 0.005), voltages=volts, unit="uA", kind="iv-sweep")
     assert ohmic.device.nonlinearity.coefficients == ()
-    with pytest.raises(ValueError, match="switches"):
-        devices.fit(np.append(5 * volts, 50 * volts), voltages=np.tile(volts, 2), unit="uA", kind="iv-sweep")
+    with pytest.raises(ValueError, match="switches gradually"):
+        gradual = np.tile(volts, 2) * np.geomspace(5, 500, 2 * len(volts))
+        devices.fit(gradual, voltages=np.tile(volts, 2), unit="uA", kind="iv-sweep")
+
+
+def test_a_loop_that_switches_gives_both_branches():
+    up = np.linspace(0, 1, 51)
+    volts = np.concatenate([up, up[::-1], -up, -up[::-1]])
+    is_set = (np.arange(204) > 35) & (np.arange(204) < 140)
+    currents = np.where(is_set, 80, 4) * (volts + 0.3 * volts**3) + np.random.default_rng(0).normal(0, 0.01, 204)
+    card = devices.fit(currents, voltages=volts, unit="uA", kind="iv-sweep").device
+    assert (card.conductance.minimum, card.conductance.maximum) == pytest.approx((4e-6, 80e-6), rel=0.01)
+    assert card.nonlinearity.coefficients == pytest.approx((0, 0.3), abs=0.01)
+
+
+def test_one_cell_for_each_level_gives_a_power_law(run, tmp_path):
+    ages, laws = np.geomspace(10, 1e5, 12), {3: 0.1, 9: 0.05, 20: 0.01}
+    cells = {
+        start: start * (ages / 10) ** -nu * np.random.default_rng(start).normal(1, 0.002, 12)
+        for start, nu in laws.items()
+    }
+    pd.DataFrame({"Time (s)": ages} | {f"Level {k} (uS)": each for k, each in cells.items()}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    run("fit", tmp_path / "a.csv", "--kind", "relaxation")
+    drift = devices.load(tmp_path / "out" / "device.json").drift
+    assert drift.reference_age == 10 and drift.exponent(1e-6 * np.array([*laws])) == pytest.approx(
+        [*laws.values()], abs=1e-3
+    )
+    with pytest.raises(ValueError, match="does not fall as a power"):
+        devices.fit(cells[3][::-1], unit="uS", kind="relaxation", ages=ages)
+
+
+def test_a_column_whose_ideal_output_is_constant_keeps_its_place():
+    rng = np.random.default_rng(0)
+    ideal = np.where([True, False, True], rng.normal(0, 10, (200, 3)), 7.0)
+    fit = devices.fit(rng.normal(ideal * [0.9, 1, 1.1], 0.5), targets=ideal, kind="products")
+    assert fit.hardware["output_gains"] == pytest.approx([0.9, 1, 1.1], abs=0.01) and "column 2" in fit.warnings[0]
+    assert fit.hardware["output_noise"] == pytest.approx(0.5, rel=0.1)
 
 
 def bake(ages, scale="C"):

@@ -1,14 +1,20 @@
 """What a study had to assume, because the card or the hardware does not say."""
 
+from collections import defaultdict
+from typing import get_args
+
 from analogbnn.report.figures import show_si
 from analogbnn.studies.results import Study
 from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.spec import Spec, missing_limits, specify
 from crossbar.programming.time_scales import prediction_time, read_period
+from devices import Device
+from devices.cards.sections import Origin
 
 OPTIMISTIC = (
     "This hardware has no circuit noise, so the result is optimistic: real chips have an output_noise of 0.08 to 0.29."
 )
+_PARTS = {"conductance": "conductance range", "programming": "programming error", "nonlinearity": "I-V curve"}
 
 
 def what_the_card_lacks(result: Study) -> list[str]:
@@ -39,11 +45,25 @@ def assumptions(spec: Spec, has_hardware: bool = True) -> list[str]:
     origins = spec.device.origins
     assumed = {
         "a device that was not measured": "measured" not in origins,
-        "parts of the device card": "measured" in origins and len(origins) > 1,
         "independent reads": has_hardware and _has_no_time_scale(spec) and "measured" not in origins,
         "no circuit noise, which is optimistic": has_hardware and not OutputNoise.of(spec.hardware).output_noise,
     }
-    return [f"Assumed: {'; '.join(what for what, holds in assumed.items() if holds)}."] if any(assumed.values()) else []
+    listed = "; ".join(what for what, holds in assumed.items() if holds)
+    return [*_origins_of(spec.device), *([f"Assumed: {listed}."] if listed else [])]
+
+
+def _origins_of(device: Device) -> list[str]:
+    """For a card with any measurement."""
+    parts = defaultdict(list)
+    for name, section in device.sections.items():
+        parts[section.origin].append(_PARTS.get(name, name.replace("_", " ")))
+    if device.programming and (origin := device.programming.shape_origin):
+        parts[origin].append("the programming error's shape")
+    if "measured" not in parts:
+        return []
+    return [
+        " ".join(f"{origin.capitalize()}: {', '.join(parts[origin])}." for origin in get_args(Origin) if parts[origin])
+    ]
 
 
 def about_the_noise(result: Study) -> list[str]:

@@ -30,7 +30,10 @@ def headline(result: Study) -> str:
         return "No verdict: the software network does not pass against itself."
     share = result.analog.cost.analog_share
     on_arrays = [f"{share:.0%} of the multiply-adds ran on arrays."] * (share >= MOSTLY)
-    return " ".join([_HEADLINES[comparison.outputs.verdict].format([*result.chips][-1]), *on_arrays, *result.losses])
+    verdict = _HEADLINES[comparison.outputs.verdict].format([*result.chips][-1])
+    if result.levels_needed:
+        verdict = verdict.replace("Equivalent:", "Equivalent only with enough levels:")
+    return " ".join([verdict, *on_arrays, *result.losses])
 
 
 def verdicts(result: Study) -> list[Highlight]:

@@ -22,6 +22,8 @@ from analogbnn.zoo.model_options import Options
 from devices.errors import InputError, mistakes_in
 from devices.extras import require
 
+_WITH_ONE, _WITHOUT_A_POSTERIOR = 32, 4  # samples. A mean squared error needs far fewer than a distribution does
+
 
 class _Kind(NamedTuple):
     """`auto_class` is that whose table has its architectures. `read` takes (path, network, preprocessor, options)."""
@@ -58,7 +60,7 @@ def make(name: str, options: Options) -> Model:
     place = name.partition(":")[2].strip()
     with mistakes_in(name), _loading():
         purpose, network, preprocessor = _loaded(os.path.expanduser(place))  # noqa: PTH111
-    kind = _KINDS[purpose]
+    kind, is_plain = _KINDS[purpose], options.posterior in (None, "none")
 
     def load(given: Path | None) -> Problem:
         if given is None:
@@ -95,7 +97,7 @@ def make(name: str, options: Options) -> Model:
         pretrained=True,
         identity=weights_digest(network),
         posterior="none",
-        sampling={"engine": "auto", "samples": 32, "inputs": kind.inputs},
+        sampling={"engine": "auto", "samples": _WITHOUT_A_POSTERIOR if is_plain else _WITH_ONE, "inputs": kind.inputs},
     )
 
 

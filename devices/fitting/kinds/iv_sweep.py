@@ -1,9 +1,10 @@
-"""Current against voltage, of cells that do not switch: I = G (V + c2 V^2 + ... + c5 V^5) + the meter's offset."""
+"""Current against voltage, for each branch between switchings: I = G (V + c2 V^2 + ... + c5 V^5) + an offset."""
 
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 
 from devices.cards.sections import PLAUSIBLE, Nonlinearity
 from devices.errors import InputError
@@ -13,6 +14,7 @@ from devices.shapes.law import Floats
 
 _HIGHER_POWERS, _FEWEST_POINTS = (2, 3, 4, 5), 6
 _PENALTY, _SWITCHED = 10.0, 0.1  # of the deviance, for each further power; the residual, over the current
+_NEAR_ZERO, _JUMP, _ONE_STATE = 0.1, 1.3, 1.1  # of the largest voltage; factors on the conductance
 
 
 def fit(traces: Sequence[Trace], job: Job) -> Curves:
@@ -25,18 +27,20 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
             job.warnings.append("The currents are magnitudes, and were given the voltage's sign.")
             currents = currents * np.sign(volts)
         currents = currents * np.sign(currents @ volts)
-        polynomials.append(polynomial := _polynomial(volts, currents))
-        fitted, name = np.polynomial.polynomial.polyval(volts, polynomial), f"{trace.state} {trace.cell}".strip()
-        if not polynomial[1] > 0 or np.std(currents - fitted) > _SWITCHED * np.sqrt(np.mean(currents**2)):
+        branches, name = _branches(volts, currents), f"{trace.state} {trace.cell}".strip()
+        if not branches or not all(_is_smooth(volts[rows], currents[rows]) for rows in branches):
             raise InputError(
-                f"the sweep {name!r} is no single smooth curve, as when the cell switches or the current is limited; "
-                "keep the voltages at which the cell is only read"
+                f"the sweep {name!r} is no smooth curve, nor a few with jumps between them, as when the cell switches "
+                "gradually or the current is limited; keep the voltages at which the cell is only read"
             )
-        points.append((name, volts, currents, np.asarray(fitted, float)))
+        for number, rows in enumerate(branches, start=1):
+            polynomials.append(polynomial := _polynomial(volts[rows], currents[rows]))
+            own = f"{name}, branch {number}".removeprefix("all, ") if len(branches) > 1 else name
+            points.append((own, volts[rows], currents[rows], np.asarray(polyval(volts[rows], polynomial), float)))
     conductances = [float(each[1]) for each in polynomials]
     if not PLAUSIBLE[0] < (typical := float(np.median(conductances))) < PLAUSIBLE[1]:
         job.warnings.append(f"A conductance of {typical:.3g} S is unusual for a memory cell: check the units.")
-    if len(traces) > 1:
+    if len(points) > 1:
         job.warnings.append("The card has one non-linearity for all states: the sweeps' mean, weighted by conductance.")
     largest = min(float(np.abs(volts).max()) for _, volts, _, _ in points)
     coefficients = np.trim_zeros(np.sum(polynomials, axis=0)[2:] / sum(conductances), "b")
@@ -51,6 +55,29 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
     }
     reach = conductance_range(conductances, job) if max(conductances) > 1.5 * min(conductances) else None
     return Curves(points, {"nonlinearity": nonlinearity, "conductance": reach})
+
+
+def _is_smooth(volts: Floats, currents: Floats) -> bool:
+    polynomial = _polynomial(volts, currents)
+    misfit = np.std(currents - polyval(volts, polynomial))
+    return bool(polynomial[1] > 0 and misfit <= _SWITCHED * np.sqrt(np.mean(currents**2)))
+
+
+def _branches(volts: Floats, currents: Floats) -> list[np.ndarray]:
+    """Each one's readings, from the lowest conductance up. The cell switches where I / V jumps, away from 0 V."""
+    if _is_smooth(volts, currents):
+        return [np.arange(len(volts))]
+    clear = np.flatnonzero((np.abs(volts) > _NEAR_ZERO * np.abs(volts).max()) & (currents * volts > 0))
+    jumps = np.abs(np.diff(np.log(currents[clear] / volts[clear]))) > np.log(_JUMP)
+    parts = [
+        rows for rows in np.split(np.arange(len(volts)), clear[1:][jumps]) if len({*volts[rows]}) >= _FEWEST_POINTS
+    ]
+    if sum(map(len, parts)) < 0.8 * len(volts):
+        return []
+    slopes = np.array([_polynomial(volts[rows], currents[rows])[1] for rows in parts])
+    order = slopes.argsort()
+    alike = np.split(order, np.flatnonzero(slopes[order][1:] > _ONE_STATE * slopes[order][:-1]) + 1)
+    return [np.sort(np.concatenate([parts[k] for k in group])) for group in alike]
 
 
 def _polynomial(volts: Floats, currents: Floats) -> Floats:

@@ -3,6 +3,7 @@
 Each column has its own gain and offset. The saturation S and the noise's std are the chip's.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +19,14 @@ _FEWEST_READS, _SIGNIFICANT = 8, 10.8  # a deviance that chance passes once in 1
 
 
 def fit(traces: Sequence[Trace], job: Job) -> Curves:
-    ideals = [np.empty(0) if trace.controls is None else trace.controls for trace in traces]
-    for trace, ideal in zip(traces, ideals, strict=True):
-        if len(ideal) < _FEWEST_READS or not np.ptp(ideal):
-            raise InputError(f"column {trace.state} needs {_FEWEST_READS} or more outputs, whose `targets` vary")
+    tells = np.array([len(each.values) >= _FEWEST_READS and bool(np.ptp(_ideal(each))) for each in traces])
+    if silent := [trace.state for trace, does in zip(traces, tells, strict=True) if not does]:
+        needs = f"{_FEWEST_READS} or more outputs, whose `targets` vary"
+        if not tells.any():
+            raise InputError(f"column {silent[0]} needs {needs}")
+        job.warnings.append(f"Left out column {', '.join(silent[:10])}, which keeps a gain of 1: a fit needs {needs}.")
+    traces = [*itertools.compress(traces, tells)]
+    ideals = [*map(_ideal, traces)]
     sizes = np.array([*map(len, ideals)])
     ideal, measured = np.concatenate(ideals), np.concatenate([trace.values for trace in traces])
     column, largest = np.repeat(np.arange(len(sizes)), sizes), float(np.abs(ideal).max())
@@ -60,7 +65,12 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
     }
     parts = np.split(fitted / common, np.cumsum(sizes)[:-1])
     points = [(trace.state, x, trace.values / common, y) for trace, x, y in zip(traces, ideals, parts, strict=True)]
-    return Curves(points, hardware=_settings(job))
+    return Curves(points, hardware=_settings(job, tells))
+
+
+def _ideal(trace: Trace) -> Floats:
+    assert trace.controls is not None
+    return trace.controls
 
 
 def _common_gain(gains: Floats, errors: Floats, traces: Sequence[Trace], job: Job) -> float:
@@ -79,7 +89,7 @@ def _common_gain(gains: Floats, errors: Floats, traces: Sequence[Trace], job: Jo
     return typical
 
 
-def _settings(job: Job) -> dict[str, Any]:
+def _settings(job: Job, are_fitted: np.ndarray) -> dict[str, Any]:
     found, unit = job.figures["products"], job.options.cell_output or 1.0
     if job.options.cell_output is None:
         job.warnings.append(
@@ -92,4 +102,6 @@ def _settings(job: Job) -> dict[str, Any]:
     )
     settings = {"output_noise": found["output_noise"] / unit}
     settings |= {"output_saturation": found["saturation"] / unit} if found["saturation"] else {}
-    return settings | {"output_gains": found["gains"].tolist(), "output_offsets": (found["offsets"] / unit).tolist()}
+    gains, offsets = np.ones(len(are_fitted)), np.zeros(len(are_fitted))
+    gains[are_fitted], offsets[are_fitted] = found["gains"], found["offsets"] / unit
+    return settings | {"output_gains": gains.tolist(), "output_offsets": offsets.tolist()}

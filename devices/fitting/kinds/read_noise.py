@@ -1,6 +1,5 @@
 """Repeated reads of cells that are left alone."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,14 +10,12 @@ from devices.cards.sections import Correlation, NoiseRange, ReadNoise
 from devices.errors import InputError
 from devices.fitting.across_cells import MANY_CELLS, cells_of, smooth_std, strays
 from devices.fitting.kinds.kind import Job, conductance_range, curve, usable
-from devices.fitting.ramps import describe, is_ramp
 from devices.fitting.slow_noise import fit_spectrum
-from devices.fitting.states import State, analyse, by_state
+from devices.fitting.states import State, analyse, by_state, is_unnamed
+from devices.fitting.structure import refuse_cycles, refuse_ramps
 from devices.fitting.trend import Trend, default_window, find_trend
 from devices.reading.measurements import Trace
 from devices.shapes.shape import Shape
-
-_LONG_TRACE = 500  # reads, from which its drift can be taken out
 
 
 def states(traces: Sequence[Trace], job: Job) -> list[State]:
@@ -34,7 +31,8 @@ def states(traces: Sequence[Trace], job: Job) -> list[State]:
         )
 
     settled = [replace(trace, times=None).part(slice(options.settle * trace.ordered, None)) for trace in traces]
-    _refuse_ramps(settled, job)
+    refuse_ramps(settled, job)
+    refuse_cycles(settled)
     found = []
     for name, group in usable(by_state(settled), job).items():
         trends = [trend(trace) for trace in group]
@@ -64,7 +62,7 @@ def sections(states: Sequence[State], shape: Shape, job: Job) -> dict[str, Any]:
         states = [state for state, left_out in zip(states, stray, strict=True) if not left_out]
         means, stds = [*map(_level, states)], [state.std for state in states]
     kind = job.options.cell_kind or _kind(means, stds)
-    if kind == "tunable" and not job.options.cell_kind and lone_cells and _are_unnamed(states):
+    if kind == "tunable" and not job.options.cell_kind and lone_cells and all(is_unnamed(each.name) for each in states):
         job.warnings.append("The traces have no states, so their differences are taken as device-to-device variation.")
         kind = None
     reach = conductance_range(means, job) if job.in_siemens else None
@@ -87,30 +85,9 @@ def sections(states: Sequence[State], shape: Shape, job: Job) -> dict[str, Any]:
     return card
 
 
-def _refuse_ramps(traces: Sequence[Trace], job: Job) -> None:
-    """A long trace with times may be a cell that drifts. One whose pulses are counted, or that has no times, is not."""
-    some = [trace for trace in traces[:: len(traces) // 50 + 1] if trace.ordered]
-    ramps = [trace for trace in some if is_ramp(trace.values, 30 if trace.controls is None else 12)]
-    if not ramps:
-        return
-    first = ramps[0]
-    found = f"{len(ramps)} of {len(some)} traces, such as {first.state!r},"
-    ramp = describe([each.values for each in ramps], job.in_siemens)
-    may_drift = first.controls is None and len(first.values) >= _LONG_TRACE
-    if may_drift and first.interval:
-        job.warnings.append(f"{found} look like {ramp}. That is taken as drift; if it is one, pass `kind=pulse-ramp`.")
-        return
-    drift = ". If the cell was left alone and drifts, pass `interval`" if may_drift else ""
-    raise InputError(f"{found} are no read noise but {ramp}; pass `kind=pulse-ramp`{drift}")
-
-
 def _level(state: State) -> float:
     """The median of its cells, so that no stray one moves it."""
     return float(np.median([trace.values.mean() for trace in state.traces]))
-
-
-def _are_unnamed(states: Sequence[State]) -> bool:
-    return all(re.search(r"(row|column|run|cell|dev(ice)?|dut)\W*_?\d+", state.name, re.IGNORECASE) for state in states)
 
 
 def _with_std(noise: ReadNoise, states: Sequence[State], job: Job) -> ReadNoise:

@@ -17,7 +17,7 @@ from devices.reading.measurements import Trace
 from devices.shapes.law import Floats
 from devices.shapes.shape import Shape
 
-_FEWEST_CELLS = 20
+FEWEST_CELLS = 20
 _MOST_AGES = 24
 _MOST_STATES = 16
 _SAME_OVEN = 3.0  # degrees
@@ -32,8 +32,8 @@ def states(traces: Sequence[Trace], job: Job) -> list[State]:
             "each age, `age` once for each"
         )
     bakes = _by_temperature([trace for trace in traces if len(trace.values) > 1])
-    if max(map(len, bakes.values()), default=0) < _FEWEST_CELLS:
-        raise InputError(f"relaxation needs {_FEWEST_CELLS} cells that are each read twice or more; pass `cell`")
+    if max(map(len, bakes.values()), default=0) < FEWEST_CELLS:
+        raise InputError(f"relaxation needs {FEWEST_CELLS} cells that are each read twice or more; pass `cell`")
     changes, readings, conditions = {}, {}, {}
     for temperature, cells in bakes.items():
         ages = _ages(np.concatenate([_times(cell) for cell in cells]), job)
@@ -55,7 +55,7 @@ def states(traces: Sequence[Trace], job: Job) -> list[State]:
             age=conditions[key][0],
             temperature=conditions[key][1],
         )
-        for key, group in usable(changes, job, _FEWEST_CELLS).items()
+        for key, group in usable(changes, job, FEWEST_CELLS).items()
     ]
 
 

@@ -1,0 +1,145 @@
+"""Programmed draws of a posterior, in place of read noise."""
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import analogbnn
+import devices
+from analogbnn.deployment.cost import prediction_cost
+from crossbar import Array, Hardware
+from crossbar.model.weight_model import WeightModel
+
+PCM = devices.load("pcm")
+X = torch.randn(300, 12, generator=torch.Generator().manual_seed(0))
+NO_CIRCUIT = {"dac_bits": None, "adc_bits": None, "output_noise": None}
+
+
+def plain():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(12, 24), nn.ReLU(), nn.Linear(24, 3))
+
+
+def over_copies(array, count=400):
+    return torch.stack([array.read_copy(number) or array.mean for number in range(count)])
+
+
+@pytest.mark.parametrize("device", ["pcm", "rram-4k", "mtj"])
+def test_the_devices_own_error_is_part_of_each_draw(device):
+    torch.manual_seed(0)
+    mean, std = torch.randn(16, 16), 0.45 + 0.2 * torch.rand(16, 16)
+    array = Array(mean, std, devices.load(device), Hardware(copies=4, **NO_CIRCUIT))
+    weights, deterministic = over_copies(array), Hardware(**NO_CIRCUIT)
+    own = Array(mean, 0.0, devices.load(device), deterministic).mean.sub(mean).square().mean()
+    gain = (weights.mean(0) * mean).sum() / mean.square().sum()  # a bias that grows with the target shrinks both
+    assert ((weights.var(0) + array.std**2) / (gain * std) ** 2).mean().item() == pytest.approx(1, abs=0.06)
+    assert own > (0.004 if device == "mtj" else 0.02) * std.square().mean()  # so that leaving it on would show
+    assert (weights.mean(0) - mean).square().mean() < 0.12 * std.square().mean()
+
+
+@given(
+    st.sampled_from(["pcm", "mtj"]),
+    st.sampled_from([0.01, 0.1, 0.5]),
+    st.sampled_from([{}, {"levels": 4}, {"levels": 4, "slices": 2}, {"mapping": "offset"}]),
+)
+def test_the_tile_model_has_the_moments_of_the_copies(device, std, settings):
+    array = Array(torch.linspace(-1, 1, 64).view(8, 8), std, devices.load(device), Hardware(copies=2, **settings))
+    model, weights = WeightModel.of_array(array).total, over_copies(array, 60)
+    assert float(model.fresh.mean()) == pytest.approx(float((weights.var(0) + array.std**2).mean()), rel=0.3)
+    assert (model.mean.T - weights.mean(0)).square().mean() < 0.1 * model.fresh.mean() + 1e-6
+
+
+class Twice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(12, 3)
+
+    def forward(self, x):
+        return torch.cat([self.layer(x), self.layer(x)], 1)
+
+
+def test_each_call_reads_the_next_copy_and_holds_it_throughout():
+    bnn = analogbnn.to_bayesian(Twice(), 0.1)
+    chip = analogbnn.deploy(bnn, devices.load("mtj"), Hardware.ideal(copies=3))
+    calls = [chip(X) for _ in range(4)]
+    assert torch.equal(calls[0][:, :3], calls[0][:, 3:]) and torch.allclose(calls[0], calls[3], atol=1e-5)
+    assert not torch.allclose(calls[0], calls[1], atol=0.01)
+
+
+def test_the_reference_holds_its_weights_for_an_input():
+    bnn = analogbnn.to_bayesian(nn.Sequential(Twice(), nn.Linear(6, 1, bias=False)), 0.1, layers="0")
+    bnn[1].weight.data.fill_(1)  # the two reads' noise adds up to twice the variance if it is held
+    found = analogbnn.study(bnn, X, hardware=Hardware.ideal(copies=8), layers="0", samples=200, inputs=40)
+    assert found.summary["uncertainty_kept"] == pytest.approx(1, abs=0.2) and found.prediction_samples == 8
+    chip = analogbnn.deploy(bnn, devices.load("mtj"), Hardware.ideal(copies=8), layers="0")
+    assert analogbnn.compare(bnn, chip, X[:40], 200).uncertainty_kept == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("posterior", ["gaussian", "low-rank", "laplace"])
+def test_copies_keep_the_uncertainty_that_read_noise_loses(posterior, tmp_path):
+    y = plain()(X).argmax(1)
+    bnn = analogbnn.to_bayesian(plain(), 0.08, **({"rank": 3} if posterior == "low-rank" else {}))
+    bnn = analogbnn.laplace(plain(), X, y) if posterior == "laplace" else bnn
+    found = analogbnn.study(bnn, X, y, "pcm", samples=32, inputs=100)
+    assert found.summary["uncertainty_kept"] < 0.8 and found.with_copies.keeps_it
+    assert "32 programmed copies would keep" in analogbnn.write_report(found, tmp_path).read_text()
+
+
+def test_the_cost_counts_every_copy_and_a_deterministic_layer_once():
+    bnn = analogbnn.to_bayesian(plain(), 0.1, layers="0")
+    one, eight = (prediction_cost(analogbnn.deploy(bnn, PCM, Hardware(copies=count), X), X, 8) for count in (None, 8))
+    assert (eight.cells, eight.tiles) == (8 * 2 * 12 * 24 + 2 * 24 * 3, 9) and eight.tile_reads == one.tile_reads
+    assert eight.latency < 0.6 * one.latency and 4 < eight.area / one.area < 8
+
+
+def test_memory_does_not_follow_the_copies():
+    bnn = analogbnn.to_bayesian(plain(), 0.1)
+    few, many = (analogbnn.deploy(bnn, PCM, Hardware(copies=count), X) for count in (2, 500))
+    for _ in range(5):
+        many(X)
+    assert sum(map(torch.numel, many.buffers())) == sum(map(torch.numel, few.buffers()))
+
+
+def test_layers_whose_devices_scatter_too_much_are_named():
+    bnn = analogbnn.to_bayesian(plain(), {"0.weight": 0.1, "2.weight": 0.001})
+    with pytest.warns(UserWarning, match=r"more variance than the posterior has: 2 \(\d+ times\)"):
+        analogbnn.deploy(bnn, PCM, Hardware(copies=4), X)
+
+
+@pytest.mark.parametrize("optimise", [False, True])
+def test_a_stored_chip_has_every_copy_and_goes_on_where_it_stopped(tmp_path, optimise):
+    bnn, hardware = analogbnn.to_bayesian(plain(), 0.05, layers="0"), Hardware(copies=3)
+    chip, blank = analogbnn.deploy(bnn, PCM, hardware, X, optimise=optimise), analogbnn.deploy(bnn, PCM, hardware, X, 5)
+    chip(X), chip(X)
+    analogbnn.save_chip(chip, tmp_path / "chip.h5")
+    blank.load_state_dict(chip.state_dict())
+    again = analogbnn.load_chip(tmp_path / "chip.h5", plain())
+    for _ in range(4):
+        wanted = chip(X)
+        assert all(torch.allclose(each(X), wanted, atol=0.02) for each in (again, blank))
+    with h5py.File(tmp_path / "chip.h5", "r+") as file:
+        assert [*file["layers/0/0/copies"]] == ["1", "2"] and "copies" not in file["layers/1/0"]
+        stored = file["layers/0/0/copies/2/tiles/0_0/conductance"]
+        stored[...] = np.roll(stored[()], 1, axis=-1)
+    with pytest.raises(ValueError, match="cannot be edited"):
+        analogbnn.load_chip(tmp_path / "chip.h5", plain())
+
+
+def test_what_copies_cannot_go_with_is_refused():
+    with pytest.raises(ValueError, match="draws of a posterior"):
+        analogbnn.deploy(plain(), PCM, Hardware(copies=4), X)
+    with pytest.raises(ValueError, match=r"leave out cost\.samples"):
+        Hardware(copies=4, cost={"samples": 5})
+
+
+def test_solve_takes_copies_where_read_noise_cannot_sample(tmp_path):
+    bnn = analogbnn.to_bayesian(plain(), 0.08)
+    found = analogbnn.solve(bnn, X, None, "pcm", calibration=X, inputs=60, samples=100)
+    by_reading, by_copies = found.samplers
+    assert found.hardware.copies == by_copies["copies"] == found.cost.samples == 20 and by_reading["load"] > 1
+    assert "20 programmed copies" in analogbnn.write_report(found, tmp_path).read_text()
+    assert Hardware.from_file(tmp_path / "hardware.toml").copies == 20

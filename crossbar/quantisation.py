@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.engines.compiling import compiled, launch, threads_for
+from crossbar.compiling import compiled, launch, threads_for
 
 
 def largest_code(bits: int) -> int:

@@ -10,7 +10,7 @@ import torch
 
 from crossbar.cell_kinds.cell import Cell, Scale
 from crossbar.cells import Cells, Plane
-from crossbar.engines.compiling import compiled
+from crossbar.compiling import compiled
 from crossbar.programming.conductance_map import Block, ConductanceMap, signed_sum
 from crossbar.programming.levels import conductances, gains, largest_of
 from crossbar.programming.per_device import with_conductance, with_expected_error

@@ -15,8 +15,8 @@ import numba
 import numpy as np
 import torch
 
+from crossbar.compiling import compiled, launch, threads_for
 from crossbar.engines import layout
-from crossbar.engines.compiling import compiled, launch, threads_for
 from crossbar.engines.rows import add_remembering, add_row, add_row_of_reads, fill_row, row_gradients
 from crossbar.engines.vectors import LANES
 from devices.extras import require

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from crossbar.cells import Cells
-from crossbar.engines.compiling import compiled, launch, threads_for
+from crossbar.compiling import compiled, launch, threads_for
 from crossbar.engines.draws import GAUSSIAN
 from crossbar.engines.kernel import column_codes, row_bits
 from crossbar.engines.rows import fill_row

@@ -16,7 +16,6 @@ from crossbar.programming.per_device import (
 )
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
-from devices import Shape
 from devices.cards.sections import Programming, WriteFailures
 
 
@@ -44,7 +43,7 @@ class ProgrammingError(NonIdeality):
             error += model.bias(target)
         if failures := model.failures:
             failed = uniform_per_device(block, target, derive(key, "failed")) < failures.rate
-            scores = draw_per_device(Shape("gaussian"), block, target, derive(key, "failures"))
+            scores = draw_per_device(failures.shape, block, target, derive(key, "failures"))
             error = np.where(failed, failures.error_at(target) + failures.std * scores, error)
         return with_conductance(block, target + error)
 
@@ -54,9 +53,7 @@ class ProgrammingError(NonIdeality):
         block = with_expected_error(block, model.shape, model.bias(target) if model.bias else 0.0, model.std(target))
         if not (failures := model.failures):
             return block
-        mean, variance = rectified_moments(
-            Shape("gaussian"), target + failures.error_at(target), np.array(failures.std)
-        )
+        mean, variance = rectified_moments(failures.shape, target + failures.error_at(target), np.array(failures.std))
         return with_a_share_at(block, failures.rate, mean, variance)
 
     def share_of_devices(self, spec: Spec) -> float:

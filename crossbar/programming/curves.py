@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crossbar.engines.compiling import compiled
+from crossbar.compiling import compiled
 from devices.cards.sections import Curve
 from devices.shapes.law import Floats
 

@@ -115,14 +115,15 @@ class ReadNoise(Section):
 
 
 class WriteFailures(Extended):
-    """A share `rate` of the devices fails to program. Its error is N(mean, std^2), in place of the bias and scatter; or
+    """A share `rate` of the devices fails to program. Its error is mean + std e, in place of the bias and scatter; or
     unless that is `relative`, its conductance is, whatever the target."""
 
-    newer = ("relative",)
+    newer = ("shape", "relative")
 
     rate: float = Field(ge=0, le=0.5)
     mean: float = 0.0
     std: float = Field(default=0.0, ge=0)
+    shape: NamedShape = Shape("gaussian")
     relative: bool = True
 
     def error_at(self, target: Floats) -> Floats:

@@ -36,7 +36,8 @@ def test_the_bias_the_scatter_and_write_failures_are_kept_apart():
     model, points = fit.device.programming, np.array([15e-6, 35e-6])
     assert model.bias(points) == pytest.approx(-0.02 * points, abs=0.04e-6)
     assert model.std(points) == pytest.approx(0.01 * points, rel=0.08)
-    assert dict(model.failures) == pytest.approx({"rate": 0.02, "mean": -6e-6, "std": 1e-6, "relative": True}, rel=0.2)
+    failures = model.failures
+    assert (failures.rate, failures.mean, failures.std) == pytest.approx((0.02, -6e-6, 1e-6), rel=0.2)
     pooled = fit.figures["programming_error"]
     assert (pooled["mean"], pooled["std"]) == pytest.approx((1e-6 * errors.mean(), 1e-6 * errors.std(ddof=1)))
     assert (

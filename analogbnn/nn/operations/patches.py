@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.engines.compiling import compiled, launch, threads_for
+from crossbar.compiling import compiled, launch, threads_for
 
 
 def patches(x: torch.Tensor, spans: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> torch.Tensor:

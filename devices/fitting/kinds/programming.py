@@ -103,7 +103,7 @@ def _against_targets(targets: Floats, values: Floats, tolerances: Floats, job: J
         "n": len(errors),
         "mean": errors.mean(),
         "std": errors.std(ddof=1),
-        "failures": failures and dict(failures),
+        "failures": failures and failures.model_dump() | {"relative": failures.relative},
         "targets": centres,
         "bias": bias,
         "target_range": [float(reached.min()), float(reached.max())],
@@ -129,10 +129,16 @@ def _outliers(targets: Floats, errors: Floats, groups: list[np.ndarray]) -> np.n
 
 
 def _failures(values: Floats, errors: Floats, rate: float) -> WriteFailures:
-    """They land at one conductance, if that leaves far less scatter than a common error does."""
+    """They land at one conductance, if that leaves far less scatter than a common error does. Those that
+    overshoot and those that fall short are a Gaussian each, since one for both would put many among the good writes."""
     relative = bool(errors.var() <= 2 * values.var())
     found = errors if relative else values
-    return WriteFailures(rate=rate, mean=found.mean(), std=found.std(), relative=relative)
+    failures = WriteFailures(rate=rate, mean=found.mean(), std=found.std(), relative=relative)
+    sides = [found[errors > 0], found[errors <= 0]]
+    if not (relative and all(map(len, sides)) and (widest := max(side.std() for side in sides))):
+        return failures
+    parts = [(len(side) / len(found), side.mean() / widest, side.std() / widest or 1.0) for side in sides]
+    return failures.replace(shape=Shape("mixture", tuple(float(each) for part in parts for each in part)))
 
 
 def _check_pairs(targets: Floats, values: Floats) -> None:

@@ -1,4 +1,4 @@
-"""The tables of docs/results-families.md.
+"""The figures of docs/results.md, and more.
 
 python scripts/bidirectional.py compare [--seeds N] [KEY=VALUE...]   tied against untied, in software and on mtj
 python scripts/bidirectional.py shapes [KEY=VALUE...]                generation against the latent's cells

@@ -1,4 +1,4 @@
-"""The tables of docs/results-families.md.
+"""The figures of docs/results.md, and more.
 
 python scripts/code_vae.py rho                               validation NLL against rho
 python scripts/code_vae.py score [--seeds N] [KEY=VALUE...]  by the number of modalities, in software and on mtj

@@ -1,6 +1,6 @@
 """How often the verdicts err: python scripts/error_rates.py [--runs N] [itself | margin | needed | seeds ...]
 
-Prints the tables of docs/error-rates.md. Every run has its own weights, inputs and seed.
+Prints the rates that docs/validation.md sums up. Every run has its own weights, inputs and seed.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Low rank against full rank, in software and on the realistic mtj chip: python scripts/low_rank.py MODEL RANK
 
-Prints rows of the table in docs/results-families.md. With several seeds, each figure has its 95% interval.
+Prints the figures of docs/results.md, and more. With several seeds, each figure has its 95% interval.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | smollm2 | resnet |
 speed
 
-All but the last print a table of docs/results-networks.md. They need $ANALOGBNN_DATA, and download their model.
+All but the last print a table of docs/results.md. They need $ANALOGBNN_DATA, and download their model.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The simulator against real chips: python scripts/validate_chips.py [neurram | tsinghua | fourier | hermes]
 
-It prints the tables of docs/chips.md, and needs $ANALOGBNN_DATA.
+It prints the tables of docs/validation.md, and needs $ANALOGBNN_DATA.
 """
 
 import argparse

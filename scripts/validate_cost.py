@@ -1,6 +1,6 @@
 """The cost model against published chips: python scripts/validate_cost.py
 
-It prints the table of docs/chips.md, and needs $ANALOGBNN_DATA. The default model is not fitted to these chips.
+It prints the table of docs/validation.md, and needs $ANALOGBNN_DATA. The default model is not fitted to these chips.
 Each preset has one constant that is fitted to its chip.
 """
 

@@ -54,7 +54,7 @@ def stage(command):
 def commands_of(page, wanted):
     """Less the bare names of commands, and those with a placeholder."""
     elsewhere = page.path.name == "extending.md"
-    if wanted == "quick" and page.path.name == "results-networks.md":  # they are the README's
+    if wanted == "quick" and page.path.name == "results.md":  # they are the README's
         return []
     return [
         command

@@ -36,7 +36,7 @@ def test_links_lead_somewhere_and_each_example_file_is_used(page):
 def test_every_hardware_setting_model_and_page_is_listed(pages):
     settings = [*crossbar.Hardware.model_fields, *dict(crossbar.Hardware().cost)]
     assert [name for name in settings if not re.search(rf"`\[?{name}\]?`", pages["docs/hardware.md"].text)] == []
-    assert [name for name in MODELS if f"`{name}`" not in pages["docs/deploying.md"].text] == []
+    assert [name for name in MODELS if f"`{name}`" not in pages["docs/models.md"].text] == []
     assert [name for name in pages if f"({name})" not in pages["README.md"].text] == ["README.md"]
 
 

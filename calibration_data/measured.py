@@ -78,7 +78,8 @@ def pcm(measurements: Path) -> Device:
     read = read_measurements([measurements / "zarcone-pcm" / "Partial_Reset_PCM.csv"], layout)
     scatter = fit_measurements(read, Options(kind="programming"))
     largest, first_read, pulse = 25e-6, 20.0, 250e-9
-    r, log_r = _SHARES, np.log(_SHARES.clip(1e-7))
+    r = _SHARES
+    log_r = np.log(_SHARES.clip(1e-7))
     curve = partial(_curve, largest)
     relative_noise = np.minimum(0.0088 / r.clip(1e-7) ** 0.65, 0.2) * np.sqrt(
         np.log((first_read + pulse) / (2 * pulse))
@@ -120,7 +121,8 @@ def pcm(measurements: Path) -> Device:
 
 def hermes_pcm(_: Path) -> Device:
     largest, first_read, pulse = 20.7e-6, 300.0, 512e-9
-    r, log_r = _SHARES, np.log(_SHARES.clip(1e-7))
+    r = _SHARES
+    log_r = np.log(_SHARES.clip(1e-7))
     curve = partial(_curve, largest)
     source: dict[str, Any] = {
         "origin": "published",

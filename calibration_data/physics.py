@@ -25,7 +25,8 @@ def ecram_reads(reads: int, rng: np.random.Generator, interval: float, traps: in
     Amplitudes are lognormal (sigma 0.5), switching rates log-uniform from 1 kHz to 1 MHz, and thermal noise has the
     median trap's amplitude.
     """
-    amplitudes, rates = rng.lognormal(0, 0.5, traps), 10 ** rng.uniform(3, 6, traps)
+    amplitudes = rng.lognormal(0, 0.5, traps)
+    rates = 10 ** rng.uniform(3, 6, traps)
     switched = rng.random((reads, traps)) < (1 - np.exp(-2 * rates * interval)) / 2
     states = (rng.integers(2, size=traps) + np.cumsum(switched, axis=0)) % 2
     return (2 * states - 1) @ amplitudes + rng.normal(size=reads)

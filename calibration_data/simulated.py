@@ -54,7 +54,8 @@ def _write(
     conductance: Conductance,
     noise_levels: int,
 ) -> None:
-    path, stored = folder / f"{name}.h5", trace.astype(np.float32)
+    path = folder / f"{name}.h5"
+    stored = trace.astype(np.float32)
     with h5py.File(content := io.BytesIO(), "w") as file:
         file.attrs.update(format="analogbnn-trace", version=1, origin="simulated", model=model)
         file.create_dataset("conductance", data=stored, track_times=False).attrs["unit"] = "S"

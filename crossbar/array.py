@@ -20,7 +20,7 @@ from crossbar.hardware import Hardware
 from crossbar.nonidealities import active_in
 from crossbar.programming.banks import banks
 from crossbar.programming.conductance_map import ConductanceMap, Targets
-from crossbar.programming.draws import own_variance, without_noise
+from crossbar.programming.drawn_weights import own_variance, without_noise
 from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, extrapolations, specify
 from crossbar.programming.steps import blocks, program
@@ -82,7 +82,8 @@ class Array(nn.Module):
     @classmethod
     def from_conductances(cls, devices: ConductanceMap, spec: Spec, engine: str, dtype: torch.dtype) -> "Array":
         """An array of stored conductances. Its ranges and its stream are then loaded from a state dict."""
-        array, (rows, columns) = cls.__new__(cls), devices.conductance.shape[2:]
+        array = cls.__new__(cls)
+        rows, columns = devices.conductance.shape[2:]
         nn.Module.__init__(array)
         parts = (devices.part(*block) for block in blocks(rows, columns, spec))
         array._install(parts, (rows, columns), spec, engine, 0, dtype)
@@ -217,7 +218,8 @@ class Array(nn.Module):
         self.spec = replace(self.spec, hardware=self.spec.hardware.replace(**settings))
         self.banks = nn.ModuleList(cells.blank(*size) for cells in self.cells)
         spec = replace(old.spec, hardware=old.hardware.replace(**settings))
-        offset, units = old.offset.new_zeros(size[1]), old.units.new_ones(len(old.units), size[1])
+        offset = old.offset.new_zeros(size[1])
+        units = old.units.new_ones(len(old.units), size[1])
         self.readout = Readout(self.cells, offset, units, spec, old.engine, 0).to(offset.device)
         self._with_blank_copies()
 
@@ -252,7 +254,8 @@ class Array(nn.Module):
         self.encoding = self.copies = None
         tile = -1
         for (rows, tiles), part in zip(blocks(size[0], size[1], spec), parts, strict=True):
-            stored, tile = self.store.add(part, starts_a_tile=tiles.start != tile), tiles.start
+            stored = self.store.add(part, starts_a_tile=tiles.start != tile)
+            tile = tiles.start
             found = banks(stored, spec, dtype)
             if not self.banks:
                 self.banks.extend(cells.blank(*size) for cells in found)

@@ -33,7 +33,8 @@ class Cells(nn.Module):
         scales = torch.stack([plane.scale for plane in planes]) if planes else mean.new_zeros(0, *mean.shape)
         self.register_buffer("mean", mean.contiguous())
         self.register_buffer("scales", scales.contiguous())
-        self.shapes, self.serial = [plane.shape for plane in planes], serial
+        self.shapes = [plane.shape for plane in planes]
+        self.serial = serial
         self._kept: dict[tuple, Any] = {}
 
     def kept(self, work: Callable[["Cells", slice], _Found], rows: slice) -> _Found:

@@ -16,7 +16,8 @@ class Converter:
 
     def __init__(self, bits: int | None, hardware: BaseHardware) -> None:
         self.bits, self.conversions, self.clipped = bits, 0, 0
-        self._percentile, self._headroom = hardware.range_percentile, hardware.range_headroom or 1.0
+        self._percentile = hardware.range_percentile
+        self._headroom = hardware.range_headroom or 1.0
 
     @property
     def set_by_hand(self) -> bool:
@@ -80,7 +81,8 @@ class Dac(Converter):
 
     def circuit(self, serial: bool) -> Circuit:
         """That drives one row for one read. A bit plane needs only a switch."""
-        bits, pulses = (self.bits or 0) - self.unsigned, self.pulses(serial)
+        bits = (self.bits or 0) - self.unsigned
+        pulses = self.pulses(serial)
         found = row_driver(max(bits, 0), self._constants)
         if "dac_energy" in self._constants.overrides:
             return found._replace(energy=(pulses if serial else bits) * self._constants.dac_energy)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from crossbar.programming.conductance_map import Block, Targets
-from crossbar.programming.draws import one_draw, std_to_draw
+from crossbar.programming.drawn_weights import one_draw, std_to_draw
 from crossbar.programming.spec import Spec
 from crossbar.programming.steps import program
 from crossbar.streams import derive
@@ -28,7 +28,8 @@ class Copies(nn.Module):
 
     def __init__(self, targets: Targets, count: int, seed: int, dtype: torch.dtype) -> None:
         super().__init__()
-        self.count, self.holds = count, list[int]()
+        self.count = count
+        self.holds = list[int]()
         for name in ("mean", "std", "largest"):
             self.register_buffer(name, torch.tensor(np.ascontiguousarray(getattr(targets, name)), dtype=dtype))
         for name, value in {"seed": seed, "present": 0, "turn": 0}.items():
@@ -41,7 +42,8 @@ class Copies(nn.Module):
         return Targets(mean, std, largest.astype(float), np.zeros(len(largest)))
 
     def programmed(self, number: int, spec: Spec) -> Iterator[Block]:
-        targets, seed = self.targets, derive(int(self.seed), "copy", number)
+        targets = self.targets
+        seed = derive(int(self.seed), "copy", number)
         if self._to_draw is None:
             self._to_draw = std_to_draw(targets, spec).astype(targets.mean.dtype)
         return program(one_draw(targets.mean, self._to_draw, targets.largest, seed), spec, seed)

@@ -35,7 +35,8 @@ def quantise(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torc
         codes, clipped = to_codes(values, bound, bits)
         return codes.mul_(bound / largest_code(bits)), clipped
     given = values.contiguous().numpy()
-    out, bounds = np.empty_like(given), bound.numpy()
+    out = np.empty_like(given)
+    bounds = bound.numpy()
     arrays = out, given
     if not bounds.ndim:  # as long rows, whatever the width
         width = math.gcd(given.size, 1024) if given.size % 64 == 0 else given.shape[1]

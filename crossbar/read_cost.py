@@ -41,7 +41,8 @@ class Footprint:
     @classmethod
     def of(cls, array: Array, looks_up: bool = False, shifts: bool = False) -> "Footprint":
         """With `shifts`, a digital gain or shift follows it. That and a column's own gain are one multiply-add."""
-        readout, columns = array.readout, array.size[1]
+        readout = array.readout
+        columns = array.size[1]
         gains = columns if readout.path.has_column_gains else array.outputs * shifts
         if readout.tile_gains is not None or readout.tile_offsets is not None:
             gains = columns * (1 if looks_up else len(readout.row_tiles))
@@ -141,7 +142,8 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
 def _cell_energy(array: Footprint, hardware: BaseHardware, dac: Dac) -> float:
     """The cells' current comes from the supply: supply x sqrt(activity) x read voltage x G x time for each pulse. A
     tunable noise cell has its own."""
-    constants, (_, noise_cells, conductance) = hardware.cost, array.totals
+    constants = hardware.cost
+    _, noise_cells, conductance = array.totals
     pulse = constants.supply_voltage * constants.read_voltage * conductance * circuits.pulse_time(constants)
     noise = noise_cells * constants.noise_cell_energy
     if array.looks_up:
@@ -156,7 +158,8 @@ def _host_operations(array: Footprint, hardware: BaseHardware, row_tiles: int) -
     encoding, (inputs, outputs) = array.encoding, array.size
     multiplications, additions = array.gains, 0
     if encoding:
-        inputs, outputs = len(encoding.scale), outputs // encoding.column_copies
+        inputs = len(encoding.scale)
+        outputs = outputs // encoding.column_copies
         multiplications += inputs * encoding.changes_inputs
         additions += inputs * (min(inputs, ROTATION_BLOCK).bit_length() - 1) * encoding.rotates
         additions += (array.size[1] - outputs) * (1 if array.looks_up else row_tiles)

@@ -113,7 +113,8 @@ class Readout(nn.Module):
 
     def look_up(self, banks: Sequence[Cells], rows: torch.Tensor) -> torch.Tensor:
         """Each read drives one row with one pulse. It needs no DAC, and only that row's tiles are converted."""
-        path, numbers = self.path, self.tiles_of(rows)
+        path = self.path
+        numbers = self.tiles_of(rows)
         y = self.offset.new_zeros(len(rows), len(self.offset))
         for bank, cells in enumerate(banks):
             tile = self._on_its_stream(path.tile(bank, numbers, serial=False), int(self.reads))
@@ -163,7 +164,8 @@ class Readout(nn.Module):
         before = self.stream_state()
         self.key.fill_(derive(seed, "branch", int(self.key)))
         self.reads.zero_()
-        warns, self._warns_of_clipping = self._warns_of_clipping, False
+        warns = self._warns_of_clipping
+        self._warns_of_clipping = False
         try:
             yield
         finally:

@@ -49,7 +49,8 @@ class Transposed(Array):
         turned = replace(
             array.spec, hardware=hardware.replace(rows=hardware.columns, columns=hardware.rows, column_scaling=False)
         )
-        ones, key = gain.new_ones(array.inputs), derive(int(forward.key), "transposed")
+        ones = gain.new_ones(array.inputs)
+        key = derive(int(forward.key), "transposed")
         offset, units = forward.offset.max() * ones, forward.units.amax(1, keepdim=True) * ones
         self.readout = Readout(self.cells, offset, units, turned, forward.engine, key)
         self.register_buffer("input_gain", gain)

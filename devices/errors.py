@@ -23,7 +23,8 @@ def explain(error: Exception) -> str:
         return str(error)
     faults = []
     for fault in error.errors()[:5]:
-        place, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        place = ".".join(map(str, fault["loc"]))
+        message = fault["msg"].removeprefix("Value error, ")
         message = "it is missing" if fault["type"] == "missing" else message
         faults.append(f"{place}: {message}" if place else message)
     return "; ".join(faults)

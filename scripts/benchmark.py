@@ -252,6 +252,27 @@ def working_memory(job: Callable[[], object]) -> int:
     return max(itertools.accumulate(size for _, size in events))
 
 
+def calls(place: str) -> Iterator[Row]:
+    mean, x = torch.randn(16, 16, device=place), torch.randn(64, 16, device=place)
+    array, layer = Array(mean, mean.abs(), devices.load("mtj"), calibration=x), nn.Linear(16, 16, device=place)
+    ours, plain = fastest(*(partial(each, x[:1]) for each in (array, layer.requires_grad_(False))))
+    yield "one read of 16 x 16, with converters", f"{ours / plain:.0f}x the plain layer's time", f"{1e3 * ours:.2f} ms"
+
+
+def mapping(place: str) -> Iterator[Row]:
+    """Once each. The layers are deterministic, with 512 outputs and 1,024 calibration inputs."""
+    seconds, mtj = [], devices.load("mtj")
+    for inputs in (64, 1024, 4096):  # the first compiles the kernels
+        layer, x = nn.Linear(inputs, 512), torch.randn(1024, inputs)
+        start = time.perf_counter()
+        analogbnn.deploy(layer, mtj, Hardware(), x, optimise=True)
+        seconds.append(time.perf_counter() - start)
+    yield "mapping four times the fan-in", f"{seconds[2] / seconds[1]:.1f}x the time", f"{seconds[2]:.1f} s for 4,096"
+    with tempfile.TemporaryDirectory() as folder:
+        analogbnn.save_chip(analogbnn.deploy(layer, mtj, Hardware(), x), path := Path(folder, "chip.h5"))
+        yield "a stored chip of nearest levels", f"{path.stat().st_size / layer.weight.numel():.2f} bytes a weight", ""
+
+
 def deploy(place: str) -> Iterator[Row]:
     """The whole command but its imports. It trains the network first if that is not in the cache."""
     from analogbnn.cli.app import app
@@ -273,7 +294,8 @@ def deploy(place: str) -> Iterator[Row]:
 
 
 PARTS = {
-    part.__name__: part for part in (exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, deploy)
+    part.__name__: part
+    for part in (exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, calls, mapping, deploy)
 }
 
 if __name__ == "__main__":

@@ -220,6 +220,7 @@ for place in places:
 
 
 @pytest.mark.parametrize("name", ["chip-v2.h5", "chip-v3.h5"])
+@pytest.mark.slow
 def test_a_flipped_bit_never_hangs_and_in_version_3_changes_nothing_unseen(samples, tmp_path, name):
     subprocess.run([sys.executable, "-c", FLIPS, samples / name, tmp_path / name], check=True, timeout=200)
 

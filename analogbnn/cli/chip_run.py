@@ -40,27 +40,32 @@ class ChipRun:
     """Making one checks the options. `hardware` is None for the ideal device alone."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        self.place, self.hardware = _compute_place(given["compute"]), hardware_from(given["hardware"], given["ideal"])
+        self.place = _compute_place(given["compute"])
+        self.hardware = hardware_from(given["hardware"], given["ideal"])
         self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
-        self.name, self.options, self.data = given["model"], Options.among(given), given["data"]
+        self.name = given["model"]
+        self.options = Options.among(given)
+        self.data = given["data"]
         self.model = find_model(self.name, self.options)
         self.chip = load_chip(given["chip"], self.model.build()) if given.get("chip") else None
         if self.chip is not None:
             card, self.hardware = setup_of(self.chip)
             self.cards = [card]
         self.metrics = named_metrics(given.get("metric") or ())
-        typed = {name: given[name] for name in ("temperature", "copies")} | {
+        typed = {name: given.get(name) for name in ("temperature", "copies")} | {
             "age": given["age"] and in_seconds(given["age"])
         }
         if typed := {name: value for name, value in typed.items() if value is not None}:
             if self.hardware is None:
                 raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(typed))}")
             self.hardware = self.hardware.replace(**typed)
-        self.sampling, self.analyses = self.model.sampling_with(given), Analyses.among(given)
+        self.sampling = self.model.sampling_with(given)
+        self.analyses = Analyses.among(given)
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
         chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}
         self.training = self.model.training.replace(**chosen, seed=seed)
-        self.for_device, self.noise = given["train_for_device"], given["train_noise"].strip().lower()
+        self.for_device = given["train_for_device"]
+        self.noise = given["train_noise"].strip().lower()
         if self.noise not in _TRAIN_NOISES:
             raise InputError(unknown("--train-noise", self.noise, _TRAIN_NOISES))
         model_file = given["model"].rpartition(":")[0]
@@ -78,7 +83,8 @@ class ChipRun:
     def benches(self, progress: Progress, what: str = "The study") -> Iterator[tuple[Testbench, Device]]:
         """Each device with its network. They share one, unless the training knows the device."""
         progress("Loading the data", 0, 1)
-        problem, bench = self.model.load(self.data), None
+        problem = self.model.load(self.data)
+        bench = None
         progress("Loading the data", 1, 1)
         specs = [specify(card, self.hardware) for card in self.cards if self.hardware]
         check_run(self.model, problem, self.sampling, specs)

@@ -54,7 +54,8 @@ def export(
     programmed = (bench.program(card, run.hardware) if run.hardware else bench.plain_chip(card, Hardware.ideal())).cpu()
     files = {out / "chip.h5": chip_file(programmed, built_in, shared["set"] or ())}
     if aihwkit:
-        theirs, inputs = analogbnn.to_aihwkit(programmed), next(bench.examples.parts())[:30]
+        theirs = analogbnn.to_aihwkit(programmed)
+        inputs = next(bench.examples.parts())[:30]
         found = analogbnn.compare(programmed, theirs, inputs, 30, bench.task, run.sampling.seed).outputs
         terminal.out.print(f"The aihwkit model against the chip, on 30 inputs: {found.verdict}, {with_interval(found)}")
         files[out / "aihwkit_model.py"] = _AIHWKIT_MODULE

@@ -34,7 +34,8 @@ def _about_file(error: OSError) -> str:
     message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         message += ". Make room and run the command again: what was stored before is kept"
-    place, cache = Path(error.filename or "."), cache_folder()
+    place = Path(error.filename or ".")
+    cache = cache_folder()
     if place.is_relative_to(cache) or place in cache.parents:
         message += ". ANALOGBNN_CACHE chooses another folder for the cache"
     return message

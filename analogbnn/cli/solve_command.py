@@ -49,7 +49,8 @@ def solve(
 
     if given["ideal"]:
         raise InputError("--ideal leaves out all hardware, so there is no circuit to search")
-    goal, run = Goal.among(given), ChipRun(given)
+    goal = Goal.among(given)
+    run = ChipRun(given)
     pool = Workers(scheduler=scheduler, workers=workers if run.place == "cpu" else 1)
     folders = [out / f"device-{k + 1}" for k in range(len(run.cards))] if len(run.cards) > 1 else [out]
     assert run.hardware is not None

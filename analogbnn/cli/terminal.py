@@ -46,7 +46,8 @@ def progress_bars() -> Iterator[Progress]:
         rich.progress.TaskProgressColumn(),
         rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    tasks, last_line = dict[str, rich.progress.TaskID](), 0.0
+    tasks = dict[str, rich.progress.TaskID]()
+    last_line = 0.0
     with rich.progress.Progress(*columns, console=errors, disable=not errors.is_terminal) as bars:
 
         def advance(label: str, done: int, total: int) -> None:

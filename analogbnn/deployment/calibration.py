@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.nn.batches import Inputs, beside, call, split, values_an_example, without_padding
+from analogbnn.nn.batches import Inputs, beside, call, count, split, values_an_example, without_padding
 from analogbnn.nn.examples import Data
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.operations.operation import Dense
 from analogbnn.nn.randomness import sampling
+from analogbnn.progress import Progress
 from crossbar import Array
 from crossbar.streams import derive
 
@@ -26,10 +27,11 @@ def calibration_batches(typical: Data, most: int = _BATCH) -> Iterator[Inputs]:
         yield from split(part.inputs, max(1, size))
 
 
-def calibrate(network: nn.Module, maps: dict[Layer, ArrayMap], typical: Data, seed: int) -> None:
+def calibrate(network: nn.Module, maps: dict[Layer, ArrayMap], typical: Data, seed: int, progress: Progress) -> None:
     """Set the converters' ranges to hold all these inputs, but for their padding."""
     kept: dict[Array, list[torch.Tensor]] = defaultdict(list)  # a percentile is of all the reads at once
     generator = torch.Generator().manual_seed(0)
+    done = 0
 
     def show(array_map: ArrayMap, _: nn.Module, arguments: tuple) -> None:
         operation, x = arguments
@@ -48,5 +50,6 @@ def calibrate(network: nn.Module, maps: dict[Layer, ArrayMap], typical: Data, se
             hooks.enter_context(layer.map.register_forward_pre_hook(partial(show, array_map)))
         for batch in calibration_batches(typical):
             call(network, beside(network, batch, copy=True))
+            progress("Setting the converters' ranges", done := done + count(batch), len(typical))
     for array, reads in kept.items():
         array.calibrate(torch.cat(reads))

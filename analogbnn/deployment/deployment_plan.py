@@ -14,6 +14,7 @@ from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.posterior import Posterior
+from analogbnn.progress import Progress, silent
 from crossbar import Array, Hardware, Transposed
 from crossbar.array import checked_weights
 from crossbar.base_hardware import BaseHardware, names_layer
@@ -101,13 +102,14 @@ def tied_layers_of(layers: list[Layer]) -> list[TiedLayers]:
 
 
 def array_maps(
-    layers: list[Layer], make: Callable[[TiedLayers], list[Array]], hardware: Hardware
+    layers: list[Layer], make: Callable[[TiedLayers], list[Array]], hardware: Hardware, progress: Progress = silent
 ) -> dict[Layer, ArrayMap]:
     maps: dict[Layer, ArrayMap] = {}
     # The largest first, so that the others fit into the working memory that it leaves.
     for tied in sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel()):
         arrays = transposed(maps[tied.source.first]) if tied.source else make(tied)
         maps |= dict.fromkeys(tied.layers, tied.map_of(arrays, hardware))
+        progress("Programming the arrays", len(maps), len(layers))
     return maps
 
 
@@ -137,7 +139,8 @@ class DeploymentPlan:
         return derive(self.options.seed, "array", tied.number, group)
 
     def nearest_arrays(self, tied: TiedLayers) -> list[Array]:
-        spec, arrays = self.spec(tied), []
+        spec = self.spec(tied)
+        arrays = []
         for group, (mean, std) in enumerate(tied.weights()):
             targets = nearest_targets(mean.numpy(), std.numpy(), spec)
             with mistakes_in(f"layer {tied.first.label!r}"):

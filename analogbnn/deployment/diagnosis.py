@@ -51,7 +51,8 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
     if isinstance(data, Stream):
         data = data.sample(_INPUTS, seed)
     chip = network if device is None else deploy(network, device, Hardware.ideal())
-    arrays, rng = arrays_by_label(chip), np.random.default_rng(derive(seed, "diagnosis"))
+    arrays = arrays_by_label(chip)
+    rng = np.random.default_rng(derive(seed, "diagnosis"))
     reads: dict[nn.Module, list[torch.Tensor]] = defaultdict(list)
 
     def keep_some(array_map: ArrayMap, arguments: tuple) -> None:
@@ -71,7 +72,8 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
 
 
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
-    scales, shape = torch.cat([cells.scales for cells in array.cells]), array.spec.shape
+    scales = torch.cat([cells.scales for cells in array.cells])
+    shape = array.spec.shape
     x = array.row_inputs(x)
     scales = scales * array.readout.path.row_gains
     # Every read and every output in turn, paired at random.
@@ -81,7 +83,8 @@ def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagno
     if not len(terms):
         return Diagnosis(array.inputs, None, None, None, 0.0, 0.0, None)
     terms /= np.linalg.norm(terms, axis=1, keepdims=True)
-    functions, fourth = characteristic.of_sums(shape, terms), (terms**4).sum(1)
+    functions = characteristic.of_sums(shape, terms)
+    fourth = (terms**4).sum(1)
     distance = float(characteristic.distance_from_gaussian(functions).mean())
     shift = characteristic.tail_shift(functions.mean(0))
     skew, kurtosis = abs(shape.skew) * np.abs((terms**3).sum(1)).mean(), shape.excess_kurtosis * fourth.mean()

@@ -156,7 +156,8 @@ def _learn(
     progress: Progress,
 ) -> bool:
     """Leaves the parameters that did best on the held-out batches, and says whether they beat the start."""
-    held_out, fit = batches[::_HELD_OUT_ONE_IN], [each for k, each in enumerate(batches) if k % _HELD_OUT_ONE_IN]
+    held_out = batches[::_HELD_OUT_ONE_IN]
+    fit = [each for k, each in enumerate(batches) if k % _HELD_OUT_ONE_IN]
 
     def outputs(network: nn.Module, batch: Inputs, key: int, gradients: bool = False) -> torch.Tensor:
         with sampling(network, key), torch.set_grad_enabled(gradients):
@@ -174,7 +175,8 @@ def _learn(
         return total, [copy.deepcopy(part.state_dict()) for part in parts]
 
     start = best = checked()
-    done, stream = 0, itertools.cycle(fit)
+    done = 0
+    stream = itertools.cycle(fit)
     for steps, rate_of_rounding in _PHASES:
         rates = _RATES | {"rounding": rate_of_rounding}
         optimiser = torch.optim.Adam(

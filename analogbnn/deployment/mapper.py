@@ -102,7 +102,8 @@ class Mapper:
     @with_ordinary_tensors
     def adopt(self, device: Device, hardware: Hardware, maps: dict[str, ArrayMap]) -> None:
         """Take the design of a chip that is mapped already, whose maps go by label."""
-        plan, candidates = DeploymentPlan(device, hardware, MappingOptions()), {}
+        plan = DeploymentPlan(device, hardware, MappingOptions())
+        candidates = {}
         layers = [tied for tied in self.tied_layers if tied.first.label in maps]
         for tied in (each for each in layers if each in self.survey and each.source is None):
             array_map = maps[tied.first.label]
@@ -153,15 +154,18 @@ class Mapper:
         return self._with_maps(maps)
 
     def _maps(self, plan: DeploymentPlan, design: Design | None, is_last: bool) -> dict[Layer, ArrayMap]:
-        options, placed = plan.options, design.layers if design else self.tied_layers
+        options = plan.options
+        placed = design.layers if design else self.tied_layers
         if design and self.typical is not None and options.optimise:
             optimised, targets = optimised_maps(plan, design, self.survey, self.progress, is_last)
             if options.distil:
                 distil(self.software, plan, optimised, targets, self.typical, self.progress)
             return {layer: array_map for tied, array_map in optimised.items() for layer in tied.layers}
-        maps = array_maps([layer for tied in placed for layer in tied.layers], plan.nearest_arrays, plan.hardware)
+        maps = array_maps(
+            [layer for tied in placed for layer in tied.layers], plan.nearest_arrays, plan.hardware, self.progress
+        )
         if self.typical is not None and needs_calibration(plan.device, plan.hardware):
-            calibrate(self.software, maps, self.typical, self.seed)
+            calibrate(self.software, maps, self.typical, self.seed, self.progress)
             unreached = [tied for tied in placed if not maps[tied.first].each_array[0].readout.calibrated]
             warn_of_unreached(unreached)
             for tied in unreached:

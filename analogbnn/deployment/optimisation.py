@@ -44,15 +44,18 @@ class Design(NamedTuple):
 
 def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) -> list[Problem]:
     """One for each group. An embedding's has one tile of the rows that were read."""
-    own, weights = found[tied], tied.weights()
+    own = found[tied]
+    weights = tied.weights()
     backward = next((found[other] for other in found if other.source is tied), None)
     problems = []
     for group, (mean, std) in enumerate(weights):
         fit, held_out = (_of_group(each, group, len(weights)) for each in (own.fit, own.held_out))
-        price, inputs = own.price.chunk(len(weights))[group], len(mean)
+        price = own.price.chunk(len(weights))[group]
+        inputs = len(mean)
         if tied.looks_up:
             rows = fit.x[: plan.spec(tied).hardware.rows or _MOST_ROWS_OF_A_TABLE, 0].unique()
-            mean, std = mean[rows], std[rows]
+            mean = mean[rows]
+            std = std[rows]
             fit = held_out = one_row_each(mean)
         back = backward and _of_group(backward.fit, group, len(weights))
         problem = Problem(

@@ -78,7 +78,8 @@ def sensitivities(
             watcher.forget()
         for number, batch in enumerate(batches):
             for watcher in watchers.values():
-                watcher.batch, watcher.is_held_out = batch, number % HELD_OUT_ONE_IN == 1
+                watcher.batch = batch
+                watcher.is_held_out = number % HELD_OUT_ONE_IN == 1
             with sampling(watched, derive(seed, "sensitivity", number)):
                 read(beside(watched, batch, copy=True))
             progress("Finding each layer's sensitivity", number + 1, len(batches))
@@ -165,7 +166,8 @@ class _Watcher(SoftwareRead):
         self.coherent = self.incoherent = 0.0
 
     def read(self, vectors: torch.Tensor) -> torch.Tensor:
-        y, x = super().read(vectors), vectors.detach()
+        y = super().read(vectors)
+        x = vectors.detach()
         places = torch.arange(x.shape[:-1].numel(), device=x.device)
         if self.is_dense:
             places = without_padding(places.double().view(*x.shape[:-1], 1), self.batch).flatten().long()
@@ -209,7 +211,8 @@ class _Watcher(SoftwareRead):
         price = self.squares / examples
         if not (price.isfinite().all() and price.any()):
             variance = self.moments(x[:_FEWEST_READS].to(self.mean.device)).mean.double().square().mean().cpu()
-            price, weight = torch.full_like(price, 1 / (len(price) * float(variance) or 1.0)), torch.ones_like(weight)
+            price = torch.full_like(price, 1 / (len(price) * float(variance) or 1.0))
+            weight = torch.ones_like(weight)
         price = (price + _LEAST_PRICE * price.mean()).to(self.mean.dtype)
         weight = _steadied(weight, x).to(self.mean.dtype)
         order = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))

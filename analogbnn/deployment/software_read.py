@@ -18,7 +18,8 @@ class SoftwareRead(WeightMap):
         mean, variance = posterior_of(layer).mean_and_variance()
         self.mean = layer.operation.stacked(mean.detach())
         self.variance = layer.operation.stacked(variance.detach()) if draws_noise(layer.map) else None
-        self.dtype, self.looks_up = posterior_of(layer).mean.dtype, isinstance(layer.operation, Lookup)
+        self.dtype = posterior_of(layer).mean.dtype
+        self.looks_up = isinstance(layer.operation, Lookup)
 
     def forward(self, operation: Operation, x: torch.Tensor) -> torch.Tensor:
         return operation.through(x, lambda vectors: self.read(vectors).to(self.dtype))

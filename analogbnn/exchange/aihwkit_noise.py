@@ -57,7 +57,8 @@ def card_from_aihwkit(noise_model: Any, card: Device, ages: Sequence[float] = _A
         "note": f"Sampled from aihwkit's {type(noise_model).__name__}.",
     }
     # aihwkit clips at zero, as programming here does again. The upper quantiles are untouched, so they give the std.
-    shape, upper = shape_of(errors), np.linspace(0.6, 0.99, 40)
+    shape = shape_of(errors)
+    upper = np.linspace(0.6, 0.99, 40)
 
     def unclipped_std(scatter: np.ndarray) -> np.ndarray:
         return np.quantile(scatter, upper, axis=1).mean(0).clip(0) / shape.ppf(upper).mean()

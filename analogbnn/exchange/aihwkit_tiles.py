@@ -48,7 +48,8 @@ def plain_config(hardware: BaseHardware, input_range: float, output_range: float
     config.mapping.weight_scaling_omega = 0.0
     config.mapping.max_input_size = config.mapping.max_output_size = 0
     io = config.forward
-    io.noise_management, io.bound_management = NoiseManagementType.NONE, BoundManagementType.NONE
+    io.noise_management = NoiseManagementType.NONE
+    io.bound_management = BoundManagementType.NONE
     io.inp_bound, io.inp_res = (max(input_range, 1e-30), 2**hardware.dac_bits - 2) if hardware.dac_bits else (-1, -1)
     io.out_bound, io.out_res = (max(output_range, 1e-30), 2**hardware.adc_bits - 2) if hardware.adc_bits else (-1, -1)
     io.out_noise = 0.0
@@ -68,7 +69,8 @@ class AihwkitArray(nn.Module):
         super().__init__()
         readout, hardware = array.readout, array.readout.hardware
         scaled = readout.path.column_gains
-        self.scaling, self.row_tiles = hardware.scaling, readout.row_tiles
+        self.scaling = hardware.scaling
+        self.row_tiles = readout.row_tiles
         self.unsigned = readout.dac.unsigned
         self.encoding = (array.encoding or Encoding.plain(array.inputs, readout.offset)).float()
         zeros = torch.zeros_like(readout.output_ranges[0])
@@ -78,7 +80,8 @@ class AihwkitArray(nn.Module):
         self.register_buffer("offset", readout.offset.float())
         self.register_buffer("scale", torch.where(scaled > 0, scaled, 1).float())
         self.register_buffer("input_gain", getattr(array, "input_gain", torch.ones(())).float())
-        self.tiles, self.places = nn.ModuleList(), []
+        self.tiles = nn.ModuleList()
+        self.places = []
         for (bank, cells), (k, rows), columns in itertools.product(
             enumerate(array.cells), enumerate(readout.row_tiles), readout.column_tiles
         ):

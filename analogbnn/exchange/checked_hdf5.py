@@ -24,7 +24,8 @@ def write_dataset(group: Any, name: str, values: np.ndarray) -> Any:
         return group.create_dataset(name, data=values, fletcher32=True, compression="gzip", compression_opts=4)
     compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     compact.set_layout(h5py.h5d.COMPACT)  # within the metadata
-    kind, space = h5py.h5t.py_create(values.dtype, logical=True), h5py.h5s.create_simple(values.shape)
+    kind = h5py.h5t.py_create(values.dtype, logical=True)
+    space = h5py.h5s.create_simple(values.shape)
     dataset = h5py.Dataset(h5py.h5d.create(group.id, None, kind, space, compact))
     dataset[...], group[name] = values, dataset
     return dataset

@@ -167,7 +167,8 @@ def _of_copy(array: Array, number: int) -> np.ndarray:
 def _check_copies(group: Any, array: Array) -> None:
     """They are drawn again from their seed, so the maps must be those draws. A few may round to another level."""
     for number in range(array.spec.hardware.copies or 0):
-        place, drawn = group[f"copies/{number}"] if number else group, _of_copy(array, number)
+        place = group[f"copies/{number}"] if number else group
+        drawn = _of_copy(array, number)
         for tile, (down, across) in _tiles(*array.size, array.spec.hardware).items():
             wanted = drawn[..., down, across]
             differs = np.abs(_read(place[tile]["conductance"], wanted.shape) - wanted) > 1e-3 * array.spec.span

@@ -59,7 +59,8 @@ class ModelPoint(Settings):
 
 def read_grid(path: Path) -> Grid:
     with mistakes_in(f"{path}: not a usable sweep file"):
-        content, folder = _DEFAULTS | read_toml(path), path.parent
+        content = _DEFAULTS | read_toml(path)
+        folder = path.parent
         for key, value in content.items():
             if key not in (*_TOP, *_TABLES):
                 raise InputError(unknown("setting", key, [*_TOP, *_TABLES]) + "; hardware settings go under [hardware]")
@@ -88,7 +89,9 @@ def sweep_models(grid: Grid, folder: Path, workers: Workers, progress: Progress)
 
 
 def model_point(grid: Grid, content: Callable[[str, Options], str], settings: dict[str, Any]) -> ModelPoint:
-    (device, hardware), model, options = grid.chip(settings), str(settings["model"]), Options.among(settings)
+    device, hardware = grid.chip(settings)
+    model = str(settings["model"])
+    options = Options.among(settings)
     given = {name: settings[name] for name in ("epochs", "kl_weight") if name in settings}
     seed = settings.get("training_seed", settings.get("seed", 0))
     metrics = tuple(settings.get("metric", "").splitlines())

@@ -25,7 +25,9 @@ class Held(nn.Module):
         super().__init__()
         if not find(network, MeanFieldMap):
             raise InputError("the network has no Bayesian layers in software; make it with to_bayesian()")
-        self.network, self.together, self.training = network, together, network.training
+        self.network = network
+        self.together = together
+        self.training = network.training
 
     def forward(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
         maps = {weight_map.posterior: weight_map for weight_map in find(self.network, MeanFieldMap)}

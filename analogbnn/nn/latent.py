@@ -29,7 +29,9 @@ class Latent(StandIn):
                 f"a latent needs a size of at least 1, and 1 to {MOST_CELLS} cells; not {size!r} and {cells!r}"
             )
         posterior = Posterior(nn.Parameter(torch.zeros(size, cells)), cells**-0.5, prior_std=1.0).requires_grad_(False)
-        posterior.fixed, self.size, self.cells = True, size, cells
+        posterior.fixed = True
+        self.size = size
+        self.cells = cells
         self.noise = Layer(
             Dense(cells), MeanFieldMap(posterior, int(torch.randint(2**62, ()))), None, "latent", posterior.mean.shape
         )

@@ -94,7 +94,8 @@ class Layer(Weighted):
     ):
         super().__init__()
         self.operation, self.map, self.label, self.size = operation, weight_map, label, size
-        self.bias, self.replays = bias, Replays()
+        self.bias = bias
+        self.replays = Replays()
         self.random_bias: WeightMap | None = None
 
     @eager

@@ -89,15 +89,20 @@ def weight_covariance(layer: nn.Module, rows: Sequence[int], columns: Sequence[i
     parts = (layer.B, layer.A) if isinstance(layer, LowRankLayer) else (layer, layer)
     (b, v), (a, u) = (_moments(part) for part in parts)
     i, j = torch.as_tensor(rows), torch.as_tensor(columns)
-    outputs, inputs = a.shape[0] * a.shape[1], b.shape[2]
+    outputs = a.shape[0] * a.shape[1]
+    inputs = b.shape[2]
     whole = not (i.is_floating_point() or j.is_floating_point()) and i.ndim == 1 and i.shape == j.shape
     if not whole or not ((i >= 0) & (i < outputs) & (j >= 0) & (j < inputs)).all():
         raise InputError(f"rows and columns must be equally long lists of indices into {outputs} x {inputs}")
     group, row = i // a.shape[1], i % a.shape[1]
-    same_row, same_column = i[:, None] == i, (j[:, None] == j) & (group[:, None] == group)
+    same_row = i[:, None] == i
+    same_column = (j[:, None] == j) & (group[:, None] == group)
     if not isinstance(layer, LowRankLayer):
         return same_row * same_column * u[group, row, j]
-    a, u, b, v = a[group, row], u[group, row], b[group, :, j], v[group, :, j]
+    a = a[group, row]
+    u = u[group, row]
+    b = b[group, :, j]
+    v = v[group, :, j]
     return same_row * ((u * b) @ b.T) + same_column * ((v * a) @ a.T) + same_row * same_column * (u @ v.T)
 
 

@@ -50,7 +50,8 @@ class MeanFieldMap(WeightMap):
 
     def forward(self, operation: Operation, x: torch.Tensor) -> torch.Tensor:
         """In float32 at least, since a small std's square is 0 in half precision."""
-        dtype, autocast = self.posterior.mean.dtype, torch.is_autocast_enabled(x.device.type)
+        dtype = self.posterior.mean.dtype
+        autocast = torch.is_autocast_enabled(x.device.type)
         if not isinstance(operation, Lookup) and x.dtype != dtype and not (autocast and x.is_floating_point()):
             raise InputError(f"expects inputs of {dtype}, not {x.dtype}")
         if not autocast:
@@ -67,7 +68,8 @@ class MeanFieldMap(WeightMap):
         self.generator.set_state(state)
 
     def _sample(self, operation: Operation, x: torch.Tensor) -> torch.Tensor:
-        posterior, looks_up = self.posterior, isinstance(operation, Lookup)
+        posterior = self.posterior
+        looks_up = isinstance(operation, Lookup)
         if posterior.held is not None:
             return operation.native(x, posterior.held)
         if self.std_gain == 0:

@@ -28,14 +28,17 @@ class _GaussianKL(torch.autograd.Function):
         means, log_stds = tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]
         variances = [(each + each).exp_() for each in log_stds]
         context.save_for_backward(*means, *variances)
-        context.precision, flat = precision, [mean.reshape(-1) for mean in means]
+        context.precision = precision
+        flat = [mean.reshape(-1) for mean in means]
         squares = torch.stack([each @ each for each in flat] + [each.sum() for each in variances]).sum()
         return torch.stack([each.sum() for each in log_stds]).sum().neg_().add_(squares, alpha=precision / 2)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        saved, factor, less = context.saved_tensors, gradients[0] * context.precision, -gradients[0]
+        saved = context.saved_tensors
+        factor = gradients[0] * context.precision
+        less = -gradients[0]
         means, variances = saved[: len(saved) // 2], saved[len(saved) // 2 :]
         return None, *(each * factor for each in means), *((each * factor).add_(less) for each in variances)
 
@@ -107,7 +110,8 @@ class Posterior(nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
         if (stored := state.pop(f"{prefix}prior_std", None)) is not None:
-            self.prior_std, self.has_fitted_prior = float(stored), True
+            self.prior_std = float(stored)
+            self.has_fitted_prior = True
         super()._load_from_state_dict(state, prefix, *more)
 
     def spike(self) -> torch.Tensor:

@@ -56,7 +56,8 @@ def _tag() -> int:
 
 
 def _callers_in_checkpoint() -> set[str]:
-    frame, names = inspect.currentframe(), set()
+    frame = inspect.currentframe()
+    names = set()
     while frame := frame and frame.f_back:
         if frame.f_code.co_filename == checkpoint.__file__:
             names.add(frame.f_code.co_name)

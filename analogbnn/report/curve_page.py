@@ -29,10 +29,14 @@ def report(fit: CurveFit) -> Report:
     kinds = {"pulse-ramp": _pulse_ramp, "iv-sweep": _iv_sweep, "products": _products, "relaxation": _power_law}
     found = kinds[fit.options.kind](fit)
     if fit.device:
-        name, key, content = "device.json", "card_sha256", card_file(fit.device)
+        name = "device.json"
+        key = "card_sha256"
+        content = card_file(fit.device)
     else:
         comment = f"The readout's errors, fitted to {fit.options.origin} products."
-        name, key, content = "hardware.toml", "hardware_sha256", hardware_file(fit.hardware or {}, comment)
+        name = "hardware.toml"
+        key = "hardware_sha256"
+        content = hardware_file(fit.hardware or {}, comment)
     picture, *others = found.panel.charts
     panels = [
         replace(found.panel, charts=others),

@@ -15,7 +15,8 @@ from devices.settings import Settings
 def device_panel(device: Device) -> Panel:
     text, charts = device.description, []
     if device.read_noise:
-        shape, charts = device.shape, _shape_charts(device.shape)
+        shape = device.shape
+        charts = _shape_charts(device.shape)
         text += (
             f" The cell is {device.kind}. Its read noise has the shape {shape}, with skew {show(shape.skew)} and "
             f"excess kurtosis {show(shape.excess_kurtosis)}."
@@ -61,7 +62,8 @@ def _values(section: Section) -> str:
 
 
 def _shape_charts(shape: Shape) -> list[Chart]:
-    x, gaussian = np.linspace(-6, 6, 1201), Shape("gaussian")
+    x = np.linspace(-6, 6, 1201)
+    gaussian = Shape("gaussian")
 
     def both(title: str, y_label: str, formula: str, **axes: Any) -> Chart:
         series = [

@@ -29,9 +29,12 @@ def scale_of(fit: Fit) -> tuple[float, str]:
 
 
 def traces(fit: Fit) -> list[Chart]:
-    (factor, unit), charts = scale_of(fit), []
+    factor, unit = scale_of(fit)
+    charts = []
     for state in shown([state for state in fit.states if state.traces[0].ordered]):
-        values, baseline, step = state.traces[0].values, state.trends[0].baseline, state.interval or 1
+        values = state.traces[0].values
+        baseline = state.trends[0].baseline
+        step = state.interval or 1
         x, y = _envelope(values)
         series = [Series("as read", x * step, y * factor, "thin", 1)]
         if baseline is not None:
@@ -42,7 +45,8 @@ def traces(fit: Fit) -> list[Chart]:
 
 
 def densities(fit: Fit) -> list[Chart]:
-    rng, stride = np.random.default_rng(0), max(1, sum(len(each.sample.values) for each in fit.states) // _MOST_READS)
+    rng = np.random.default_rng(0)
+    stride = max(1, sum(len(each.sample.values) for each in fit.states) // _MOST_READS)
     values = np.concatenate([spread_within_steps(state.sample, rng)[::stride] for state in fit.states])
     models = {
         each.name: each.fitted for each in (fit.chosen, *fit.ranking) if each.name in (fit.chosen.name, "gaussian")
@@ -50,7 +54,8 @@ def densities(fit: Fit) -> list[Chart]:
 
     def density(title: str, low: float, high: float, log_y: bool) -> Chart:
         counts, edges = np.histogram(values, int(np.clip(len(values) ** 0.5, 8, 120)), (low, high))
-        heights, x = counts / len(values) / np.diff(edges), np.linspace(low, high, 600)
+        heights = counts / len(values) / np.diff(edges)
+        x = np.linspace(low, high, 600)
         series = [Series("readings", (edges[1:] + edges[:-1]) / 2, heights, "steps", 0)]
         series += [
             Series(name, x, each.shape.pdf((x - each.mean) / each.std) / each.std, *_look(fit, name))
@@ -77,9 +82,12 @@ def densities(fit: Fit) -> list[Chart]:
 
 def correlations(fit: Fit) -> list[Chart]:
     states = [state for state in fit.states if len(state.correlated.acf) > 2]
-    timed, acfs, spectra = all(state.interval for state in states), [], []
+    timed = all(state.interval for state in states)
+    acfs = []
+    spectra = []
     for colour, state in enumerate(shown(states), start=1):
-        step, acf = state.interval if timed and state.interval else 1.0, state.correlated.acf
+        step = state.interval if timed and state.interval else 1.0
+        acf = state.correlated.acf
         lags = np.unique(np.geomspace(1, min(len(acf) - 1, max(100, 5 * state.correlated.lag)), 150).astype(int))
         acfs.append(Series(state.name, lags * step, acf[lags], colour=colour))
         values = state.traces[0].values[:_MOST_READS] * scale_of(fit)[0]
@@ -113,7 +121,8 @@ def across_states(fit: Fit) -> list[Chart]:
             else (np.array([float(s.name) for s in fit.states]), "state")
         )
     except ValueError:
-        x, x_label = np.arange(1, len(means) + 1), "state, in the order of the table"
+        x = np.arange(1, len(means) + 1)
+        x_label = "state, in the order of the table"
 
     def chart(name: str, y_label: str, scale: float = 1.0) -> Chart:
         value, low, high = scale * np.array([list(vars(state.noise[name]).values()) for state in fit.states]).T

@@ -32,7 +32,8 @@ def report(fit: Fit) -> Report:
 
 
 def _page(fit: Fit) -> Page:
-    subject, (density, *tails) = _SUBJECTS[fit.options.kind], fit_charts.densities(fit)
+    subject = _SUBJECTS[fit.options.kind]
+    density, *tails = fit_charts.densities(fit)
     shape = "a mixture of Gaussians" if fit.family in ("mixture", "empirical") else fit.shape.describe(3)
     text = f"The noise of each state is standardised, and the states are pooled. The shape is {fit.shape.describe(3)}."
     if fit.family != "gaussian":
@@ -64,7 +65,8 @@ def _page(fit: Fit) -> Page:
 
 
 def _highlights(fit: Fit) -> list[Highlight]:
-    (factor, unit), states = fit_charts.scale_of(fit), fit.states
+    factor, unit = fit_charts.scale_of(fit)
+    states = fit.states
 
     def span(values: list[float]) -> str:
         return " to ".join(dict.fromkeys(f"{factor * each:.3g}" for each in (min(values), max(values))))

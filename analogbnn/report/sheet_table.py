@@ -15,7 +15,8 @@ def about_the_device(result: Solution) -> str:
         meets = "The device meets each limit for which it has a figure"
         return f"{meets}." if result.hardware else f"{meets}, but each is for that non-ideality alone."
     names = ", ".join(f"{each.quantity}{f' by {_times(each.factor)}' if each.factor else ''}" for each in missed)
-    text, short = f"The device misses: {names}.", {each.quantity for each in missed}
+    text = f"The device misses: {names}."
+    short = {each.quantity for each in missed}
     if result.hardware and short - {"correlation time", "drift"}:
         text += " The limits are for one cell a weight, and for nearly all chips, so a design may pass all the same."
     if "drift" in short and result.hardware and not result.hardware.age:

@@ -55,7 +55,8 @@ def report(result: Solution) -> Report:
 
 
 def _page(result: Solution) -> Page:
-    spec, (headline, tone) = specify(result.device, result.given), _headline(result)
+    spec = specify(result.device, result.given)
+    headline, tone = _headline(result)
     warnings = [*what_the_spec_lacks(spec), *result.warnings, *(f"{message}." for message in extrapolations(spec))]
     cautions = [*origin_caution(result.device), *([] if result.given.output_noise else [OPTIMISTIC])]
     if not result.goal.chip_yield:
@@ -128,7 +129,8 @@ def _headline(result: Solution) -> tuple[str, Tone]:
 def _about_the_design(result: Solution) -> list[str]:
     hardware, cost = result.hardware, result.cost
     if not (hardware and cost) and result.causes.get("correlated reads", 0) > 1:
-        samples, worth = result.confirmation["cost"]["samples"], result.confirmation["effective_samples"]
+        samples = result.confirmation["cost"]["samples"]
+        worth = result.confirmation["effective_samples"]
         return [f"A prediction's {samples} samples are worth {worth:.1f} independent ones. Try a longer read_interval."]
     if not (hardware and cost):
         nearest = result.confirmation

@@ -87,7 +87,8 @@ def _short_table(result: StressTest) -> Table:
     if not result.safe_widths:
         return _table(result.rows, short=True)
     never = f"none to {max(result.settings['widths'])}"
-    rows, depths = dict[str, list[object]](), dict.fromkeys(each["depth"] for each in result.safe_widths)
+    rows = dict[str, list[object]]()
+    depths = dict.fromkeys(each["depth"] for each in result.safe_widths)
     for each in result.safe_widths:
         rows.setdefault(each["shape"], [each["shape"]]).extend(each[part] or never for part in ("bulk", "tails"))
     header = ["equivalent from width", *(f"{part}, depth {depth}" for depth in depths for part in ("bulk", "tails"))]

@@ -44,8 +44,10 @@ def _page(result: Sweep) -> Page:
         against = f"the same chip with {_short(grid.asked)} off"
     verdict, on = (grid.find.verdict, grid.find.on) if grid.find else ("verdict", "outputs")
     judged = f"On the {LEVELS[on]}"
-    good, failed = sum(row.get(verdict) == "equivalent" for row in rows), [row for row in rows if row["error"]]
-    headline, lead = f"{judged}, {good} of {len(rows)} points are equivalent to {against}.", []
+    good = sum(row.get(verdict) == "equivalent" for row in rows)
+    failed = [row for row in rows if row["error"]]
+    headline = f"{judged}, {good} of {len(rows)} points are equivalent to {against}."
+    lead = []
     if grid.find and grid.asked and result.answers:
         question = f"{'smallest' if grid.find.smallest else 'largest'} {_short(grid.asked)} that stays equivalent"
         answers = [_answer(answer, grid.axes) for answer in result.answers]
@@ -126,7 +128,8 @@ def _table(result: Sweep, rows: list[dict[str, Any]], full: bool) -> Table:
 
 
 def _charts(result: Sweep, axis: str) -> list[Chart]:
-    others, curves = [name for name in result.grid.axes if name != axis], defaultdict(list)
+    others = [name for name in result.grid.axes if name != axis]
+    curves = defaultdict(list)
     for row in sorted(
         (row for row in result.rows if is_number(row[axis]) and not row["error"]), key=lambda row: row[axis]
     ):

@@ -205,10 +205,12 @@ def overall(checks: list[Check]) -> tuple[Verdict, Check | None]:
 def _check(evidence: Evidence, kind: _Kind, margin: float) -> Check:
     if kind.estimator is None:
         return _blow_ups(evidence, margin)
-    name, label = kind.tally or kind.name, kind.name
+    name = kind.tally or kind.name
+    label = kind.name
     value, low, high = kind.estimator(evidence, name, 0.05 - RISK_OF_EQUIVALENT, RISK_OF_EQUIVALENT)
     _, surely_above, surely_below = kind.estimator(evidence, name, RISK_OF_DIFFERENT, evidence.risk)
-    limit, inputs = kind.inverse(margin), int(evidence.tallies[name].count.max())
+    limit = kind.inverse(margin)
+    inputs = int(evidence.tallies[name].count.max())
     ends = (kind.shown(low), kind.shown(high)) if inputs > 1 else (None, None)
     figures = kind.shown(value), ends[0], ends[1], margin
     too_few = name == "average" and evidence.noisy and evidence.samples < FEW_SAMPLES  # their scale hides a part of it
@@ -230,7 +232,8 @@ def _check(evidence: Evidence, kind: _Kind, margin: float) -> Check:
 
 def _inputs_dominate(evidence: Evidence, name: str) -> bool:
     """Whether the inputs differ far more than sampling explains, so that more samples would not help."""
-    tally, null = evidence.tallies[name], evidence.null.get(name)
+    tally = evidence.tallies[name]
+    null = evidence.null.get(name)
     if null is None:
         return True
     column = np.abs(tally.mean).argmax()

@@ -12,7 +12,9 @@ def energy_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     x and y are (inputs, samples, coordinates); the result is (inputs, coordinates).
     """
-    first, n, m = x[:, :1].astype(float), x.shape[1], y.shape[1]
+    first = x[:, :1].astype(float)
+    n = x.shape[1]
+    m = y.shape[1]
     x, y = (np.ascontiguousarray((each - first).mT) for each in (x, y))  # about one sample, a constant is exactly 0
     within_x, within_y = _pair_sum(x), _pair_sum(y)
     across = _pair_sum(np.concatenate([x, y], axis=2)) - within_x - within_y

@@ -38,10 +38,13 @@ def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
 def over_seeds(values: Sequence[float], errors: Sequence[float], skew: float = 0.0) -> tuple[float, float]:
     """A 95% interval for the mean over seeds, by Student's t. The seeds vary at least by their sampling `errors`, which
     are all that is known of a single one."""
-    count, mean, variance = len(values), float(np.mean(values)), float(np.mean(np.square(errors)))
+    count = len(values)
+    mean = float(np.mean(values))
+    variance = float(np.mean(np.square(errors)))
     if count == 1:
         return mean - 1.96 * variance**0.5, mean + 1.96 * variance**0.5
-    error, quantile = (max(variance, float(np.var(values, ddof=1))) / count) ** 0.5, stats.t.isf(0.025, count - 1)
+    error = (max(variance, float(np.var(values, ddof=1))) / count) ** 0.5
+    quantile = stats.t.isf(0.025, count - 1)
     return float(mean - quantile * error), float(mean + (quantile + skew_allowance(quantile, skew, count)) * error)
 
 
@@ -57,6 +60,7 @@ class Spread:
 
 def spread(values: Sequence[float]) -> Spread:
     with np.errstate(invalid="ignore"):
-        mean, std = float(np.mean(values)), float(np.std(values, ddof=1))
+        mean = float(np.mean(values))
+        std = float(np.std(values, ddof=1))
     reach = float(stats.t.isf(0.025, len(values) - 1) * std / np.sqrt(len(values)))
     return Spread(mean, mean - reach, mean + reach, std)

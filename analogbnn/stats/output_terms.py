@@ -88,7 +88,9 @@ def output_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray, sc
     """`again` is the reference with another seed. Outputs that are one constant on both sides are left out of the
     average, so that masks and dead units do not dilute it."""
     width = reference.shape[2]
-    varies, spread, resolution = scales.varies[:width], scales.spread[:width], scales.resolution[:width]
+    varies = scales.varies[:width]
+    spread = scales.spread[:width]
+    resolution = scales.resolution[:width]
     x, y, z = (each.astype(float) for each in (reference, other, again))
     extent = np.maximum(x.max(1), y.max(1)) - np.minimum(x.min(1), y.min(1))
     live = extent > np.where(varies, resolution / 10, 0)

@@ -24,7 +24,9 @@ class Tally:
     """Each column's count and sums of powers. A later block may have more columns, as longer sequences give."""
 
     def __init__(self) -> None:
-        self.sums, self.jackknife, self.rows = np.zeros((4, 0)), np.zeros((0, 0)), list[np.ndarray]()
+        self.sums = np.zeros((4, 0))
+        self.jackknife = np.zeros((0, 0))
+        self.rows = list[np.ndarray]()
         self.by_runs = False
 
     def add(self, terms: np.ndarray, jackknife: Sequence[np.ndarray] | None = None) -> None:
@@ -61,7 +63,8 @@ class Tally:
         count, variance = self.count, self.variance
         if null is not None and null.variance.shape == variance.shape:
             variance = np.maximum(variance, null.variance)
-        error, freedom = np.sqrt(variance / count.clip(1)), (count - 1).clip(1)
+        error = np.sqrt(variance / count.clip(1))
+        freedom = (count - 1).clip(1)
         down, up = (_student(probability, freedom) for probability in (below, above))
         if skewed:
             third = self.sums[3] / count.clip(1) - 3 * self.mean * self.sums[2] / count.clip(1) + 2 * self.mean**3

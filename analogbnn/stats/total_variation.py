@@ -15,7 +15,8 @@ def variation_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray)
     half of the samples, and its size from the other, which noise can only lower. `chi square` is sum d^2 / w, unbiased,
     and `weight` is sum w, so that by Cauchy and Schwarz the total variation is at most sqrt(chi square x weight) / 2.
     """
-    samples, difference = reference.shape[1], other.mean(1) - reference.mean(1)
+    samples = reference.shape[1]
+    difference = other.mean(1) - reference.mean(1)
     first, second = (other[:, half::2].mean(1) - reference[:, half::2].mean(1) for half in (0, 1))
     squares = difference**2 - (reference.var(1, ddof=1) + other.var(1, ddof=1)) / samples
     weights = again.std(1) + _LEAST_WEIGHT / again.shape[3]

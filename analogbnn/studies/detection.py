@@ -22,7 +22,8 @@ def detection(bench: Testbench, usual: Statistics, shifted: Statistics | None) -
     with mean_weights(bench.network):
         plain = bench.statistics(bench.network, bench.subject.test, bench.seed("scores"), "mean weights")
         plain_shifted = shifted and bench.on_shifted(bench.network, "mean weights")
-    doubts, found = [(usual["epistemic"], usual["correct"]), (-plain["confidence"], plain["correct"])], {}
+    doubts = [(usual["epistemic"], usual["correct"]), (-plain["confidence"], plain["correct"])]
+    found = {}
     if all(0 < correct.mean() < 1 for _, correct in doubts):
         found["errors"] = Detection(*(auroc(doubt[correct], doubt[~correct]) for doubt, correct in doubts))
     if shifted and plain_shifted:

@@ -40,7 +40,8 @@ def study_seconds(
     noisy: bool,
 ) -> float:
     """`laplace` counts its examples. `noisy` says whether the device has read noise even where a weight has no std."""
-    inputs, layers = min(settings.inputs, len(test)), [each for each in network.modules() if _has_a_matrix(each)]
+    inputs = min(settings.inputs, len(test))
+    layers = [each for each in network.modules() if _has_a_matrix(each)]
     slower = _CONVOLUTIONS if any(each.get_parameter("weight").ndim > 2 for each in layers) else 1.0
     for_distances = (settings.samples or USUAL_SAMPLES) * inputs
     once, sampled = len(test) + 2 * inputs, prediction_samples * len(test) + for_distances
@@ -52,7 +53,8 @@ def study_seconds(
         passes += loud * (sampled + _FOR_THE_CAUSES * ROUNDS[0] * inputs)
     else:
         passes += quiet * (once + _FOR_THE_CAUSES * 2 * inputs)
-    a_pass, weights = seconds_an_example(network, test), sum(map(torch.numel, network.parameters()))
+    a_pass = seconds_an_example(network, test)
+    weights = sum(map(torch.numel, network.parameters()))
     mapping = min(len(layers) * calibration * a_pass, _LONGEST_COLLECTING) * (1 + bayesian) + weights * _TO_OPTIMISE
     return (passes + calibration) * a_pass + weights * (_IDEAL_CHIP + _TO_PROGRAM) + settings.optimise * mapping
 

@@ -122,7 +122,8 @@ def _reconciled(losses: Losses, gains: Losses, distance: float) -> Losses:
 def _suggestion(design: Design, setup: Setup, budget: ErrorBudget, optimises: bool) -> Suggestion | None:
     """The first cause's own settings, or else twice the energy. Doubling every array's columns stands for the latter,
     and the mapping will spend it better."""
-    hardware, cause = setup.hardware, next(iter(budget.causes))
+    hardware = setup.hardware
+    cause = next(iter(budget.causes))
     if settings := BY_NAME[cause].of(hardware).eased(specify(*setup)):
         own = {
             pattern: {k: v for k, v in each.items() if k not in settings} for pattern, each in hardware.layers.items()

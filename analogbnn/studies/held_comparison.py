@@ -24,7 +24,8 @@ class HeldComparison:
 
 def against_held(bench: Testbench, samples: Mapping[str, Samples]) -> HeldComparison:
     """To save time several inputs share a draw, which leaves each one's distribution as it is."""
-    seed, label = bench.seed("held"), "network with held weights"
+    seed = bench.seed("held")
+    label = "network with held weights"
     held = Held(bench.network, math.ceil(len(bench.examples) / _GROUPS))
     rounds = Rounds(
         held,

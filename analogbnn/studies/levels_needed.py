@@ -17,7 +17,8 @@ _DAMPING = 0.1
 
 def has_unknown_levels(setup: Setup) -> bool:
     """A chip then takes any conductance between the states, which nothing has shown."""
-    spec, card = specify(*setup), setup.device
+    spec = specify(*setup)
+    card = setup.device
     if spec.levels or not (setup.hardware.device_limits and card.conductance) or card.conductance.origin != "measured":
         return False
     return card.programming is None or len(card.programming.std.conductance) <= _FEW_STATES

@@ -49,7 +49,8 @@ class Samples:
             return self
         if size not in self._apart:
             count = max(fewest, self.count // size) * size
-            seed, label = derive(self.seed, "predictions"), f"{self.label}'s predictions"
+            seed = derive(self.seed, "predictions")
+            label = f"{self.label}'s predictions"
             self._apart[size] = replace(self, count=count, seed=seed, label=label, run_length=run_length)
         return self._apart[size]
 

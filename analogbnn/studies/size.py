@@ -67,7 +67,8 @@ def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement
         return layer
 
     full = swapped(copied(network, share_weights=True), merged)
-    cost, wholes = None, {f"{label}.{part}": label for label in factors for part in "AB"}
+    cost = None
+    wholes = {f"{label}.{part}": label for label in factors for part in "AB"}
     if all(placement[f"{label}.A"] == placement[f"{label}.B"] for label in factors):
         analog = [wholes.get(label, label) for label, place in placement.items() if place == "analog"]
         with warnings.catch_warnings(action="ignore"):  # this chip is only counted
@@ -81,7 +82,9 @@ def measure_size(bench: Testbench, device: Device, hardware: Hardware, placement
 
 def _bound(bench: Testbench) -> Bound | None:
     """The empirical risk is that of a sample of the training set."""
-    task, train, seed = bench.task, bench.subject.train, bench.seed("risk")
+    task = bench.task
+    train = bench.subject.train
+    seed = bench.seed("risk")
     if task is None or task.bounded_measure is None or train is None or len(train) < 8:
         return None
     if not find(bench.network, Posterior):

@@ -135,7 +135,8 @@ def study(
         seed=seed,
     )
     sampling = sampling if chip is None else sampling.for_chip(network, chip)
-    analyses, circuit = Analyses(budget=budget, chips=chips), hardware_from(hardware, ideal)
+    analyses = Analyses(budget=budget, chips=chips)
+    circuit = hardware_from(hardware, ideal)
     check_study(cards, circuit, sampling, analyses, unconstrained is not None)
     subject = Subject.of_arguments(network, x, y, calibration, task, shifted, unconstrained)
     bench = Testbench(replace(subject, chip=chip, metrics=checked_metrics(metrics)), sampling, progress or silent)
@@ -205,7 +206,8 @@ def run_study(
         if name != [*circuits][-1] and (name == NEAREST or not _can_hold(bench)):  # one chip at a time is in memory
             del chip, samples[name]
     drawn = samples[name].count
-    software, samples = bench.software(drawn), {"software": bench.rounds.at(drawn).samples} | samples
+    software = bench.software(drawn)
+    samples = {"software": bench.rounds.at(drawn).samples} | samples
     sets = {"train": subject.train, "validation": subject.validation, "test": subject.test}
     kept = min(len(side.draws["outputs"]) for side in (software, *chips.values()))
     result = Study(
@@ -240,7 +242,8 @@ def _first_targets(examples: Data, count: int) -> np.ndarray:
 
 def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ...]:
     """What makes the software network a poor reference, or the chip's figures incomplete."""
-    outputs, error = result.analog.comparison.outputs, result.software.scores.get("calibration_error", 0.0)
+    outputs = result.analog.comparison.outputs
+    error = result.software.scores.get("calibration_error", 0.0)
     finished = "posterior" in (result.provenance.training or {})  # where its variation comes from was chosen
     found = [
         None if finished else about_dropout(bench.network),
@@ -259,7 +262,9 @@ def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ..
 
 
 def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses: Analyses) -> dict[str, Any]:
-    subject, device, hardware = bench.subject, result.device, result.analog.hardware
+    subject = bench.subject
+    device = result.device
+    hardware = result.analog.hardware
     uses_calibration = (
         needs_calibration(device, hardware) or bench.sampling.recalibrate or any(result.analog.mapping.values())
     )
@@ -275,7 +280,8 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
         changes = plain.changes(software, result.analog)
         found["mitigation"] = Mitigation(software, before, changes, subject.unconstrained is not None)
     if result.has_hardware:
-        design, setup = bench.design(device, hardware), Setup(device, hardware)
+        design = bench.design(device, hardware)
+        setup = Setup(device, hardware)
         distances = (each.comparison.outputs for each in (result.analog, result.chips[IDEAL]))
         found["error_budget"] = error_budget(bench, design, setup, *distances)
         comparison = result.analog.comparison
@@ -316,7 +322,9 @@ def _can_hold(bench: Testbench) -> bool:
 def _of_the_network(
     bench: Testbench, result: Study, chip: nn.Module, samples: dict[str, Samples], extras: dict[str, _Extras]
 ) -> dict[str, Any]:
-    subject, task, comparison = bench.subject, bench.task, result.analog.comparison
+    subject = bench.subject
+    task = bench.task
+    comparison = result.analog.comparison
     extras = {"software": _extras(bench, bench.reference, "software", comparison)} | extras
     shifted = {name: each.shifted for name, each in extras.items() if each.shifted is not None}
     found: dict[str, Any] = {}

@@ -58,7 +58,8 @@ class Subject:
 
     @classmethod
     def of_problem(cls, network: nn.Module, problem: Problem, provenance: Provenance | None = None) -> "Subject":
-        (task, data), provenance = problem, provenance or Provenance(type(network).__name__, "")
+        task, data = problem
+        provenance = provenance or Provenance(type(network).__name__, "")
         train = None if data.train is data.test else data.train
         return cls(network, task, data.test, provenance, None, train, data.validation, data.shift)
 
@@ -80,7 +81,8 @@ class Subject:
             None if given is None else as_data(network, given, name=name)
             for name, given in (("calibration", calibration), ("shifted", shifted))
         )
-        task, example = task_for(network, test, task), first_example(test)
+        task = task_for(network, test, task)
+        example = first_example(test)
         if unusual is not None and not (task and task.uncertainty_measure and example.targets is not None):
             raise InputError("`shifted` needs y, and a classification or a regression")
         cautions = [None if isinstance(task, Embeddings) else about_other_outputs(output)]

@@ -105,7 +105,10 @@ class Testbench:
         takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper."""
         self.level = level
         self._maps_as = maps_as
-        self.subject, self.network, self.sampling, self.progress = subject, subject.network, sampling, progress
+        self.subject = subject
+        self.network = subject.network
+        self.sampling = sampling
+        self.progress = progress
         self.task = subject.task
         if self.task and subject.validation is not None:
             self.task = self.task.fitted(self.network, subject.validation)
@@ -174,7 +177,8 @@ class Testbench:
     def mapper(self) -> Mapper:
         if self._maps_as:
             return self._maps_as.mapper
-        subject, layers = self.subject, self.sampling.analog or analog_layers(self.network, self.task)
+        subject = self.subject
+        layers = self.sampling.analog or analog_layers(self.network, self.task)
         identity = f"{subject.fingerprint()} {fingerprint(self.calibration)}" if subject.is_cached else None
         mapper = Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress, identity)
         if subject.chip is not None:
@@ -212,7 +216,9 @@ class Testbench:
         self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None
     ) -> tuple[Chip, Samples]:
         """The distances are from the software network, or from the reference of other `rounds`."""
-        side, arrays, maps = self._scored(chip, label), arrays_by_label(chip), maps_by_label(chip)
+        side = self._scored(chip, label)
+        arrays = arrays_by_label(chip)
+        maps = maps_by_label(chip)
         amend = None if rounds else partial(self._with_error_check, side)
         samples, comparison = (rounds or self.rounds).judge(chip, label, most, amend)
         found = Chip(
@@ -234,7 +240,8 @@ class Testbench:
         return measure(network, self.task, data, seed, self.prediction_samples, label, self.progress)
 
     def changes(self, before: Side, after: Side) -> dict[str, Change]:
-        found, seed = {}, self.seed("paired bootstrap")
+        found = {}
+        seed = self.seed("paired bootstrap")
         if self.task and self.scored:
             found = changes(self.task, before.statistics, after.statistics, seed)
         if before.predictions and after.predictions:
@@ -265,7 +272,9 @@ class Testbench:
     @cached_property
     def _shifted(self) -> Data:
         """Shifted inputs, with dummy targets."""
-        shift, seed, target = self.subject.shifted, self.seed("shifted"), self.example.targets
+        shift = self.subject.shifted
+        seed = self.seed("shifted")
+        target = self.example.targets
         most = min(_SHIFTED_INPUTS, calibration_size(self.example.inputs, from_the_test_set=True))
         if isinstance(shift, Shift):
             test = next(self.subject.test.sample(most, seed).parts())
@@ -276,14 +285,14 @@ class Testbench:
         return Stream(lambda _: [Examples(each, target.expand(count(each), *target.shape[1:])) for each in inputs])
 
     def _scored(self, network: nn.Module, label: str) -> Side:
-        test, seed, label, samples = (
-            self.subject.test,
-            self.seed("scores"),
-            f"{label} for scores",
-            self.prediction_samples,
-        )
-        metrics, parts = self.subject.metrics, list[Predictions]()
-        statistics, scores = Statistics(), dict[str, float]()
+        test = self.subject.test
+        seed = self.seed("scores")
+        label = f"{label} for scores"
+        samples = self.prediction_samples
+        metrics = self.subject.metrics
+        parts = list[Predictions]()
+        statistics = Statistics()
+        scores = dict[str, float]()
         if self.task and self.scored:
             statistics = measure(
                 network, self.task, test, seed, samples, label, self.progress, parts if metrics else None
@@ -303,7 +312,8 @@ class Testbench:
     def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
         """The rise in error, on the whole test set; or, if the compared inputs are at least half of it, on those, whose
         many samples leave less noise."""
-        task, reference = self.task, self.rounds.at(comparison.samples)
+        task = self.task
+        reference = self.rounds.at(comparison.samples)
         if not (task and task.error_check and self.scored and comparison.decisions):
             return comparison
 

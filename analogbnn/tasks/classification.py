@@ -57,7 +57,8 @@ class Classification(Task):
         largest, classes = logits.max(2, keepdim=True)
         masked = logits < largest - _MASKING_GAP
         level = logits.masked_fill(masked, 0).sum(2, keepdim=True) / (~masked).sum(2, keepdim=True)
-        outputs, counted = (logits - level).masked_fill(masked, MASKED), self._mask(inputs)
+        outputs = (logits - level).masked_fill(masked, MASKED)
+        counted = self._mask(inputs)
         if counted is None or counted.shape != logits.shape[:2]:
             return {"outputs": outputs.flatten(1), "class": classes[..., 0]}
         # Padding is one constant on every network, so that no distance sees it.
@@ -138,9 +139,12 @@ class Classification(Task):
         """A row for each token that has a target."""
         counted = _classes(targets, draws) != NO_TARGET
         logs = special.log_softmax(_by_token(draws), axis=3).transpose(0, 2, 1, 3)[counted]
-        each, targets = np.exp(logs), _classes(targets, draws)[counted]
-        mean, rows = each.mean(1), np.arange(len(targets))
-        aleatoric, varies = special.entr(each).sum(2).mean(1), (logs != logs[:, :1]).any((1, 2))
+        each = np.exp(logs)
+        targets = _classes(targets, draws)[counted]
+        mean = each.mean(1)
+        rows = np.arange(len(targets))
+        aleatoric = special.entr(each).sum(2).mean(1)
+        varies = (logs != logs[:, :1]).any((1, 2))
         return {
             "correct": mean.argmax(1) == targets,
             "confidence": mean.max(1),
@@ -186,7 +190,8 @@ def probabilities(draws: Draws) -> np.ndarray:
 
 
 def _by_token(draws: Draws) -> np.ndarray:
-    logits, tokens = draws["outputs"], draws["class"].shape[2] if "class" in draws else 1
+    logits = draws["outputs"]
+    tokens = draws["class"].shape[2] if "class" in draws else 1
     return logits.reshape(*logits.shape[:2], tokens, -1).astype(float)
 
 

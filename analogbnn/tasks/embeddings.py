@@ -39,7 +39,8 @@ class Embeddings(Task):
         return (vectors * random_signs(vectors)).sum()
 
     def draw(self, network: nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
-        output, mask = call(network, inputs), output_mask(inputs)
+        output = call(network, inputs)
+        mask = output_mask(inputs)
         if isinstance(output, Mapping):
             names = ["sentence_embedding", *["pooler_output"] * (mask is None), "last_hidden_state"]
             output = next((output[name] for name in names if output.get(name) is not None), output)
@@ -74,7 +75,8 @@ class Embeddings(Task):
 
     def scores_beside(self, reference: Statistics, statistics: Statistics) -> dict[str, float]:
         """`neighbour_overlap` is the share of each example's 10 nearest others that it has in software too."""
-        ours, theirs = reference["direction"], statistics["direction"]
+        ours = reference["direction"]
+        theirs = statistics["direction"]
         both = np.sort(np.concatenate([_neighbours(ours), _neighbours(theirs)], axis=1), axis=1)
         return {
             "cosine": float((ours * theirs).sum(1).mean()),
@@ -88,7 +90,8 @@ def _directions(vectors: np.ndarray) -> np.ndarray:
 
 def _neighbours(directions: np.ndarray) -> np.ndarray:
     """Among few examples it takes at most half of the others, since all of them would always overlap."""
-    count, found = max(1, min(NEIGHBOURS, (len(directions) - 1) // 2)), []
+    count = max(1, min(NEIGHBOURS, (len(directions) - 1) // 2))
+    found = []
     for start in range(0, len(directions), _QUERIES_AT_ONCE):
         cosines = directions[start : start + _QUERIES_AT_ONCE] @ directions.T
         np.fill_diagonal(cosines[:, start:], -np.inf)

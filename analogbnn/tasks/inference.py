@@ -96,7 +96,8 @@ def _refuse_sigmoids(network: nn.Module, examples: Examples) -> None:
 
 
 def _regression(outputs: torch.Tensor, targets: torch.Tensor) -> Task:
-    width, count = outputs.shape[1], targets[0].numel()
+    width = outputs.shape[1]
+    count = targets[0].numel()
     if width not in (count, 2 * count):
         raise InputError(
             f"for a regression on {count} targets the model must give {count} or {2 * count} outputs, not "

@@ -78,7 +78,8 @@ class LanguageModelling(Task):
         """Changing a sequence's second half must leave the logits of its first half as they are."""
         longest = 0 if (mask := output_mask(inputs)) is None else int(mask.sum(1).argmax())
         one = beside(network, take(inputs, slice(longest, longest + 1)), copy=True)
-        tokens, mask = tokens_of(one), output_mask(one)
+        tokens = tokens_of(one)
+        mask = output_mask(one)
         places = torch.arange(tokens.shape[1], device=tokens.device)
         places = places if mask is None else places[mask[0]]
         earlier, later = places[: max(1, len(places) // 2)], places[max(1, len(places) // 2) :]
@@ -108,10 +109,12 @@ class LanguageModelling(Task):
 
     def continuations(self, network: nn.Module, inputs: Inputs) -> list[tuple[str, str]]:
         """Greedy, and within each example's own length. An encoder-decoder's prompt is its source."""
-        found, decode = [], self.decode or (lambda tokens: " ".join(map(str, tokens)))
+        found = []
+        decode = self.decode or (lambda tokens: " ".join(map(str, tokens)))
         for one in split(take(inputs, slice(_PROMPTS)), 1):
             one, has_source = beside(network, one, copy=True), isinstance(one, Mapping) and "decoder_input_ids" in one
-            tokens, mask = tokens_of(one), output_mask(one)
+            tokens = tokens_of(one)
+            mask = output_mask(one)
             places = [*range(tokens.shape[1])] if mask is None else mask[0].nonzero()[:, 0].tolist()
             start = 1 if has_source else min(_PROMPT_TOKENS, max(1, len(places) // 2))
             new = places[start : start + _NEW_TOKENS]
@@ -168,7 +171,8 @@ class LanguageModelling(Task):
         }
 
     def scores(self, statistics: Statistics) -> dict[str, float]:
-        (sizes, confidence, accuracy), nll = reliability(statistics), float(statistics["nll"].mean())
+        sizes, confidence, accuracy = reliability(statistics)
+        nll = float(statistics["nll"].mean())
         return {
             "perplexity": math.exp(min(nll, 700)),
             "nll": nll,
@@ -245,7 +249,8 @@ def _in_calls(inputs: Inputs) -> Iterator[Inputs]:
 
 
 def _logits(network: nn.Module, inputs: Inputs) -> torch.Tensor:
-    tokens, logits = tokens_of(inputs), main_output(call(network, inputs), count(inputs))
+    tokens = tokens_of(inputs)
+    logits = main_output(call(network, inputs), count(inputs))
     if logits.shape[:-1] != tokens.shape or tokens.max() >= logits.shape[-1]:
         raise InputError(f"a language model gives logits of (examples, tokens, vocabulary), not {tuple(logits.shape)}")
     return logits
@@ -253,7 +258,8 @@ def _logits(network: nn.Module, inputs: Inputs) -> torch.Tensor:
 
 def _predictions(network: nn.Module, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For all tokens but the last: the logits, the token that follows, and whether neither is padding."""
-    tokens, mask = tokens_of(inputs).long(), output_mask(inputs)
+    tokens = tokens_of(inputs).long()
+    mask = output_mask(inputs)
     logits = _logits(network, inputs)
     mask = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask
     return logits[:, :-1].float(), tokens[:, 1:], mask[:, :-1] & mask[:, 1:]
@@ -265,7 +271,8 @@ def _reduced(
     """Padding is one constant on every network, so that no distance sees it."""
     logs = logits.log_softmax(2)
     likelihood = logs.gather(2, following[..., None])[..., 0]
-    probabilities, padding = logs.exp_(), ~counted[..., None]
+    probabilities = logs.exp_()
+    padding = ~counted[..., None]
     likeliest = probabilities.topk(min(LIKELIEST, logits.shape[2]), dim=2)
     found = {
         "outputs": group_logits(probabilities).masked_fill(padding, MASKED).flatten(1),

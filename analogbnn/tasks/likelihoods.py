@@ -26,7 +26,8 @@ def distance_terms(distances: np.ndarray) -> Terms:
 def binned(stated: torch.Tensor, seen: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
     """From (examples, statements) to (examples, 3, bins): by the stated probability, the counts, and the sums of what
     was stated and seen."""
-    bins, zeros = (stated * _BINS).long().clamp_(max=_BINS - 1), stated.new_zeros(len(stated), _BINS)
+    bins = (stated * _BINS).long().clamp_(max=_BINS - 1)
+    zeros = stated.new_zeros(len(stated), _BINS)
     parts = (counted.to(stated) * each for each in (1, stated, seen))
     return torch.stack([zeros.scatter_add(1, bins, each) for each in parts], dim=1)
 

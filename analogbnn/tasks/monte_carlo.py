@@ -75,7 +75,8 @@ def draw_blocks(
 
     A large deterministic network is run once for each input.
     """
-    done, total = 0, len(blocks) * samples
+    done = 0
+    total = len(blocks) * samples
 
     def advance(_: str, here: int, __: int) -> None:
         progress(f"Sampling the {label}", done + here, total)
@@ -138,7 +139,9 @@ def _side_by_side(runs: list[Draws]) -> Draws:
 def _in_batches(
     network: nn.Module, inputs: Inputs, samples: int, task: Task | None, label: str, progress: Progress, singly: bool
 ) -> Draws:
-    total, width, draws = count(inputs) * samples, max(1, values_an_example(inputs)), {}
+    total = count(inputs) * samples
+    width = max(1, values_an_example(inputs))
+    draws = {}
     size = _TINY_BATCH if width <= 4 else max(1, min(_BATCH, _INPUT_VALUES_A_BATCH // width))
     if (mask := token_mask(inputs)) is not None:
         size = min(size, max(1, _TOKENS_A_BATCH // mask.shape[1]))

@@ -70,7 +70,8 @@ class Regression(Task):
         Each sample is paired with the next few, not with all, which keeps the estimate unbiased and its cost linear.
         """
         x, y = ((draws["mean"].astype(float), draws["noise"].astype(float)) for draws in (reference, other))
-        shifts, energy = range(1, min(x[0].shape[1], _MOST_PAIRS + 1)), 0.0
+        shifts = range(1, min(x[0].shape[1], _MOST_PAIRS + 1))
+        energy = 0.0
         for shift in shifts:
             for sign, first, second in ((1, x, y), (1, y, x), (-1, x, x), (-1, y, y)):
                 mean, noise = (np.roll(each, shift, axis=1) for each in second)
@@ -96,7 +97,8 @@ class Regression(Task):
     def decision_terms(self, reference: Draws, other: Draws, again: Draws) -> Terms:
         """In the reference's predictive variances, and unbiased: the squared bias of the other's predictions; and that
         plus the variance that they have beyond the reference's."""
-        ours, theirs = reference["mean"], other["mean"]
+        ours = reference["mean"]
+        theirs = other["mean"]
         our_variance, their_variance = ours.var(1, ddof=1), theirs.var(1, ddof=1)
         of_sampling = our_variance / ours.shape[1] + their_variance / theirs.shape[1]
         bias = (theirs.mean(1) - ours.mean(1)) ** 2 - of_sampling
@@ -131,9 +133,11 @@ class Regression(Task):
     def statistics(self, draws: Draws, targets: np.ndarray) -> Statistics:
         """The predictive distribution is the equal mixture of the samples' Gaussians."""
         mean, noise = draws["mean"].astype(float), draws["noise"].astype(float)
-        y, samples = targets.reshape(len(targets), 1, -1), mean.shape[1]
+        y = targets.reshape(len(targets), 1, -1)
+        samples = mean.shape[1]
         spread = sum(_mean_distance(mean - mean[:, [k]], np.hypot(noise, noise[:, [k]])) for k in range(samples))
-        errors, levels = mean.mean(1) - y[:, 0], np.abs(2 * special.ndtr((y - mean) / noise).mean(1) - 1)
+        errors = mean.mean(1) - y[:, 0]
+        levels = np.abs(2 * special.ndtr((y - mean) / noise).mean(1) - 1)
         return {
             "absolute_error": np.abs(errors).mean(1),
             "squared_error": (errors**2).mean(1),

@@ -28,7 +28,8 @@ def save_checkpoint(path: Path, tensors: dict[str, torch.Tensor], record: dict[s
 def load_checkpoint(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
+            metadata = file.metadata() or {}
+            names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except safetensors.SafetensorError as error:
         raise InputError(

@@ -42,7 +42,8 @@ def fine_tuned(
     """
     tried = []
     for weight in dict.fromkeys(settings.kl_weight / 3**k for k in range(4)):
-        network, own = copy.deepcopy(start.network), settings.replace(kl_weight=weight)
+        network = copy.deepcopy(start.network)
+        own = settings.replace(kl_weight=weight)
         with device_in_the_loop(network, spec):
             tried.append(Trained(network, own, run(network, own)))
         if tried[-1].validation_nll <= start.validation_nll + _CLOSE_ENOUGH:
@@ -95,7 +96,8 @@ def _with_the_circuit(weight_map: nn.Module, arguments: tuple, y: torch.Tensor) 
         or not needs_calibration(constraint.spec.device, constraint.spec.hardware)
     ):
         return y
-    arrays, hardware = constraint.arrays(operation), constraint.spec.hardware
+    arrays = constraint.arrays(operation)
+    hardware = constraint.spec.hardware
 
     def error_of(weights: WeightModel, reads: torch.Tensor) -> torch.Tensor:
         plain = reads.detach()

@@ -91,7 +91,8 @@ def laplace_posterior(
     for each in posteriors:
         variance = float(at_least_single(each.mean.detach()).square().mean()) or 1e-12
         each.log_std.data.copy_((information.pop(each, torch.zeros(())) + 1 / variance).log() / -2)
-        each.prior_std, each.has_fitted_prior = variance**0.5, True
+        each.prior_std = variance**0.5
+        each.has_fitted_prior = True
     draws = min(max(_DRAWS_IN_ALL // len(plain), _FEWEST_DRAWS), _MOST_DRAWS)
 
     @cache
@@ -197,7 +198,8 @@ def _nll_of_draws(
     network: nn.Module, task: Task, data: Data, samples: int, seed: int, label: str, progress: Progress
 ) -> np.ndarray:
     """Of each example or token under each single draw. Every temperature has the same random numbers."""
-    blocks, found = in_blocks(data, network, task, samples), []
+    blocks = in_blocks(data, network, task, samples)
+    found = []
     for block, draws in draw_blocks(network, blocks, samples, task, derive(seed, "tempering"), label, progress):
         targets = np.asarray(None if block.targets is None else block.targets.repeat_interleave(samples, dim=0))
         found.append(task.statistics(each_prediction_apart(draws, 1), targets)["nll"])

@@ -101,7 +101,8 @@ def _batches(data: Splits | TrainingData, size: int, generator: torch.Generator)
     train = data.train
     if isinstance(train, Stream):
         return len(train.sizes), train.parts(generator.initial_seed())
-    order, count = torch.randperm(len(train), generator=generator), math.ceil(len(train) / size)
+    order = torch.randperm(len(train), generator=generator)
+    count = math.ceil(len(train) / size)
     if data.lengths is None:
         return count, (train[chosen] for chosen in order.tensor_split(count))
     by_length = order[data.lengths[order].argsort(stable=True)].tensor_split(count)
@@ -119,7 +120,9 @@ def _run_epoch(
 ) -> float:
     generator = torch.Generator().manual_seed(derive(settings.seed, "order", epoch))
     count, batches = _batches(data, settings.batch_size, generator)
-    size, steps, total = len(data.train), count * settings.epochs, 0.0
+    size = len(data.train)
+    steps = count * settings.epochs
+    total = 0.0
     network.train()
     for step, batch in enumerate(batches, start=epoch * count):
         inputs = data.augment(batch.inputs, generator) if data.augment else batch.inputs

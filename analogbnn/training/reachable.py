@@ -28,7 +28,8 @@ class Reachable(nn.Module):
         super().__init__()
         self.spec, self.operation = spec, operation
         self.model: WeightModel | None = None
-        largest, ceiling = self._largest(operation.stacked(mean).abs()), self._ceiling(operation.stacked(std))
+        largest = self._largest(operation.stacked(mean).abs())
+        ceiling = self._ceiling(operation.stacked(std))
         self.log_largest = nn.Parameter((0.9 * largest).clamp_min(1e-12).log().detach() / _PACE)
         self.log_ceiling = nn.Parameter((0.9 * ceiling).clamp_min(1e-12).log().detach() / _PACE)
 

@@ -13,7 +13,8 @@ from devices.settings import unknown
 
 
 def find_model(name: str, options: Options = Options()) -> Model:  # noqa: B008
-    model, rank = _named(name.strip(), options), options.ranks()
+    model = _named(name.strip(), options)
+    rank = options.ranks()
     if options.start and rank is None:
         raise InputError("`start` says how the factors start, so it needs `rank`")
     by_energy = any(isinstance(each, float) for each in (rank.values() if isinstance(rank, dict) else [rank]))

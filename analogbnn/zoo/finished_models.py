@@ -59,7 +59,8 @@ def without_training_set(test: Examples, known: Examples | None, posterior: str 
     if known is None and posterior != "laplace":
         return Splits(test, test, test, shift=shift)
     if known is None:
-        mixed, aside = test.sample(len(test), 0), min(len(test) // 3, 2 * _LAPLACE_EXAMPLES)
+        mixed = test.sample(len(test), 0)
+        aside = min(len(test) // 3, 2 * _LAPLACE_EXAMPLES)
         known, test = mixed[:aside], mixed[aside:]
     mixed = known.sample(len(known), 0)
     held_out = min(len(mixed) // 2, _LAPLACE_EXAMPLES) if posterior == "laplace" else 0

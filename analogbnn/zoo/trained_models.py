@@ -129,7 +129,9 @@ def trained(
         "noise": noise and [noise.shape.family, noise.shape.parameters],
     }
     if model.posterior:
-        settings, network, history = settings.replace(kl_weight=0.0), start.to(place).eval(), []
+        settings = settings.replace(kl_weight=0.0)
+        network = start.to(place).eval()
+        history = []
         if settings.epochs:
             network = copied(network)
             history = train_once(network, problem, settings, _file_name(model), identity, progress, "Training")

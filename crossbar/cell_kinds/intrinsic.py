@@ -111,16 +111,21 @@ def _choose_largest(mean: Floats, std: Floats, spec: Spec) -> Floats:
     The means come first: q^2 + p may grow by half from what the whole range gives, or to 1% of their mean square.
     """
     assert spec.device_std is not None
-    by_column, least = spec.hardware.column_scaling, largest_of(mean, spec)
+    by_column = spec.hardware.column_scaling
+    least = largest_of(mean, spec)
     loudest = spec.device_std(np.linspace(spec.low, spec.high, 65)).max()
     most = np.maximum(least, 4 * largest_of(std, spec) * spec.span / loudest if loudest else 0)
     if not by_column:
-        least, most, mean, std = least[:1], most[:1], mean.reshape(-1, 1), std.reshape(-1, 1)
+        least = least[:1]
+        most = most[:1]
+        mean = mean.reshape(-1, 1)
+        std = std.reshape(-1, 1)
     # The golden ratio spreads the sample over rows and columns alike.
     size = max(64, _SAMPLE // mean.shape[1])
     rows = np.arange(len(mean)) if len(mean) <= size else (np.arange(size) * 0.6180339887 % 1 * len(mean)).astype(int)
     mean, std = mean[rows].astype(float), std[rows].astype(float)
-    low, high = np.maximum(least, most * 1e-4), most
+    low = np.maximum(least, most * 1e-4)
+    high = most
     allowed = np.maximum(_MORE_ERROR * _mapping_error(mean, std, least, spec)[1], _TOLERATED_ERROR * (mean**2).mean(0))
     allowed = np.where(mean.any(0), allowed, np.inf)  # a source of noise has no means to keep
     for _ in range(3):
@@ -172,19 +177,25 @@ def _lifts(places: Floats, wanted: Floats, curve: Floats, shares: Floats) -> Flo
 
     Bisection then narrows the crossings, for all pairs in turn, so that no step waits for the one before it.
     """
-    low, width, sign = np.zeros(len(wanted)), np.zeros(len(wanted)), np.empty(len(wanted))
+    low = np.zeros(len(wanted))
+    width = np.zeros(len(wanted))
+    sign = np.empty(len(wanted))
     rises = (np.diff(curve) >= 0).all()
     for k in range(len(wanted)):
         first, second = places[0, k], places[1, k]
-        room, start = max(_CURVE_STEPS - max(first, second), 0.0), _pair_variance(first, second, curve) - wanted[k]
-        nearest, best, sign[k] = abs(start), 0.0, start
+        room = max(_CURVE_STEPS - max(first, second), 0.0)
+        start = _pair_variance(first, second, curve) - wanted[k]
+        nearest = abs(start)
+        best = 0.0
+        sign[k] = start
         for step in range(1, 0 if rises and start >= 0 else len(shares)):
             lift = shares[step] * room
             error = _pair_variance(first + lift, second + lift, curve) - wanted[k]
             if error * start < 0:
                 best, width[k] = shares[step - 1] * room, lift - shares[step - 1] * room
                 break
-            best, nearest = lift if abs(error) < nearest * (1 - 1e-9) else best, min(nearest, abs(error))
+            best = lift if abs(error) < nearest * (1 - 1e-9) else best
+            nearest = min(nearest, abs(error))
         low[k] = best
     crossed = np.flatnonzero(width)
     for _ in range(12):
@@ -197,7 +208,8 @@ def _lifts(places: Floats, wanted: Floats, curve: Floats, shares: Floats) -> Flo
 
 
 def _reach(mean: Floats, largest: Floats, spec: Spec) -> Reach:
-    base, (gain, offset) = conductances(mean, largest, spec), gains(largest, spec)
+    base = conductances(mean, largest, spec)
+    gain, offset = gains(largest, spec)
     shares = np.array([0, *_LIFTS[3::3], 1] if base.shape[1] == 2 else [0])
     variances = np.array([_variance(base, gain, share, spec) for share in shares])
     errors = [

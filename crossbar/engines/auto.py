@@ -35,7 +35,10 @@ class AutoEngine(ExactEngine):
 
     def __init__(self, shape: Shape, least_fan_in: int) -> None:
         super().__init__()
-        self.shape, self.least_fan_in, self.inputs, self.exact_inputs = shape, least_fan_in, 0, 0
+        self.shape = shape
+        self.least_fan_in = least_fan_in
+        self.inputs = 0
+        self.exact_inputs = 0
 
     @classmethod
     def for_bank(cls, cells: Cells, spec: Spec) -> Engine:
@@ -43,7 +46,8 @@ class AutoEngine(ExactEngine):
             return exact
         if spec.shape.family == "gaussian":
             return GaussianEngine()
-        least, rows = least_fan_in(spec.shape), split_evenly(len(cells.mean), spec.hardware.rows)[0].stop
+        least = least_fan_in(spec.shape)
+        rows = split_evenly(len(cells.mean), spec.hardware.rows)[0].stop
         return cls(spec.shape, least) if least and _ROWS_A_TERM * least <= rows * len(cells.shapes) else exact
 
     @property
@@ -57,7 +61,8 @@ class AutoEngine(ExactEngine):
         if x.is_cuda or cells.shapes[0] != self.shape:  # a loaded state may have another shape
             self.exact_inputs += x.numel()
             return super().product(x, cells, rows, key, first_read)
-        variances, stream = cells.kept(Variances.of, rows), (key, first_read, rows.start)
+        variances = cells.kept(Variances.of, rows)
+        stream = (key, first_read, rows.start)
         alike = variances.relative.shape[1] == 1
         squares, split, fourth = split_dominant(
             x, variances, self.least_fan_in * (1 if alike else _FOR_THE_WORST_COLUMN)

@@ -31,14 +31,16 @@ class CorrelatedEngine(Engine):
     def __init__(self, cells: Cells, spec: Spec) -> None:
         super().__init__()
         assert spec.hardware.read_interval
-        (rows, columns), interval = cells.mean.shape, spec.hardware.read_interval
+        rows, columns = cells.mean.shape
+        interval = spec.hardware.read_interval
         self.terms = np.array([(-math.expm1(-interval / time) if time else 1, share) for time, share in spec.memory])
         self.row_tiles = split_evenly(rows, spec.hardware.rows)
         count = max(1, len(cells.shapes)) * len(self.terms)
         self.register_buffer("scores", torch.zeros(count, rows, columns + -columns % LANES))
 
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
-        self.scores, total = self.scores.float(), x.new_zeros(len(x), cells.mean.shape[1])
+        self.scores = self.scores.float()
+        total = x.new_zeros(len(x), cells.mean.shape[1])
         of_planes = self.scores.split(len(self.terms))
         for index, (mean, scale, shape) in enumerate(cells.terms(rows)):
             tables = inverse_cdf_table(GAUSSIAN), normal_score_table(shape)

@@ -36,6 +36,7 @@ class GaussianEngine(Engine):
         return y.addcmul_(relative.sqrt_() * variances.column_std, noise)
 
     def look_up(self, rows: torch.Tensor, cells: Cells, key: int, first_read: int) -> torch.Tensor:
-        mean, std = cells.mean[rows], cells.variance(rows).sqrt()
+        mean = cells.mean[rows]
+        std = cells.variance(rows).sqrt()
         noise = draws(GAUSSIAN, len(rows), mean.shape[1], derive(key, "plane", 0), first_read, 0, mean.device)
         return mean.addcmul_(std, noise)

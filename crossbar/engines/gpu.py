@@ -142,7 +142,9 @@ def _accumulate(
     read = tl.program_id(0) * tall + tl.arange(0, tall)[:, None]
     column = tl.program_id(1) * wide + tl.arange(0, wide)[None, :]
     first, cell = read % reads * rows, column % columns
-    code, c0, c1 = tl.load(codes + cell), _own_coefficient(table, 0, path), _own_coefficient(table, 1, path)
+    code = tl.load(codes + cell)
+    c0 = _own_coefficient(table, 0, path)
+    c1 = _own_coefficient(table, 1, path)
     c2, c3 = _own_coefficient(table, 2, path), _own_coefficient(table, 3, path)
     total = tl.zeros((tall, wide), out.dtype.element_ty)
     for row in range(rows):
@@ -202,8 +204,11 @@ def noisy_product(
     path: int | None = None,
 ) -> torch.Tensor:
     path = _path(table, x) if path is None else path
-    (rows, columns), out = mean.shape, x.new_empty(len(x), mean.shape[1])
-    (tall, wide), cells, size = _tile(columns), (mean.contiguous(), scale.contiguous()), max(1, _WORDS_A_LAUNCH // rows)
+    rows, columns = mean.shape
+    out = x.new_empty(len(x), mean.shape[1])
+    tall, wide = _tile(columns)
+    cells = (mean.contiguous(), scale.contiguous())
+    size = max(1, _WORDS_A_LAUNCH // rows)
     with torch.cuda.device_of(x):
         for start in range(0, len(x), size):
             part = x[start : start + size].contiguous()
@@ -219,8 +224,11 @@ def noisy_product(
 def noise_gradients(
     upstream: torch.Tensor, x: torch.Tensor, scale: torch.Tensor, table: np.ndarray, key: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    (rows, columns), of_x, of_scale = scale.shape, torch.empty_like(x), torch.zeros_like(scale)
-    (tall, wide), size = _tile(columns), max(1, _WORDS_A_LAUNCH // rows)
+    rows, columns = scale.shape
+    of_x = torch.empty_like(x)
+    of_scale = torch.zeros_like(scale)
+    tall, wide = _tile(columns)
+    size = max(1, _WORDS_A_LAUNCH // rows)
     blocks = triton.cdiv(columns, wide)
     shares = max(1, min(2048 // (rows * blocks), triton.cdiv(len(x), tall)))
     with torch.cuda.device_of(x):
@@ -240,7 +248,8 @@ def _noise(
     x: torch.Tensor, columns: int, table: np.ndarray, key: int, first_read: int, first_row: int
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The rows' words, the columns' codes and the table, where x is."""
-    words, signed_key = torch.empty_like(x, dtype=torch.int64), (key + 2**63) % 2**64 - 2**63
+    words = torch.empty_like(x, dtype=torch.int64)
+    signed_key = (key + 2**63) % 2**64 - 2**63
     _row_words[triton.cdiv(x.numel(), 1024),](words, signed_key, first_read, first_row, x.shape[1], x.numel(), 1024)
     if (id(table), x.device) not in _tables:
         if len(_tables) >= _MOST_TABLES:
@@ -272,7 +281,8 @@ def _shuffles(place: torch.device) -> bool:
     promise. So it must first give the processor's draws."""
     if place.type != "cuda" or torch.version.hip is not None:
         return False
-    table, cells = inverse_cdf_table(Shape("laplace")), torch.ones(1, _WIDEST, dtype=torch.float32)
+    table = inverse_cdf_table(Shape("laplace"))
+    cells = torch.ones(1, _WIDEST, dtype=torch.float32)
     x = cells.T.contiguous()
     try:
         found = noisy_product(x.to(place), cells.to(place), cells.to(place), table, 1, 0, 0, _SHUFFLED.value).cpu()

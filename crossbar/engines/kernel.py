@@ -64,7 +64,8 @@ def _accumulate(
     first_row: np.uint64,
     block: int,
 ) -> None:
-    (reads, rows), columns = x.shape, out.shape[1]
+    reads, rows = x.shape
+    columns = out.shape[1]
     codes = column_codes(columns)
     for index in numba.prange((reads + block - 1) // block):
         start = np.intp(index) * block
@@ -72,7 +73,8 @@ def _accumulate(
         streams, driven = np.empty(block, np.uint64), np.empty(block, np.uintp)
         for k in range(count):
             streams[k] = _stream(key, first_read + np.uint64(start + k))
-        inputs, outputs = x[start : start + count], out[start : start + count]
+        inputs = x[start : start + count]
+        outputs = out[start : start + count]
         outputs[:] = 0
         arrays = outputs, mean, scale, codes, table
         for row in range(rows):
@@ -98,12 +100,15 @@ def _accumulate_narrow(
     first_row: np.uint64,
     threads: int,
 ) -> None:
-    (reads, rows), codes = x.shape, column_codes(out.shape[1])
+    reads, rows = x.shape
+    codes = column_codes(out.shape[1])
     for thread in numba.prange(threads):
         streams, sums = np.empty(LANES, np.uint64), np.empty((len(codes), LANES), x.dtype)
-        inputs, blocks = np.zeros((rows, LANES), x.dtype), -(-reads // LANES)
+        inputs = np.zeros((rows, LANES), x.dtype)
+        blocks = -(-reads // LANES)
         for block in range(np.intp(thread) * blocks // threads, (np.intp(thread) + 1) * blocks // threads):
-            given, wanted = x[block * LANES : (block + 1) * LANES], out[block * LANES : (block + 1) * LANES]
+            given = x[block * LANES : (block + 1) * LANES]
+            wanted = out[block * LANES : (block + 1) * LANES]
             for k in range(len(given)):
                 streams[k] = _stream(key, first_read + np.uint64(block * LANES + k))
                 for row in range(rows):
@@ -164,12 +169,14 @@ def _pull_back(
     key: np.uint64,
 ) -> None:
     columns = scale.shape[1]
-    codes, streams = column_codes(columns), np.empty(len(x), np.uint64)
+    codes = column_codes(columns)
+    streams = np.empty(len(x), np.uint64)
     for read in range(len(x)):
         streams[read] = _stream(key, np.uint64(read))
     # A row's gradients are one thread's alone.
     for row in numba.prange(x.shape[1]):
-        step, arrays = (np.uint64(row) + np.uint64(1)) * _GOLDEN, (of_scale, upstream, scale, codes, table)
+        step = (np.uint64(row) + np.uint64(1)) * _GOLDEN
+        arrays = (of_scale, upstream, scale, codes, table)
         for read in range(len(x)):
             bits = _mix(streams[read] + step)
             of_x[row, read] = row_gradients(arrays, read * columns, np.intp(row) * columns, x[read, row], bits)
@@ -191,7 +198,8 @@ def noisy_product(
     """
     if x.is_cuda:
         return gpu_kernels().noisy_product(x, mean, scale, table, key, first_read, first_row)
-    threads, stream = threads_for(len(x) * mean.numel()), map(np.uint64, (key, first_read, first_row))
+    threads = threads_for(len(x) * mean.numel())
+    stream = map(np.uint64, (key, first_read, first_row))
     if mean.shape[1] <= _NARROW:
         out = x.new_empty(len(x), mean.shape[1])
         launch(
@@ -204,7 +212,8 @@ def noisy_product(
         )
         return out
     cells = _in_whole_vectors(mean, scale)
-    out, block = x.new_empty(len(x), cells[0].shape[1]), max(1, min(_READS_A_BLOCK, len(x) // threads))
+    out = x.new_empty(len(x), cells[0].shape[1])
+    block = max(1, min(_READS_A_BLOCK, len(x) // threads))
     launch(_accumulate, threads, out.numpy(), x.contiguous().numpy(), *cells, table, *stream, block)
     return out[:, : mean.shape[1]]
 
@@ -249,7 +258,8 @@ def correlated_product(
     `tables` are the Gaussian's inverse CDF and the shape's quantiles; `stream` is (key, first read, first row). Reads
     that follow each other are no work for a GPU, so this always runs on the processor.
     """
-    cells, moved = _in_whole_vectors(mean.cpu(), scale.cpu()), scores.cpu().contiguous()
+    cells = _in_whole_vectors(mean.cpu(), scale.cpu())
+    moved = scores.cpu().contiguous()
     assert moved.shape == (len(terms), *cells[0].shape)
     out = torch.zeros(len(x), moved.shape[2], dtype=x.dtype)
     decays = np.stack([np.ones(len(terms)), terms[:, 0]])  # read number 0 draws afresh

@@ -15,7 +15,8 @@ def add_row(typing_context: Any, arrays: Any, output: Any, cell: Any, x: Any, bi
     """out[output:] += x * (mean[cell:] + scale[cell:] * draws), for a whole row"""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (_, output, cell, x, bits) = Vectors(context, builder), arguments
+        vectors = Vectors(context, builder)
+        _, output, cell, x, bits = arguments
         out, mean, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
 
         def add(column: ir.Value, draws: ir.Value) -> None:
@@ -31,12 +32,14 @@ def add_row_of_reads(typing_context: Any, arrays: Any, row: Any, step: Any) -> A
     """As `add_row`, with one read in each lane: `out` is (columns, lanes), and `x` is (rows, lanes)."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (_, row, step) = Vectors(context, builder), arguments
+        vectors = Vectors(context, builder)
+        _, row, step = arguments
         out, x, streams, mean, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
         halves = vectors.halves(
             vectors.mixed(builder.add(vectors.load(streams.data, cgutils.int32_t(0)), vectors.splat(step)))
         )
-        inputs, first = vectors.load(x.data, builder.mul(row, row.type(LANES))), builder.mul(row, codes.nitems)
+        inputs = vectors.load(x.data, builder.mul(row, row.type(LANES)))
+        first = builder.mul(row, codes.nitems)
 
         def loop(sample: Callable[[ir.Value], ir.Value]) -> None:
             with cgutils.for_range(builder, codes.nitems) as each:
@@ -59,7 +62,8 @@ def fill_row(typing_context: Any, arrays: Any, output: Any, bits: Any) -> Any:
     """out[output:] = draws, for a whole row"""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (_, output, bits) = Vectors(context, builder), arguments
+        vectors = Vectors(context, builder)
+        _, output, bits = arguments
         out, codes, table = vectors.arrays(signature.args[0], arguments[0])
         vectors.along_row(
             codes, table.data, bits, lambda k, draws: vectors.store(draws, out.data, builder.add(output, k))
@@ -74,7 +78,8 @@ def add_remembering(typing_context: Any, arrays: Any, offsets: Any, x: Any, bits
     out += x * (mean + scale * the quantile at the scores' weighted sum). `terms` has rows of decay, kick and weight."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-        vectors, (output, cell, column, stride) = Vectors(context, builder), cgutils.unpack_tuple(builder, arguments[1])
+        vectors = Vectors(context, builder)
+        output, cell, column, stride = cgutils.unpack_tuple(builder, arguments[1])
         out, mean, scale, scores, codes, gaussian, quantiles, terms = vectors.arrays(signature.args[0], arguments[0])
         total = cgutils.alloca_once_value(builder, ir.Constant(ir.VectorType(ir.FloatType(), LANES), None))
         bits = cgutils.alloca_once_value(builder, arguments[3])
@@ -104,7 +109,8 @@ def row_gradients(typing_context: Any, arrays: Any, output: Any, cell: Any, x: A
     """of_scale[cell:] += x * upstream[output:] * draws. Returns sum(upstream[output:] * scale[cell:] * draws)."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        vectors, (_, output, first, x, bits) = Vectors(context, builder), arguments
+        vectors = Vectors(context, builder)
+        _, output, first, x, bits = arguments
         of_scale, upstream, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
         sums = cgutils.alloca_once_value(builder, ir.Constant(ir.VectorType(x.type, LANES), None))
 

@@ -23,7 +23,9 @@ def split_dominant(x: torch.Tensor, variances: Variances, fan_in: float) -> tupl
     Returns the squares of the inputs that are left, whether any was taken out, and for each read an upper bound on
     every column's sum of fourth powers.
     """
-    squares, split, fourth = x.new_empty(x.shape), torch.empty(len(x), dtype=torch.bool), x.new_empty(len(x))
+    squares = x.new_empty(x.shape)
+    split = torch.empty(len(x), dtype=torch.bool)
+    fourth = x.new_empty(len(x))
     arrays = squares.numpy(), split.numpy(), fourth.numpy(), *_flat(x), variances.by_row.numpy()
     launch(_split_dominant, threads_for(x.numel()), *arrays, fan_in)
     return squares, split, fourth
@@ -49,7 +51,9 @@ def add_dominant(
     out: torch.Tensor, x: torch.Tensor, squares: torch.Tensor, split: torch.Tensor, cells: Cells, stream: tuple
 ) -> int:
     """Adds the noise of the inputs that were taken out of `squares`, with the exact engine's draws, and counts them."""
-    (key, first_read, first_row), reads, count = stream, split.nonzero()[:, 0].numpy(), 0
+    key, first_read, first_row = stream
+    reads = split.nonzero()[:, 0].numpy()
+    count = 0
     threads = threads_for(4 * len(reads) * out.shape[1])
     for plane, (scales, shape) in enumerate(zip(cells.scales, cells.shapes, strict=True) if len(reads) else ()):
         arrays = out.numpy(), reads, *_flat(x), squares.numpy(), scales[first_row:].numpy(), inverse_cdf_table(shape)
@@ -87,13 +91,16 @@ def _split_dominant(
 ) -> None:
     rows = squares.shape[1]
     for read in numba.prange(len(squares)):
-        own, given, split[read] = squares[read], x[np.intp(read) * step :], False
+        own = squares[read]
+        given = x[np.intp(read) * step :]
+        split[read] = False
         for row in range(rows):
             own[row] = given[row] * given[row]
         second, fourth, bounds[read] = _sums(own, by_row)
         limit = fourth
         while second > 0 and not (_LEAST < second < _MOST and least * fourth <= second * second):
-            limit, split[read] = (min(limit, fourth) / 3 if _LEAST < second < _MOST else 0), True
+            limit = min(limit, fourth) / 3 if _LEAST < second < _MOST else 0
+            split[read] = True
             for row in range(rows):
                 own[row] = own[row] if own[row] * own[row] * by_row[1, row] < limit else 0
             second, fourth, bounds[read] = _sums(own, by_row)
@@ -116,7 +123,8 @@ def _add_noise(
         draws = np.empty(len(codes), np.float32)
         for read in range(np.intp(thread) * reads // threads, (np.intp(thread) + 1) * reads // threads):
             fill_row((draws, codes, table), 0, row_bits(key, first_read + np.uint64(read), first_row))
-            own, variances = out[read], relative[read]
+            own = out[read]
+            variances = relative[read]
             if len(variances) == 1:
                 std = np.sqrt(variances[0])
                 for column in range(columns):
@@ -140,18 +148,24 @@ def _add_dominant(
     first_row: np.uint64,
     threads: int,
 ) -> int:
-    columns, rows, count = out.shape[1], squares.shape[1], 0
+    columns = out.shape[1]
+    rows = squares.shape[1]
+    count = 0
     codes = column_codes(columns + -columns % LANES)
     for thread in numba.prange(threads):
         draws, taken = np.empty(len(codes), np.float32), np.empty(rows, np.uintp)
         for read in reads[np.intp(thread) * len(reads) // threads : (np.intp(thread) + 1) * len(reads) // threads]:
-            own, given, left, found = out[read], x[read * step :], squares[read], np.uintp(0)
+            own = out[read]
+            given = x[read * step :]
+            left = squares[read]
+            found = np.uintp(0)
             for row in range(rows):
                 taken[found] = row
                 found += np.uintp((left[row] == 0) & (given[row] != 0))
             for driven in taken[:found]:
                 fill_row((draws, codes, table), 0, row_bits(key, first_read + np.uint64(read), first_row + driven))
-                value, stds = given[driven], scales[driven]
+                value = given[driven]
+                stds = scales[driven]
                 for column in range(columns):
                     own[column] += value * stds[column] * draws[column]
             count += int(np.intp(found))

@@ -76,7 +76,8 @@ def _row(s: np.ndarray) -> np.ndarray:
 def _segments() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each segment's row, and the first and last integer in it."""
     edges = np.unique(np.concatenate([[0], np.ceil(np.outer(2.0 ** np.arange(31), 1 + np.arange(129) / 128).ravel())]))
-    start, end = edges[:-1], edges[1:] - 1
+    start = edges[:-1]
+    end = edges[1:] - 1
     first = np.concatenate([start, -end[1:], [-(2.0**31)]])
     last = np.concatenate([end, -start[1:], [-(2.0**31)]])
     return _row(np.where(first < 0, last, first)), first, last
@@ -88,7 +89,8 @@ def _quartics(shape: Shape) -> tuple[NDArray[np.float32], float]:
     A piece's number is the sign's complement, then the exponent's lowest four bits.
     """
     mantissas = 1.5 - np.cos(np.linspace(0, np.pi, 65)) / 2
-    words, error = np.zeros((layout.PIECES, layout.TERMS), np.float32), 0.0
+    words = np.zeros((layout.PIECES, layout.TERMS), np.float32)
+    error = 0.0
     exponents = np.array([127, *range(144, 159)])
     only_one = np.isin(exponents, (127, 158))[:, None]  # f is 1 or 2^31
     magnitudes = 2.0 ** (exponents[:, None] - 127) * np.where(only_one, 1, mantissas)

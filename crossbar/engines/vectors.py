@@ -77,11 +77,13 @@ class Vectors:
 
     def along_row(self, codes: Any, table: ir.Value, row_bits: ir.Value, use: Callable[..., None]) -> None:
         """Emit `use(column, draws)` for each vector of a row's columns."""
-        columns, halves = codes.nitems, self.halves(row_bits)
+        columns = codes.nitems
+        halves = self.halves(row_bits)
 
         def loop(sample: Callable[[ir.Value], ir.Value]) -> None:
             # The next vector's bits are made a round ahead, which halves the chain that the processor waits for.
-            b, step = self.builder, columns.type(LANES)
+            b = self.builder
+            step = columns.type(LANES)
             ahead = cgutils.alloca_once_value(b, self.position(self.load(codes.data, step.type(0)), *halves))
             with cgutils.for_range_slice(b, step, columns, step) as (following, _):
                 position = b.load(ahead)
@@ -93,21 +95,24 @@ class Vectors:
 
     def halves(self, row_bits: ir.Value) -> tuple[ir.Value, ir.Value]:
         """The multipliers and the increments, from 64 bits or from a vector of them."""
-        b, whole = self.builder, isinstance(row_bits.type, ir.VectorType)
+        b = self.builder
+        whole = isinstance(row_bits.type, ir.VectorType)
         shift = self.splat(_LONG(32)) if whole else _LONG(32)
         low, high = (b.trunc(each, _WORDS if whole else _WORD) for each in (row_bits, b.lshr(row_bits, shift)))
         return (b.or_(low, self.words(1)), high) if whole else (self.splat(b.or_(low, _WORD(1))), self.splat(high))
 
     def mixed(self, z: ir.Value) -> ir.Value:
         """SplitMix64's output function, of 64 bits or of a vector of them."""
-        b, constant = self.builder, partial(ir.Constant, z.type)
+        b = self.builder
+        constant = partial(ir.Constant, z.type)
         for shift, mixer in zip((30, 27), layout.MIXERS, strict=True):
             z = b.mul(b.xor(z, b.lshr(z, constant(shift))), constant(mixer))
         return b.xor(z, b.lshr(z, constant(31)))
 
     def position(self, codes: ir.Value, multipliers: ir.Value, increments: ir.Value) -> ir.Value:
         """32 random bits for each lane, as a signed integer, as a float."""
-        b, half = self.builder, self.words(16)
+        b = self.builder
+        half = self.words(16)
         bits = b.add(b.mul(codes, multipliers), increments)
         bits = b.mul(b.xor(bits, b.lshr(bits, half)), self.words(layout.SCRAMBLE))
         return b.sitofp(b.xor(bits, b.lshr(bits, half)), _FLOATS)
@@ -117,7 +122,8 @@ class Vectors:
         return lambda position: self.on_segment(table, b.lshr(b.bitcast(position, _WORDS), self.words(16)), position)
 
     def by_quartics(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
-        b, coefficients = self.builder, (self._permuted if self.permutes_32 else self._loaded)(table)
+        b = self.builder
+        coefficients = (self._permuted if self.permutes_32 else self._loaded)(table)
 
         def sample(position: ir.Value) -> ir.Value:
             bits = b.bitcast(position, _WORDS)
@@ -133,13 +139,15 @@ class Vectors:
 
     def by_inner_quartics(self, table: ir.Value) -> Callable[[ir.Value], ir.Value]:
         """Each term's 8 innermost coefficients lie in one register. One draw in 256 is further out."""
-        b, half = self.builder, LANES // 2
+        b = self.builder
+        half = LANES // 2
         first = layout.BY_TERM + layout.FIRST_INNER_PIECE
         terms = [self.load(table, _WORD(first + layout.PIECES * k), half) for k in range(layout.TERMS)]
 
         def sample(position: ir.Value) -> ir.Value:
             bits = b.bitcast(position, _WORDS)
-            shifted, inner = b.add(bits, self.words(layout.INNER_SHIFT)), self.words(layout.INNER_BITS)
+            shifted = b.add(bits, self.words(layout.INNER_SHIFT))
+            inner = self.words(layout.INNER_BITS)
             pieces = b.lshr(shifted, self.words(23))
             halves = [self.shuffle(pieces, pieces, [*range(start, start + half)]) for start in (0, half)]
             found = [[self.call("llvm.x86.avx2.permps", term.type, term, each) for each in halves] for term in terms]
@@ -159,7 +167,8 @@ class Vectors:
 
     def _unless_any(self, lanes: ir.Value, usual: ir.Value, rare: Callable[[], ir.Value]) -> ir.Value:
         b = self.builder
-        result, mask = cgutils.alloca_once(b, _FLOATS), b.bitcast(lanes, ir.IntType(LANES))
+        result = cgutils.alloca_once(b, _FLOATS)
+        mask = b.bitcast(lanes, ir.IntType(LANES))
         b.store(usual, result)
         with b.if_then(b.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
             b.store(rare(), result)
@@ -173,7 +182,8 @@ class Vectors:
 
     def _loaded(self, table: ir.Value) -> Callable[[ir.Value], list[ir.Value]]:
         """One load for each lane's four coefficients, then a transposition of each 4 x 4."""
-        b, by_piece = self.builder, self.builder.gep(table, [_WORD(layout.BY_PIECE)])
+        b = self.builder
+        by_piece = self.builder.gep(table, [_WORD(layout.BY_PIECE)])
 
         def joined(first: ir.Value, second: ir.Value) -> ir.Value:
             return self.shuffle(first, second, [*range(2 * first.type.count)])
@@ -197,7 +207,8 @@ class Vectors:
     def quantile(self, scores: ir.Value, table: ir.Value) -> ir.Value:
         b, rows = self.builder, layout.SCORE_ROWS
         steps, middle, last = (self.splat(_FLOAT(v)) for v in (layout.SCORE_STEPS, rows / 2, rows - 1))
-        place, first = self.multiply_add(scores, steps, middle), ir.Constant(_FLOATS, None)
+        place = self.multiply_add(scores, steps, middle)
+        first = ir.Constant(_FLOATS, None)
         place = b.select(b.fcmp_ordered(">", place, first), place, first)
         place = b.select(b.fcmp_ordered("<", place, last), place, last)
         return self.on_segment(table, b.fptosi(place, _WORDS), scores)
@@ -212,7 +223,8 @@ class Vectors:
 
     def on_segment(self, table: ir.Value, rows: ir.Value, position: ir.Value) -> ir.Value:
         """One 64-bit load fetches a segment's intercept and slope. Sixteen of them take less time than a gather."""
-        b, segments = self.builder, ir.Constant(ir.VectorType(_LONG, LANES), None)
+        b = self.builder
+        segments = ir.Constant(ir.VectorType(_LONG, LANES), None)
         for lane, row in enumerate(self.scalars(rows)):
             pair = b.load(b.gep(b.bitcast(table, _LONG.as_pointer()), [row]), align=4)
             segments = b.insert_element(segments, pair, _WORD(lane))

@@ -20,13 +20,16 @@ _ARRAYS_TO_COMPENSATE = 3
 
 def losses_by_cause(problem: Problem, recipe: Recipe) -> dict[str, float]:
     """Over chips of the problem's age, and after compensation. They add up to the array's loss."""
-    reads, wanted = problem.held_out, problem.wanted(problem.held_out.x)
+    reads = problem.held_out
+    wanted = problem.wanted(problem.held_out.x)
     mapping = mapped(problem, recipe)
-    stages, residuals = _stages(problem, mapping), {}
+    stages = _stages(problem, mapping)
+    residuals = {}
     if is_compensated(problem, recipe):
         residuals = _left_by_compensation(problem, mapping)
         stages = [(name, Line.through(wanted.mean, y.mean, reads.weight).undone(y)) for name, y in stages]
-    total, parts = stages[-1][1], differences(wanted, stages)
+    total = stages[-1][1]
+    parts = differences(wanted, stages)
     if recipe.absorb:
         parts = _with_absorbed_noise(parts, wanted, reads)
     active = [each.name for each in active_in(problem.spec) if each.name in parts]
@@ -67,7 +70,8 @@ def _stages(problem: Problem, mapping: Mapping) -> list[tuple[str, Moments]]:
         averaged = encoding.column_copies * encoding.reads
         variance = encoding.spread(problem.variance / encoding.scale[:, None] ** 2) * averaged / gains**2
     of_cells = {name for name, _ in model.weights.stages}
-    stages, y = [], problem.wanted(x)
+    stages = []
+    y = problem.wanted(x)
     for name, part in model.parts(encoding.rows(x), Moments(mean, zeros, variance)).items():
         y = y.plus(encoding.output_moments(part, shared=0.0 if name in of_cells else part.fixed))
         stages.append((name, y))

@@ -11,7 +11,8 @@ _MOST_GAIN = 4.0  # on an input, over the median one's: one that calibration har
 
 
 def encoding_for(problem: Problem, recipe: Recipe) -> Encoding:
-    x, inputs = problem.fit.x, len(problem.mean)
+    x = problem.fit.x
+    inputs = len(problem.mean)
     centre = x[:1024].median(0).values if recipe.centre else x.new_zeros(inputs)
     scale = x.new_ones(inputs)
     if recipe.balance:

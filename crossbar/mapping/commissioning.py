@@ -88,12 +88,15 @@ def set_ranges(array: Array, mapping: Mapping, problem: Problem) -> None:
 def write_verified(mapping: Mapping, problem: Problem, seed: int) -> Mapping | None:
     """Each row is read back once it is written, and the rows after it make up for its errors. `seed` is the one that
     will program the array. None unless that helps."""
-    spec, targets = mapping.spec_from(problem.spec), mapping.targets
+    spec = mapping.spec_from(problem.spec)
+    targets = mapping.targets
     if problem.looks_up or not any(each.shows_on_writing for each in active_in(spec)):
         return None
     asked = replace(targets, mean=np.array(targets.mean, float))
     fit, held_out = mapping.on_rows(problem.fit), mapping.on_rows(problem.held_out)
-    aim, after, before = torch.from_numpy(targets.mean).float(), 0.0, 0.0
+    aim = torch.from_numpy(targets.mean).float()
+    after = 0.0
+    before = 0.0
     for tile in split_evenly(len(aim), spec.hardware.rows):
         for part in split_evenly(tile.stop - tile.start, MOST_ROWS):
             rows = slice(tile.start + part.start, tile.start + part.stop)
@@ -116,12 +119,15 @@ def compensate(array: Array, mapping: Mapping, problem: Problem) -> Compensated:
 
     Each of the two stays if it helps on the held-out reads, with their noise. Measuring averages that noise away.
     """
-    readout, model = array.readout, TileModel.of_array(array)
+    readout = array.readout
+    model = TileModel.of_array(array)
     fit, held_out = enough_of(problem.fit, model), enough_of(problem.held_out, model)
     of_centre = mapping.encoding.centre @ problem.mean
     rows = mapping.on_rows(fit)
     wanted = mapping.encoding.spread(mapping.encoding.weights_in_basis(problem.mean))
-    lines, before, after = [], torch.zeros(()), torch.zeros(())
+    lines = []
+    before = torch.zeros(())
+    after = torch.zeros(())
     for inputs, y in model.of_tiles(rows.x):
         scale = torch.ones(()) if inputs.scale is None else inputs.scale.clamp_min(1e-30)
         line = Line.through(inputs.x @ wanted[inputs.rows], y.mean / scale, (rows.weight[:, None] * scale**2)[:, 0])

@@ -37,7 +37,9 @@ class ErrorFeedback:
 
     def round(self, wanted: torch.Tensor, nearest: Callable[[int, Floats], Floats]) -> tuple[torch.Tensor, Floats]:
         """Of float32 (rows, columns): the rounded values, and each column's error. `nearest` rounds one row."""
-        rest, feedback, total = wanted[self.order], self._feedback.numpy(), np.zeros(wanted.shape[1])
+        rest = wanted[self.order]
+        feedback = self._feedback.numpy()
+        total = np.zeros(wanted.shape[1])
         rounded, errors = torch.empty_like(wanted), rest.numpy()  # row by row, w becomes w - q
         for start in range(0, len(wanted), _ROWS_A_BLOCK):
             block = slice(start, start + _ROWS_A_BLOCK)
@@ -52,7 +54,9 @@ class ErrorFeedback:
 
 def _least_pivots(moments: Floats) -> torch.Tensor:
     """The order of a Cholesky factorisation that always takes the least pivot, which evens out the U_ii."""
-    left, factor, order = moments.diagonal().copy(), np.zeros_like(moments), []
+    left = moments.diagonal().copy()
+    factor = np.zeros_like(moments)
+    order = []
     for step in range(len(moments)):
         order.append(row := int(left.argmin()))
         factor[step] = (moments[row] - factor[:step, row] @ factor[:step]) / np.sqrt(left[row])

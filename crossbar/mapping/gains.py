@@ -39,7 +39,9 @@ def by_share(spec: Spec) -> ByShare:
     """From the tile model, for a cell alone."""
     of_tiles = [type(each) for each in active_in(spec) if each.needs_whole_tiles]
     spec = specify(*without(of_tiles, spec.device, spec.hardware.replace(copies=None)))
-    cell, shares, one = cell_of(spec), np.linspace(-1, 1, _SHARES + 1)[:, None], np.ones(1)
+    cell = cell_of(spec)
+    shares = np.linspace(-1, 1, _SHARES + 1)[:, None]
+    one = np.ones(1)
     least, most = cell.variance_range(shares)
     quiet, loud = (
         WeightModel.of_targets(Targets(shares, np.sqrt(each), one, one), spec, torch.zeros(()))
@@ -141,7 +143,8 @@ class TileOfWeights:
         """Likewise, where `mean` is as far as the draws reach. Only what is clipped of them is a fixed error."""
         wanted = self.mean / (self.copies[:, None] * gain)
         share = wanted.clamp(-1, 1)
-        table, places = by_share(self.spec), places_of(share)
+        table = by_share(self.spec)
+        places = places_of(share)
         own = (table.least + table.error_at_least).to(gain)[places]
         own = own + (1 / (12 * self.spec.steps**2) if self.spec.steps else 0.0)
         least = (self.power * self.copies / self.column_copies) @ own * gain**2

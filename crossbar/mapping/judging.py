@@ -104,7 +104,8 @@ def _footprint(mapping: Mapping, model: TileModel, problem: Problem) -> Footprin
     if recipe.column_gains:
         gains = columns * (1 if problem.looks_up else len(model.path.row_tiles))
     serial = tuple(model.weights.serial)
-    unsigned, copies = model.path.dac.unsigned, problem.spec.hardware.copies or 1
+    unsigned = model.path.dac.unsigned
+    copies = problem.spec.hardware.copies or 1
     return Footprint(
         (rows, columns), serial, totals, unsigned, gains, mapping.encoding, problem.looks_up, copies=copies
     )

@@ -20,7 +20,7 @@ from crossbar.model.tile_model import TileModel
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.conductance_map import Targets
-from crossbar.programming.draws import ROOM
+from crossbar.programming.drawn_weights import ROOM
 from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec
 from crossbar.signal_path import by_tile
@@ -230,7 +230,9 @@ class _Placing:
 def _known_shortfall(mapping: Mapping, problem: Problem, aim: torch.Tensor) -> torch.Tensor:
     """What the tile model says that the devices will lack of their `aim`, beyond a gain for each column of a tile."""
     weights = WeightModel.of_targets(mapping.targets, mapping.spec_from(problem.new_chip), aim)
-    aimed, expected, lacking = weights.aimed.mean, weights.total.mean, []
+    aimed = weights.aimed.mean
+    expected = weights.total.mean
+    lacking = []
     for number, rows in enumerate(split_evenly(len(aimed), problem.spec.hardware.rows)):
         gain = (aimed[rows] * expected[rows]).sum(0) / aimed[rows].square().sum(0).clamp_min(1e-30)
         part = aimed[rows] - expected[rows] / (gain.clamp_min(0.05) if mapping.recipe.column_gains else 1)

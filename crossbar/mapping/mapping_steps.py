@@ -111,7 +111,8 @@ def _more_rows(problem: Problem, recipe: Recipe) -> list[int]:
     """Half as many again while its tiles have room, and then more rows of tiles."""
     if not _has_inputs_of_its_own(problem):
         return []
-    inputs, limit = len(problem.mean), problem.spec.hardware.rows
+    inputs = len(problem.mean)
+    limit = problem.spec.hardware.rows
     rows = recipe.rows or inputs
     room = len(split_evenly(rows, limit)) * limit if limit else MOST_COPIES * inputs
     if rows < room or not limit:

@@ -33,7 +33,8 @@ def with_output_ranges(model: TileModel, reads: Reads, price: torch.Tensor, fitt
     path = model.path
     if not (fitted and path.adc.bits):
         return model.with_widest_ranges(reads.x)
-    ranges, gains = torch.zeros_like(path.output_ranges), path.column_gains
+    ranges = torch.zeros_like(path.output_ranges)
+    gains = path.column_gains
     divisor = gains.clamp_min(1e-30)
     for tile, inputs, currents in model.currents(reads.x):
         by_read = reads.weight if inputs.scale is None else reads.weight * inputs.scale[:, 0] ** 2
@@ -66,7 +67,8 @@ def _best_range(
     """
     if not (top := sizes.max()):
         return top
-    values, ranges = sizes.flatten(), top * _RANGES.to(top)
+    values = sizes.flatten()
+    ranges = top * _RANGES.to(top)
     largest = values.topk(min(_LARGEST, len(values)), sorted=False)
     typical = torch.arange(len(values), device=values.device)
     if len(values) > _TYPICAL:
@@ -79,7 +81,8 @@ def _best_range(
     factors, shares = _FURTHER.to(top)
     beyond = (factors[:, None, None] * largest.values - ranges[:, None]).relu_().square_()
     loss = shares @ (beyond @ weights(largest.indices))
-    some, each_counts = values[typical], weights(typical) * len(values) / len(typical)
+    some = values[typical]
+    each_counts = weights(typical) * len(values) / len(typical)
     loss += (some - ranges[:, None]).relu_().square_() @ (each_counts * (some < largest.values.min()))
     steps = ranges[:, None] / codes
     if noise is None:  # values that are few may lie on the codes of some ranges

@@ -33,7 +33,9 @@ def matched_stds(targets: Targets, reads: Reads, spec: Spec) -> Floats:
     squares /= squares.sum(1, keepdim=True).clamp_min(
         1e-30
     )  # the relative error counts, of a weak read as of a strong one
-    cell, table, unit = cell_of(spec), by_share(spec), float(targets.std.max()) or 1.0
+    cell = cell_of(spec)
+    table = by_share(spec)
+    unit = float(targets.std.max()) or 1.0
     places = places_of(torch.from_numpy(targets.mean / targets.largest.clip(1e-300)).clamp(-1, 1))
     least, most = (each[places].numpy() * (targets.largest / unit) ** 2 for each in (table.least, table.most))
 

@@ -126,7 +126,8 @@ class TileModel:
         weights = self.weights.banks[tile.bank]
         if tile.serial:  # a cell's fixed error is the same in every pulse, and is added to their sum
             weights = weights._replace(fixed=torch.zeros_like(weights.fixed))
-        name, drive = DacQuantisation.name, tile.pulses(x)
+        name = DacQuantisation.name
+        drive = tile.pulses(x)
         for each in non_idealities:
             if (bent := each.on_pulses(drive, tile)) is not drive:
                 if every:

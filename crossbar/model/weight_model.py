@@ -13,7 +13,7 @@ from crossbar.nonidealities import active_in
 from crossbar.nonidealities.mean_levels import MeanLevels
 from crossbar.programming.banks import banks_of
 from crossbar.programming.conductance_map import Block, Targets
-from crossbar.programming.draws import moments_of_draws, without_noise
+from crossbar.programming.drawn_weights import moments_of_draws, without_noise
 from crossbar.programming.spec import Spec
 from crossbar.programming.steps import placed
 from crossbar.quantisation import straight_through
@@ -152,7 +152,8 @@ class WeightModel:
         scale = largest.clamp_min(1e-30)
         noise_scale = cell_of(spec).noise_scale(largest, ceiling).clamp_min(1e-30)
         of_scale, of_noise_scale = scale / scale.detach(), noise_scale / noise_scale.detach()  # both are 1
-        share, noise_share = (mean / scale).clamp(-1, 1), std / noise_scale
+        share = (mean / scale).clamp(-1, 1)
+        noise_share = std / noise_scale
         reached = found.aimed.fresh.sqrt()
         is_free = (reached <= _WITHIN_A_LEVEL * std) & (std <= _WITHIN_A_LEVEL * reached)
         relative_noise = straight_through(noise_share * is_free, reached / noise_scale.detach()) * noise_scale
@@ -188,7 +189,8 @@ def differences(start: Moments, stages: list[tuple[str, Moments]]) -> dict[str, 
     """What each stage adds to the one before it. Stages of one name are summed."""
     parts: dict[str, Moments] = {}
     for name, after in stages:
-        part, start = after.less(start), after
+        part = after.less(start)
+        start = after
         parts[name] = parts[name].plus(part) if name in parts else part
     return parts
 

@@ -31,7 +31,8 @@ class AdcQuantisation(NonIdeality):
 
     def expected_currents(self, y: Moments, tile: Tile) -> Moments:
         """Clipping is that of a Gaussian. Rounding is taken to fall anywhere within a step, unless the value is 0."""
-        bound, variance = tile.output_range, y.fixed + y.fresh
+        bound = tile.output_range
+        variance = y.fixed + y.fresh
         std = (variance + (1e-6 * bound) ** 2 + 1e-30).sqrt()
         above, below = (_tail((side * y.mean - bound) / std) for side in (1, -1))
         mean = y.mean - std * (above.excess - below.excess)

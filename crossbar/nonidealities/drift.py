@@ -46,7 +46,10 @@ class Drift(NonIdeality):
         return bool(spec.drift) or flicker_growth(spec.device, spec.hardware.age) != 1
 
     def on_devices(self, block: Block, spec: Spec, key: int) -> Block:
-        model, fresh, aged, factor = spec.drift, block.devices.conductance, block, None
+        model = spec.drift
+        fresh = block.devices.conductance
+        aged = block
+        factor = None
         if isinstance(model, PowerLaw):
             scores = draw_per_device(Shape("gaussian"), block, fresh, key)
             factor = np.where(block.stuck, 1.0, _power_law(model, spec.age or 0.0, block.target, scores))
@@ -60,7 +63,9 @@ class Drift(NonIdeality):
     def expected_devices(self, block: Block, spec: Spec) -> Block:
         share, *of_stuck = block.stuck_share
         aged = with_a_share_at(block, -share / max(1 - share, 1e-9), *of_stuck)  # those that are not stuck
-        model, fresh, factor = spec.drift, aged.devices.conductance, None
+        model = spec.drift
+        fresh = aged.devices.conductance
+        factor = None
         if isinstance(model, PowerLaw):
             first, second = _moments_of_power_law(model, spec.age or 0.0, block.target)
             variance = (fresh**2 + aged.variance) * second - (fresh * first) ** 2

@@ -79,7 +79,8 @@ class ProgrammingError(NonIdeality):
         """The card's own errors, made larger or smaller; or else Gaussian ones."""
         errors = Programming.model_validate({"std": amount * spec.span})
         if spec.programming and (own := self.amount(spec)):
-            factor, failures = amount / own, spec.programming.failures
+            factor = amount / own
+            failures = spec.programming.failures
             errors = spec.programming.replace(
                 std=spec.programming.std.times(factor),
                 bias=spec.programming.bias and spec.programming.bias.times(factor),

@@ -25,7 +25,9 @@ class IndexedCurve(Curve):
 @compiled()
 def _interpolate(x: Floats, points: Floats, values: Floats) -> Floats:
     """An even grid over the points gives each search its start."""
-    low, high, out = points[0], points[-1], np.empty(len(x))
+    low = points[0]
+    high = points[-1]
+    out = np.empty(len(x))
     starts = np.searchsorted(points[1:-1], np.linspace(low, high, _CELLS + 1))
     slopes, cells_a_unit = np.diff(values) / np.diff(points), _CELLS / (high - low)
     for k in range(len(x)):

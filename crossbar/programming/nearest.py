@@ -5,7 +5,7 @@ import numpy as np
 from crossbar.cell_kinds import cell_of
 from crossbar.cell_kinds.tunable import choose_ceiling
 from crossbar.programming.conductance_map import Targets
-from crossbar.programming.draws import ROOM
+from crossbar.programming.drawn_weights import ROOM
 from crossbar.programming.levels import largest_of
 from crossbar.programming.spec import Spec
 from devices.shapes.law import Floats

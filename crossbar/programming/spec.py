@@ -45,7 +45,8 @@ class Spec:
     @cached_property
     def fixed_error(self) -> Curve | None:
         """The std of all that a device misses its target by for a whole prediction, which a mapping weighs."""
-        errors, noise = self.programming, self.device_std if self.slow_noise else None
+        errors = self.programming
+        noise = self.device_std if self.slow_noise else None
         if not noise and not (errors and errors.failures):
             return errors.std if errors else None
         points = np.union1d(errors.std.conductance if errors else (), noise.conductance if noise else ())
@@ -82,7 +83,10 @@ class Spec:
 def specify(device: Device, hardware: BaseHardware) -> Spec:
     """A hardware setting beats the card's figure. Without `device_limits` the card gives its shape, its conductance
     range for the wires, and its drift and correlation if an age or a read interval is named."""
-    shape, noise, card, limits = device.shape, device.read_noise, device.conductance, hardware.device_limits
+    shape = device.shape
+    noise = device.read_noise
+    card = device.conductance
+    limits = hardware.device_limits
     assert noise is not None
     low, high = hardware.conductance_range or ((card.minimum, card.maximum) if card else _NOMINAL_RANGE)
     programming = device.programming if limits else None
@@ -181,7 +185,8 @@ def _beyond_the_retention_data(spec: Spec) -> Iterator[str]:
     elif temperature not in (None, drift.temperature) and not drift.activation_energy:
         yield "temperature has no effect, because the card's drift has no activation energy"
     elif temperature is not None and drift.temperature is not None:
-        low, high = drift.temperature, drift.hottest or drift.temperature
+        low = drift.temperature
+        high = drift.hottest or drift.temperature
         if not low <= temperature <= high:
             measured = f"{low:g} to {high:g}" if high > low else f"{low:g}"
             yield f"{temperature:g} °C is beyond the data, of {measured} °C, so the Arrhenius law is extrapolated"

@@ -68,7 +68,9 @@ class Store(nn.Module):
         self.setup |= _without_nones(own_settings(spec.hardware))
         self.setup["device"] = hashlib.sha256(card.encode()).hexdigest()
         self._compression = 0 if spec.fixed_error else 1  # programming errors leave nothing to compress
-        self.dtype, self.blocks, self.totals = dtype, _Blocks(), np.zeros(3)
+        self.dtype = dtype
+        self.blocks = _Blocks()
+        self.totals = np.zeros(3)
 
     def add(self, devices: ConductanceMap, starts_a_tile: bool) -> ConductanceMap:
         """Returns the block as it was stored, so that the stored figures give the very same cells again."""

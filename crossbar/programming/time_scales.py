@@ -68,7 +68,8 @@ def flicker_growth(device: Device, age: float | None) -> float:
 
 def _by_decade(terms: Terms, interval: float) -> tuple[tuple[float, float], ...]:
     """One time constant for each decade. Those far below the interval are one white term, whose time is 0."""
-    times, shares = terms.times, terms.variances / terms.variances.sum()
+    times = terms.times
+    shares = terms.variances / terms.variances.sum()
     decades = np.floor(np.log10(np.maximum(times / (_WHITE_BELOW * interval), 0.5)))
     merged = [
         (0.0 if decade < 0 else float(np.exp(np.average(np.log(times[own]), weights=shares[own]))), shares[own].sum())

@@ -27,15 +27,20 @@ def solve_tile(conductance: Floats, row_resistance: float, column_resistance: fl
     """
     rows, columns = conductance.shape
     check_tile(rows, columns)
-    identity, admittance, passes = np.eye(columns), np.zeros((columns, columns)), []
+    identity = np.eye(columns)
+    admittance = np.zeros((columns, columns))
+    passes = []
     for g in conductance:
         # Everything down to this row, seen from the next, is a source of current beside an admittance.
         admittance += np.diag(g) - g[:, None] * _row_impedance(g, row_resistance) * g
         passes.append(linalg.inv(identity + column_resistance * admittance, check_finite=False))
         admittance = passes[-1] @ admittance
-    effective, noise, onward = np.empty_like(conductance), np.empty_like(conductance), identity
+    effective = np.empty_like(conductance)
+    noise = np.empty_like(conductance)
+    onward = identity
     for row in reversed(range(rows)):
-        g, onward = conductance[row], onward @ passes.pop()
+        g = conductance[row]
+        onward = onward @ passes.pop()
         impedance = _row_impedance(g, row_resistance)
         voltage = 1 - impedance @ g
         effective[row] = onward @ (g * voltage)
@@ -52,7 +57,8 @@ def attenuation(conductance: Floats, row_resistance: float, column_resistance: f
 
 def _voltages(g: Floats, resistance: float) -> Floats:
     """Along a ladder on the last axis, whose start is driven with 1 V through one segment."""
-    dividers, beyond = np.empty_like(g), np.zeros(g.shape[:-1])
+    dividers = np.empty_like(g)
+    beyond = np.zeros(g.shape[:-1])
     for node in reversed(range(g.shape[-1])):
         admittance = g[..., node] + beyond
         dividers[..., node] = 1 / (1 + resistance * admittance)

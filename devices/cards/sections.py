@@ -76,7 +76,8 @@ class Curve(Settings):
         return Curve(conductance=self.conductance, values=tuple(factor * each for each in self.values))
 
     def __str__(self) -> str:
-        low, high = min(self.values), max(self.values)
+        low = min(self.values)
+        high = max(self.values)
         return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g} with conductance"
 
 

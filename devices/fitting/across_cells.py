@@ -43,7 +43,8 @@ def smooth_std(means: Floats, stds: Floats, sampling: Floats) -> Smooth | None:
     fits = [np.polynomial.Polynomial.fit(x, y, degree) for degree in range(highest + 1)]
     scores = [count * np.log(np.var(y - fit(x)) + 1e-6) + fit.degree() * max(4, np.log(count)) for fit in fits]
     fit = fits[int(np.argmin(scores))]
-    residuals, points = y - fit(x), np.linspace(x.min(), x.max(), _POINTS if fit.degree() else 1)
+    residuals = y - fit(x)
+    points = np.linspace(x.min(), x.max(), _POINTS if fit.degree() else 1)
     values = np.exp(fit(points)) * np.sqrt(np.mean(np.exp(2 * residuals)))
     variance = residuals @ residuals / (count - fit.degree() - 1) - sampling[usable].mean()
     return Smooth(Curve(conductance=tuple(np.exp(points)), values=tuple(values)), float(np.sqrt(max(0.0, variance))))

@@ -23,11 +23,10 @@ class Arrhenius(NamedTuple):
 def fit_arrhenius(states: Sequence[State], starts: Sequence[float]) -> Arrhenius:
     """ln(rms change) = a line in ln(first reading) + a polynomial in ln(age) - Ea / kT, of degree 1 or 2."""
     sizes = np.log([np.sqrt(np.mean(state.traces[0].values ** 2)) for state in states])
-    ages, kelvins = (
-        np.log([state.age or 0 for state in states]),
-        [(state.temperature or 0) + ZERO_CELSIUS for state in states],
-    )
-    coldness, levels = 1 / (BOLTZMANN * np.array(kelvins)), np.log(np.abs(starts) + 1e-30)
+    ages = np.log([state.age or 0 for state in states])
+    kelvins = [(state.temperature or 0) + ZERO_CELSIUS for state in states]
+    coldness = 1 / (BOLTZMANN * np.array(kelvins))
+    levels = np.log(np.abs(starts) + 1e-30)
     coldness -= coldness.mean()
     bakes = len({(state.age, state.temperature) for state in states})
     base = [np.ones_like(sizes), *([levels - levels.mean()] if len(states) > bakes and np.ptp(levels) > 0.2 else [])]
@@ -44,7 +43,8 @@ def fit_arrhenius(states: Sequence[State], starts: Sequence[float]) -> Arrhenius
         design = np.stack([*base, *(time**power for power in powers)], 1)
         return sizes - design @ np.linalg.lstsq(design, sizes)[0]
 
-    best, free = optimize.least_squares(residuals, [-heat / exponent]), len(sizes) - len(base) - len(powers) - 1
+    best = optimize.least_squares(residuals, [-heat / exponent])
+    free = len(sizes) - len(base) - len(powers) - 1
     of_fit = 2 * best.cost / free / (best.jac**2).sum() if free > 0 and best.jac.any() else 0.0
     # The same cells are read at every age, so the residuals do not show how a sample of cells differs from another.
     cells = sum(len(state.traces[0].values) for state in states) / bakes

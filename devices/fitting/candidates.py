@@ -27,7 +27,8 @@ def _mixture(components: int) -> Parametric:
 
     def parameters(free: Floats) -> Floats:
         log_weights, means, log_stds = np.concatenate([np.zeros(3), free]).reshape(-1, 3).T
-        weights, stds = np.exp(log_weights) / np.exp(log_weights).sum(), np.exp(log_stds)
+        weights = np.exp(log_weights) / np.exp(log_weights).sum()
+        stds = np.exp(log_stds)
         mean, variance, _, _ = Mixture(weights, means, stds).moments()
         return np.stack([weights, (means - mean) / variance**0.5, stds / variance**0.5], axis=1)[
             means.argsort()

@@ -143,7 +143,8 @@ def shape_gaps(states: Sequence[State]) -> list[tuple[float, bool]]:
         )
 
     thinned = [state.sample.values[:: max(1, len(state.sample.values) // 20_000)] for state in states]
-    pooled, gaps = np.sort(np.concatenate(thinned)), []
+    pooled = np.sort(np.concatenate(thinned))
+    gaps = []
     for state, values in zip(states, thinned, strict=True):
         ranks = np.searchsorted(pooled, np.sort(values), side="right") / len(pooled)
         gap = float(np.abs(ranks - np.arange(1, len(values) + 1) / len(values)).max())

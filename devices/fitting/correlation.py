@@ -31,7 +31,9 @@ INDEPENDENT = Correlated(np.ones(1))
 def correlate(*traces: Floats) -> Correlated:
     """Of one trace, or of several with the same noise."""
     size = min(max(map(len, traces)), _STRETCH)
-    padded, power, reads = fft.next_fast_len(2 * size, real=True), 0.0, sum(map(len, traces))
+    padded = fft.next_fast_len(2 * size, real=True)
+    power = 0.0
+    reads = sum(map(len, traces))
     for trace in traces:
         mean = trace.mean()
         for start in range(0, len(trace), size):

@@ -23,7 +23,8 @@ class Empirical:
     def fit(self, edges: Floats, counts: Floats, start: Fitted | None = None) -> Fitted:
         means, stds = self._components(edges, counts)
         masses = np.diff(special.ndtr((edges[:, None] - means) / stds), axis=0).clip(0)
-        weights, stray = np.full(len(means), 1 / len(means)), outlier_mass(edges)
+        weights = np.full(len(means), 1 / len(means))
+        stray = outlier_mass(edges)
         for _ in range(_STEPS):  # expectation maximisation
             weights *= (counts / (masses @ weights + stray)) @ masses
             weights /= weights.sum()
@@ -35,7 +36,8 @@ class Empirical:
 
     def _components(self, edges: Floats, counts: Floats) -> tuple[Floats, Floats]:
         reads = counts.sum()
-        reach, number = -special.ndtri(min(0.1, 2 / reads)), int(np.clip(reads ** (1 / 3), 5, self.size))
+        reach = -special.ndtri(min(0.1, 2 / reads))
+        number = int(np.clip(reads ** (1 / 3), 5, self.size))
         # Half of the knots follow the tails, and half the bulk.
         levels = [*special.ndtr(np.linspace(-reach, reach, number)), *np.linspace(0, 1, number // 2 + 2)[1:-1]]
         centres = (edges[1:] + edges[:-1]) / 2

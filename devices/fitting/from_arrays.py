@@ -40,7 +40,8 @@ def fit(
     The result has `.device`, `.figures` and `.warnings`; with a noise shape also `.shape`, `.family`, `.parameters` and
     `.ranking`; and for products `.hardware`, a dict of settings, in place of a device.
     """
-    chosen, found = Options(**options), Measurements()
+    chosen = Options(**options)
+    found = Measurements()
     layout = Layout(unit=unit, read_voltage=read_voltage, interval=interval)
     if card is not None and not isinstance(card, Device):
         raise InputError(f"card must come from devices.load(), not be a {type(card).__name__}")
@@ -73,7 +74,9 @@ def _pairs(readings: Any, targets: ArrayLike | None, voltages: ArrayLike | None,
         raise InputError(
             '`targets` goes with kind="programming" or "products", and `voltages` with "iv-sweep", on arrays'
         )
-    values, controls, found = np.asarray(readings, dtype=float), np.asarray(given, dtype=float), Measurements()
+    values = np.asarray(readings, dtype=float)
+    controls = np.asarray(given, dtype=float)
+    found = Measurements()
     if layout.kind == "iv-sweep" and controls.shape == values.shape[-1:]:
         controls = np.broadcast_to(controls, values.shape)
     if values.shape != controls.shape or values.ndim not in (1, 2) or not values.size:
@@ -83,7 +86,9 @@ def _pairs(readings: Any, targets: ArrayLike | None, voltages: ArrayLike | None,
     check_size(values.size, 1)
     if layout.kind == "programming":
         converted, wanted = (to_conductance(each.ravel(), read_heading(""), layout) for each in (values, controls))
-        values, controls, found.in_siemens = converted.values, wanted.values, converted.in_siemens
+        values = converted.values
+        controls = wanted.values
+        found.in_siemens = converted.in_siemens
         found.warnings += filter(None, [converted.warning])
     elif layout.kind == "products":
         values, controls = values.T, controls.T

@@ -48,7 +48,8 @@ def resolution(values: Floats) -> float:
     distinct, counts = np.unique(sample, return_counts=True)
     if not 1 < len(distinct) <= len(sample) / 3:
         return 0.0
-    gaps, weights = np.diff(distinct), np.minimum(counts[1:], counts[:-1])
+    gaps = np.diff(distinct)
+    weights = np.minimum(counts[1:], counts[:-1])
     return float(np.quantile(gaps, 0.5, weights=weights, method="inverted_cdf"))
 
 
@@ -95,7 +96,8 @@ def _shared_grid(samples: Sequence[Floats]) -> Floats:
     """Bins of equal mass, which resolve the peak, merged with bins of equal width, which resolve the tails."""
     stride = max(1, sum(map(len, samples)) // _SAMPLE)
     pooled = np.concatenate([values[::stride] for values in samples])
-    low, high = min(values.min() for values in samples), max(values.max() for values in samples)
+    low = min(values.min() for values in samples)
+    high = max(values.max() for values in samples)
     # Edges at the readings' own quantiles would give a held-out reading a bin cut to fit it, so bins stay well filled.
     masses = np.linspace(0, 1, int(np.clip(len(pooled) // 20, 2, _BINS)) + 1)[1:-1]
     return np.unique(

@@ -62,7 +62,8 @@ def _onto_read_noise(card: Device, sections: dict[str, Any], measured: Conductan
     new: ReadNoise = sections["read_noise"]
     if (old := card.read_noise) and not job.in_siemens:
         job.warnings.append("With no unit only the card's shape is replaced; its stds are kept.")
-        new, sections["kind"] = new.replace(std=old.std), card.kind
+        new = new.replace(std=old.std)
+        sections["kind"] = card.kind
     elif old and old.origin == new.origin:
         new = new.replace(std=_joined(old.std, new.std, measured), flicker=old.flicker)
     if old and new.spread is None and old.origin == new.origin:
@@ -102,7 +103,8 @@ def _joined(old: Curve | None, new: Curve | None, measured: Conductance | None) 
         return new or old
     ends = (measured.minimum, measured.maximum) if measured else ()
     points = np.union1d(new.conductance, ends)
-    margin, before = _NEAR * np.ptp(old.conductance), np.array(old.conductance)
+    margin = _NEAR * np.ptp(old.conductance)
+    before = np.array(old.conductance)
     kept = before[(before < points[0] - margin) | (before > points[-1] + margin)]
     if not len(kept):
         return new

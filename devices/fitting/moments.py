@@ -58,7 +58,8 @@ def block_count(effective: float, least: int, most: int) -> int:
 
 
 def moments(values: Floats, effective: float, rng: np.random.Generator) -> Moments:
-    scale, blocks = values.std(), min(block_count(effective, 10, _MOST_BLOCKS), len(values))
+    scale = values.std()
+    blocks = min(block_count(effective, 10, _MOST_BLOCKS), len(values))
     sums = _power_sums((values - values.mean()) / scale, blocks)
     figures, errors = _with_jackknife_errors(sums)
     reach = _reach(sums[rng.integers(blocks, size=(_RESAMPLES, blocks))], figures)
@@ -68,7 +69,8 @@ def moments(values: Floats, effective: float, rng: np.random.Generator) -> Momen
 @lru_cache(maxsize=64)
 def _simulated_reach(shape: Shape, reads: int, inflation: int) -> Floats:
     inflation = min(inflation, max(1, reads // 200))
-    lag1, grid = (inflation - 1) / (inflation + 1), np.linspace(-5.5, 5.5, 1025)
+    lag1 = (inflation - 1) / (inflation + 1)
+    grid = np.linspace(-5.5, 5.5, 1025)
     fresh = np.random.default_rng(0).normal(size=(_RESAMPLES, reads))
     scores = signal.lfilter([np.sqrt(1 - lag1**2)], [1, -lag1], fresh, zi=lag1 * fresh[:, -1:])[0]
     position = (scores.clip(grid[0], grid[-1]) - grid[0]) / (grid[1] - grid[0])
@@ -86,7 +88,9 @@ def _reach(sums: Floats, truth: Floats) -> Floats:
 
 def _power_sums(values: Floats, blocks: int) -> Floats:
     """From (..., reads), the sums of the powers 0 to 4 as (..., blocks, 5)."""
-    starts, power, sums = np.arange(blocks) * values.shape[-1] // blocks, np.ones_like(values), []
+    starts = np.arange(blocks) * values.shape[-1] // blocks
+    power = np.ones_like(values)
+    sums = []
     for _ in range(5):
         sums.append(np.add.reduceat(power, starts, axis=-1))
         power *= values
@@ -94,7 +98,8 @@ def _power_sums(values: Floats, blocks: int) -> Floats:
 
 
 def _with_jackknife_errors(sums: Floats) -> tuple[Floats, Floats]:
-    total, blocks = sums.sum(-2), sums.shape[-2]
+    total = sums.sum(-2)
+    blocks = sums.shape[-2]
     with np.errstate(all="ignore"):
         return _figures(total), _figures(total[..., None, :] - sums).std(-1) * np.sqrt(blocks - 1)
 

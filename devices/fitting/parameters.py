@@ -32,7 +32,8 @@ def parameters(
     refits = [candidate.fit(histogram.edges, counts, fitted).shape.parameters for counts in resampled if counts.any()]
     lows, highs = np.quantile(refits, [0.025, 0.975], axis=0, method="weibull")
     loose = _loose(candidate, fitted, histogram, effective)
-    names, values = FAMILIES[candidate.family].parameters, fitted.shape.parameters
+    names = FAMILIES[candidate.family].parameters
+    values = fitted.shape.parameters
     return [
         Parameter(
             name=f"{names[k % len(names)]} {k // len(names) + 1}" if len(values) > len(names) else names[k],
@@ -47,7 +48,8 @@ def parameters(
 
 def _loose(candidate: Parametric, fitted: Fitted, histogram: Histogram, effective: float) -> set[str]:
     """The coordinates that can move a quarter of their whole range, the others following, at no significant loss."""
-    weights, loose = histogram.total / histogram.total.sum(), set()
+    weights = histogram.total / histogram.total.sum()
+    loose = set()
     best = weights @ fitted.log_probabilities(histogram.edges)
     for k, coordinate in enumerate(candidate.coordinates):
         for value in fitted.free[2 + k] + np.array([-0.25, 0.25]) * (coordinate.high - coordinate.low):

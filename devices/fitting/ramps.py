@@ -27,7 +27,8 @@ def is_ramp(values: Floats, times_the_scatter: float = 12.0) -> bool:
     values = values[:_MOST_READINGS]
     if len(values) < _FEWEST_READINGS:
         return False
-    scatter, (low, high) = scatter_of(roughness(values)), np.quantile(values, [0.02, 0.98])
+    scatter = scatter_of(roughness(values))
+    low, high = np.quantile(values, [0.02, 0.98])
     if scatter < 1e-9 * (high - low) or high - low < max(times_the_scatter * scatter, 0.1 * max(abs(low), abs(high))):
         return False
     means = values

@@ -61,7 +61,8 @@ def rank(histogram: Histogram, family: str | None = None) -> tuple[Ranked, list[
 
 def distance(histogram: Histogram, fitted: Fitted) -> float:
     """Kolmogorov's distance at the bins' edges; with several grids, their mean by the number of readings."""
-    expected, observed = fitted.cdf(histogram.edges[1:]), histogram.total
+    expected = fitted.cdf(histogram.edges[1:])
+    observed = histogram.total
     gaps = [np.abs(np.cumsum(observed[grid]) - observed[grid].sum() * expected[grid]).max() for grid in histogram.grids]
     return float(np.sum(gaps) / observed.sum())
 

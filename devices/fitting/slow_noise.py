@@ -45,7 +45,9 @@ def fit_spectrum(states: Sequence[State], provenance: dict[str, Any]) -> Spectru
     if not (intervals := [interval for *_, interval in traces if interval]):
         removed = np.mean([values.var() for values, *_ in traces]) / noise - 1 if noise else 0
         return Spectrum(white=1.0, untimed=removed, **provenance) if removed > _LEAST_SHARE else None
-    interval, rests, switchings = float(np.median(intervals)), [], []
+    interval = float(np.median(intervals))
+    rests = []
+    switchings = []
     for values, baseline, own in traces:
         found = find_switching(values, *(() if baseline is None else (values - baseline,)))
         rests.append(values - found.amplitude * found.high if found else values)
@@ -74,8 +76,10 @@ def allan_variance(traces: Sequence[Floats]) -> Allan:
 
 def _variance_of_mean(times: Floats, reads: Floats) -> Floats:
     """Of that many reads of AR(1) noise of unit variance, as (lengths, times)."""
-    rate, reads = 1 / np.maximum(times, 1e-3), reads[:, None]
-    rho, lost = np.exp(-rate), -np.expm1(-rate)
+    rate = 1 / np.maximum(times, 1e-3)
+    reads = reads[:, None]
+    rho = np.exp(-rate)
+    lost = -np.expm1(-rate)
     return (reads * (1 + rho) / lost + 2 * rho * np.expm1(-rate * reads) / lost**2) / reads**2
 
 
@@ -84,7 +88,8 @@ def _allan_of(terms: Terms, lengths: Floats) -> Floats:
 
 
 def _parts(traces: Sequence[Floats], interval: float) -> dict[str, Any]:
-    allan, reads = allan_variance(traces), float(np.median([*map(len, traces)]))
+    allan = allan_variance(traces)
+    reads = float(np.median([*map(len, traces)]))
     bands = [OneOverF(exponent=round(each, 2), shortest=0.25, longest=reads / 2) for each in _EXPONENTS]
     singles = [Lorentzian(time=each, variance=1) for each in np.geomspace(0.5, reads / 8, int(6 * np.log2(reads)))]
     terms: dict[Any, Terms] = {"white": Terms(np.zeros(1), np.ones(1))} | {band: band.terms for band in bands}

@@ -63,7 +63,8 @@ def _joined_means(values: Floats, window: int) -> Floats:
 
 
 def _drifts(values: Floats, baseline: Floats, window: int) -> bool:
-    residual, blocks = values - baseline, max(2, round(len(values) / window))
+    residual = values - baseline
+    blocks = max(2, round(len(values) / window))
     if baseline.var() <= _LEAST_SHARE * values.var():
         return False
     length = len(values) // blocks

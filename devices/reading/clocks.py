@@ -43,7 +43,8 @@ def with_one_clock(table: Table, layout: Layout) -> Table:
         steps = np.diff(np.unique(coarse[np.isfinite(coarse)]))
         if len(steps) and not np.nanmax(fine) - np.nanmin(fine) < steps.min():
             return table
-    main, values = [*parts][-1] if named is None else named, table.values.copy()
+    main = [*parts][-1] if named is None else named
+    values = table.values.copy()
     codes = None if table.codes is None else table.codes.copy()
     values[:, [*parts]] = np.nan
     values[:, main] = sum(each - np.nanmin(each) for each in times) if layout.kind != "relaxation" else sum(times)

@@ -40,7 +40,8 @@ def _label_key(text: str) -> str:
 
 def numbers(table: Table, column: int) -> tuple[Floats, Heading]:
     """The column's numbers and heading. Units in the cells or in a column of units take the place of the heading's."""
-    values, heading = table.values[:, column], table.heading(column)
+    values = table.values[:, column]
+    heading = table.heading(column)
     if table.codes is None or not (with_unit := (table.codes[:, column] >= 0) & ~np.isnan(values)).any():
         if (units := row_units(table, column, heading.role)) is None:
             return values, heading
@@ -50,7 +51,8 @@ def numbers(table: Table, column: int) -> tuple[Floats, Heading]:
             )
         return values * units.factors, heading.in_si(units.quantity)
     symbols = [table.texts[code] for code in np.unique(table.codes[with_unit, column])]
-    unit, bare = parse_unit(symbols[0], heading.role), ~with_unit & ~np.isnan(values)
+    unit = parse_unit(symbols[0], heading.role)
+    bare = ~with_unit & ~np.isnan(values)
     assert unit is not None
     if len(symbols) > 1 or (bare.any() and not (heading.unit and heading.unit.quantity == unit.quantity)):
         place = table.place(int(with_unit.argmax()))
@@ -67,7 +69,8 @@ def seconds(table: Table, column: int) -> tuple[Floats, str]:
             if unit.quantity == "time":
                 return values * unit.factor, heading.unit_text
         elif not heading.unit_text:
-            first, last = np.nanmin(values), np.nanmax(values)
+            first = np.nanmin(values)
+            last = np.nanmax(values)
             if 30_000 < first < last < min(first + 30, 80_000) and "".join(heading.words).startswith(
                 ("date", "timestamp")
             ):

@@ -52,14 +52,17 @@ def to_conductance(values: Floats, heading: Heading, layout: Layout, volts: Floa
 
     `volts` is the read voltage, where the layout has none.
     """
-    values, unit_text = without_overflows(values), layout.unit
+    values = without_overflows(values)
+    unit_text = layout.unit
     volts = volts if layout.read_voltage is None else layout.read_voltage
-    unit, warning = given_unit(unit_text) if unit_text else heading.unit, None
+    unit = given_unit(unit_text) if unit_text else heading.unit
+    warning = None
     if unit_text and heading.by_row:
         unit, unit_text, warning = heading.unit, None, f"The rows have units of their own, so {unit_text} is not used."
     elif unit_text and heading.unit and heading.unit != unit:
         warning = f"The file says {heading.unit_text}, but {unit_text} was given and is used."
-    quantity, reversal = quantity_of(heading, unit_text), ""
+    quantity = quantity_of(heading, unit_text)
+    reversal = ""
     if unit:
         values *= unit.factor
     if layout.has_circuit:
@@ -99,16 +102,20 @@ def to_conductance(values: Floats, heading: Heading, layout: Layout, volts: Floa
 
 def _from_volts(measured: Floats, layout: Layout) -> Converted:
     """`gain` is in volts a volt beside a bias current or a series resistor, and otherwise in volts an ampere."""
-    signal, applied = measured / (layout.gain or 1), layout.read_voltage or 0.0
+    signal = measured / (layout.gain or 1)
+    applied = layout.read_voltage or 0.0
     if layout.bias_current:
-        values, how = layout.bias_current / signal, f"at a bias of {layout.bias_current:g} A"
+        values = layout.bias_current / signal
+        how = f"at a bias of {layout.bias_current:g} A"
     elif layout.series_resistance:
         on_cell = signal if layout.across == "cell" else applied - signal
-        values, how = (applied - on_cell) / (on_cell * layout.series_resistance), f"across the {layout.across}"
+        values = (applied - on_cell) / (on_cell * layout.series_resistance)
+        how = f"across the {layout.across}"
         if not np.nanmedian(values) > 0:
             raise InputError(f"the readings do not lie between 0 and the {applied:g} V of `read_voltage`")
     else:
-        values, how = signal / applied, f"from an amplifier of {layout.gain:g} V/A"
+        values = signal / applied
+        how = f"from an amplifier of {layout.gain:g} V/A"
     typical = np.nanmedian(values)  # an amplifier may invert
     unusual = (
         f"A typical conductance of {abs(typical):.3g} S is unusual for a memory cell: check the circuit's figures."

@@ -21,7 +21,9 @@ _MAX_TEXTS = 2_000_000
 
 def table_from_rows(rows: Iterable[Row], part: str, decimal: str | None, comma_separated: bool = False) -> Table | None:
     """None if there are no numbers."""
-    rows, head, cells = iter(rows), [], 0
+    rows = iter(rows)
+    head = []
+    cells = 0
     for row in rows:
         if any(cell != "" and not str(cell).isspace() for cell in row[1]):
             head.append(row)
@@ -49,7 +51,8 @@ def table_from_rows(rows: Iterable[Row], part: str, decimal: str | None, comma_s
             raise InputError(f"it holds more than the limit of {_MAX_TEXTS:,} different texts; give times as numbers")
     if not lengths:
         return None
-    matrix, text_codes = _padded(np.frombuffer(values), lengths, np.nan), None
+    matrix = _padded(np.frombuffer(values), lengths, np.nan)
+    text_codes = None
     if len(texts) > 1:
         codes.frombytes(np.full(len(values) - len(codes), NO_TEXT, np.intc).tobytes())
         text_codes = _padded(np.frombuffer(codes, np.intc), lengths, NO_TEXT)

@@ -22,9 +22,12 @@ from devices.shapes.law import Floats
 def traces_in_columns(table: Table, layout: Layout, name: str) -> Measurements:
     """`name` is the state's label if the table has none."""
     table = with_one_clock(table, layout)
-    found, roles = Measurements(), find_roles(table, layout)
+    found = Measurements()
+    roles = find_roles(table, layout)
     keep = data_rows(table, roles, found.warnings)
-    groups, notes, scaled = grouped(table, roles, keep, found.warnings), set(), set()
+    groups = grouped(table, roles, keep, found.warnings)
+    notes = set()
+    scaled = set()
     clocks = {column: _seconds(table, column, found) for column in {roles.time, *roles.times} if column is not None}
     by_row: dict[str, Floats] = {}
     if roles.temperature is not None:

@@ -93,11 +93,13 @@ def _in_windows(path: Path, edges: list[str], layout: Layout, found: Measurement
     actual = _map(table, layout, ends, found)
     if len(actual.columns) != 1:
         raise InputError(f"the values could be in column {table.listed(actual.columns)}; choose one with `value`")
-    values, limits = _values(actual, layout, found)[:, 0], _values(actual._replace(columns=ends), layout, found, actual)
+    values = _values(actual, layout, found)[:, 0]
+    limits = _values(actual._replace(columns=ends), layout, found, actual)
     given = table.values[actual.rows][:, ends]
     if quantity_of(table.heading(actual.columns[0]), layout.unit) == "resistance":
         limits[np.isnan(limits) & (given > given[:, ::-1])] = 0  # a limit so high that it stands for none
-    middle, half = limits.mean(1), np.ptp(limits, axis=1) / 2
+    middle = limits.mean(1)
+    half = np.ptp(limits, axis=1) / 2
     found.taken.append(f"{path.name}: {len(values):,} values, each against the window in column {table.listed(ends)}")
     found.dropped += int(np.isnan(values + middle).sum())
     trace = Trace("all", path.name, values, ordered=False, controls=middle, tolerances=half)
@@ -187,7 +189,8 @@ def _map(table: Table, layout: Layout, taken: list[int], found: Measurements) ->
 
 
 def _labels_rows(table: Table, column: int, layout: Layout) -> bool:
-    name, values = table.names.get(column, ""), table.values[:, column]
+    name = table.names.get(column, "")
+    values = table.values[:, column]
     values = values[np.isfinite(values)]
     if not table.numeric[column] or column in [
         table.find(each) for each in (layout.state, layout.cell) if each not in (None, "none")

@@ -28,7 +28,8 @@ def read_measurements(paths: Sequence[Path], layout: Layout) -> Measurements:
     _check_kind(layout)
     if layout.targets or layout.age:
         return _read_maps(paths, layout)
-    found, scaled = Measurements(), {}
+    found = Measurements()
+    scaled = {}
     stems = [path.name.removesuffix(".gz").rpartition(".")[0] or path.name for path in paths]
     for number, (path, stem) in enumerate(zip(paths, stems, strict=True)):
         name = "" if len(paths) == 1 else stem if stems.count(stem) == 1 else str(path)
@@ -51,7 +52,8 @@ def read_measurements(paths: Sequence[Path], layout: Layout) -> Measurements:
     if len(scaled) > 1:
         raise InputError(f"{scaled[True]} has a unit and {scaled[False]} has none; pass `unit`, or fit them apart")
     _sort_out_cells(found)
-    found.in_siemens, found.warnings = True in scaled, list(dict.fromkeys(found.warnings))
+    found.in_siemens = True in scaled
+    found.warnings = list(dict.fromkeys(found.warnings))
     return found
 
 

@@ -80,7 +80,8 @@ def read_heading(name: str, unit_text: str = "") -> Heading:
             return Heading(None, None, "", ())
         is_a_limit = unit.quantity == "time" and role in ELECTRICAL  # "res min" is in no minutes
         if not is_a_limit and (agrees or (len(last) > 1 and (first or role is None)) or (first and last == "S")):
-            stem, unit_text = " ".join(first), last
+            stem = " ".join(first)
+            unit_text = last
             role = _role(stem)
     unit = parse_unit(unit_text, role) if unit_text else None
     if unit and role not in ("state", "statistic"):

@@ -63,7 +63,8 @@ def find_roles(table: Table, layout: Layout) -> Roles:
     named = {role: name for role, name in given.items() if name and not (address and role == "cell")}
     chosen = {role: table.find(name) for role, name in named.items() if name.lower() != "none"}
     if address:
-        chosen["cell"], given["cell"] = address[0], "given"
+        chosen["cell"] = address[0]
+        given["cell"] = "given"
     values = [table.find(name) for name in layout.value if name.lower() != "all"]
     if twice := [column for column in chosen.values() if [*values, *chosen.values()].count(column) > 1]:
         raise InputError(f"column {table.label(twice[0])} is given for two purposes")
@@ -136,10 +137,12 @@ def _address(table: Table, layout: Layout) -> tuple[int, ...]:
 
 def _role(table: Table, column: int) -> str | None:
     """The role in the name, unless the contents contradict it."""
-    role, sample = table.heading(column).role, _sample(table, column)
+    role = table.heading(column).role
+    sample = _sample(table, column)
     if not table.numeric[column]:
         return role if role in ("state", "cell", "time", "temperature") else "text"
-    whole, steps = bool((sample % 1 == 0).all()), np.diff(sample)
+    whole = bool((sample % 1 == 0).all())
+    steps = np.diff(sample)
     if role in (None, "counts") and len(steps) > 2 and (steps == 1).all():
         return "index"
     if role is None and len(steps) > 2 and (steps > 0).all() and not any(table.names.values()):

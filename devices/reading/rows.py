@@ -23,7 +23,8 @@ class Group(NamedTuple):
 def data_rows(table: Table, roles: Roles, warnings: list[str]) -> np.ndarray:
     """Leaves out empty rows, and rows that are no readings: remarks, totals, a repeated header, too many cells."""
     filled = ~np.isnan(table.values)
-    has_numbers, width = filled.any(1), table.values.shape[1]
+    has_numbers = filled.any(1)
+    width = table.values.shape[1]
     full = [
         k
         for k in np.flatnonzero(table.numeric).tolist()
@@ -43,7 +44,8 @@ def data_rows(table: Table, roles: Roles, warnings: list[str]) -> np.ndarray:
     if (stray := stray & ~blank).any():
         row = int((stray & has_numbers).argmax() if (stray & has_numbers).any() else stray.argmax())
         cells = ", ".join(filter(None, (table.text(row, k) for k in range(min(width, 8)))))[:80]
-        example, remarks = f"{table.place(row)}: {cells!r}", table.words[:, 0] & ~has_numbers
+        example = f"{table.place(row)}: {cells!r}"
+        remarks = table.words[:, 0] & ~has_numbers
         if (stray & ~remarks).sum() > max(5, _MOST_STRAY * len(filled)):
             raise InputError(
                 f"{stray.sum():,} rows hold text among the numbers, or more cells than the header, as in {example}; "
@@ -80,7 +82,8 @@ def grouped(table: Table, roles: Roles, keep: np.ndarray, warnings: list[str]) -
 def _within(first: np.ndarray, names: list[str], second: np.ndarray, others: list[str]) -> tuple[np.ndarray, list[str]]:
     """Two columns of labels as one."""
     check_size(0, max(len(names), len(others)))
-    known, joined = (first >= 0) & (second >= 0), np.full(len(first), -1)
+    known = (first >= 0) & (second >= 0)
+    joined = np.full(len(first), -1)
     pairs, joined[known] = np.unique(first[known] * len(others) + second[known], return_inverse=True)
     check_size(0, len(pairs))
     return joined, [f"{names[pair // len(others)]},{others[pair % len(others)]}" for pair in pairs.tolist()]

@@ -132,7 +132,8 @@ class Table:
 
     def text(self, row: int, column: int) -> str:
         code = NO_TEXT if self.codes is None else self.codes[row, column]
-        word, value = self.texts[code] if code >= 0 else "", self.values[row, column]
+        word = self.texts[code] if code >= 0 else ""
+        value = self.values[row, column]
         return word if np.isnan(value) else f"{value:.12g} {word}".strip()
 
 

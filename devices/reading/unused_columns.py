@@ -24,7 +24,8 @@ def ask_about_unused(table: Table, roles: Roles, layout: Layout, values: Floats,
         return
     rows, deviations = _deviations(values, groups, by_cell=layout.kind == "read-noise")
     for column in roles.others[:_MOST_COLUMNS] if len(rows) >= _FEWEST_ROWS else ():
-        keys, heading = _keys(table, column, rows), table.heading(column)
+        keys = _keys(table, column, rows)
+        heading = table.heading(column)
         _, index, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         few = (
             1

@@ -19,7 +19,10 @@ def traces_in_rows(table: Table, layout: Layout, name: str) -> Measurements:
     given = [(name or "").strip().lower() for name in (layout.state, layout.cell)]
     state, cell = (None if name in ("", "none") else table.find(name) for name in given)
     first = _first_reading(table, layout, [column for column in (state, cell) if column is not None])
-    found, scaled, notes, times = Measurements(), set(), set(), None
+    found = Measurements()
+    scaled = set()
+    notes = set()
+    times = None
     units = row_units(table, first, None)
     for row, cells in enumerate(table.values[:, first:]):
         if not (filled := np.flatnonzero(~np.isnan(cells))).size:
@@ -34,7 +37,8 @@ def traces_in_rows(table: Table, layout: Layout, name: str) -> Measurements:
             raise InputError(f"{table.place(row)}: its readings carry units; remove them and pass `unit`")
         heading = heading if heading.unit else table.heading(first)
         if units:
-            cells, heading = cells * units.factors[row], heading.in_si(units.quantity)
+            cells = cells * units.factors[row]
+            heading = heading.in_si(units.quantity)
         converted = to_conductance(cells[: filled[-1] + 1], heading, layout)
         good = np.flatnonzero(np.isfinite(converted.values))
         found.dropped += len(converted.values) - len(good)

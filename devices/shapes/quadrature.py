@@ -38,7 +38,9 @@ def rule(shape: "Shape", n: int) -> Rule:
     if not _has_moment(x, mass, 2 * n - 1):
         return _equal_masses(x, mass, n)
     # Lanczos gives the recurrence of the orthogonal polynomials without forming moments, which lose all precision.
-    basis, diagonal, beside = [np.sqrt(mass)], [], []
+    basis = [np.sqrt(mass)]
+    diagonal = []
+    beside = []
     for _ in range(n):
         following = x * basis[-1]
         diagonal.append(basis[-1] @ following)
@@ -73,12 +75,14 @@ def kl(
     shares = np.ones_like(stds) if prior_weights is None else np.asarray(prior_weights, dtype=float)
     if shares.shape != stds.shape or not all((each > 0).all() for each in (std, stds, shares)):
         raise InputError("std, prior_std and prior_weights must be above 0, with one weight for each prior_std")
-    shares, widest = shares / shares.sum(), stds.max()
+    shares = shares / shares.sum()
+    widest = stds.max()
     # Against the widest Gaussian alone it is a closed form. What the others add is bounded, and is integrated.
     alone = np.log(widest * np.sqrt(2 * np.pi) / std) - entropy(shape) + (mean**2 + std**2) / (2 * widest**2)
     if len(stds) == 1:
         return alone
-    own, of_prior = _knots(shape, 1e-14, 40), np.outer(stds, np.linspace(-9, 9, 49)).ravel()
+    own = _knots(shape, 1e-14, 40)
+    of_prior = np.outer(stds, np.linspace(-9, 9, 49)).ravel()
     added = np.empty(mean.size)
     for start in range(0, mean.size, _WEIGHTS_A_CHUNK):
         m, s = (each.ravel()[start : start + _WEIGHTS_A_CHUNK, None] for each in (mean, std))

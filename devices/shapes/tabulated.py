@@ -39,7 +39,8 @@ class Tabulated:
 
     def moments(self) -> tuple[float, float, float, float]:
         scores = np.linspace(-REACH, REACH, 100_001)
-        x, weights = np.interp(scores, self.scores, self.quantiles), special.softmax(-(scores**2) / 2)
+        x = np.interp(scores, self.scores, self.quantiles)
+        weights = special.softmax(-(scores**2) / 2)
         mean = weights @ x
         second, third, fourth = (weights @ (x - mean) ** k for k in (2, 3, 4))
         return float(mean), float(second), float(third / second**1.5), float(fourth / second**2 - 3)

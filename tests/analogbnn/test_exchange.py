@@ -162,6 +162,7 @@ def test_an_imported_noise_model_gives_the_published_figures(aihwkit):
     assert card.drift.shift[0](25e-6) == pytest.approx(25e-6 * (180**-0.049 - 1), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_model_that_draws_its_error_anew_at_each_age_is_not_counted_twice(aihwkit):
     from aihwkit.inference import ReRamWan2022NoiseModel
 
@@ -182,3 +183,11 @@ def test_export_writes_the_chip_and_its_aihwkit_model(aihwkit, tmp_path, capsys)
     test = find_model("digits").load(None).data.test
     for network in (analogbnn.load_chip(tmp_path / "chip.h5"), runpy.run_path(tmp_path / "aihwkit_model.py")["model"]):
         assert (network(test.inputs).argmax(1) == test.targets).float().mean() > 0.85
+
+
+def test_chip_version_4_opens_with_its_layout_and_its_copies(samples):
+    """Of two layers on pcm, optimised, whose first has 3 programmed copies. Its outputs were recorded after it."""
+    chip = analogbnn.load_chip(samples / "chip-v4.h5", nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)))
+    assert [chip(torch.ones(1, 3)).item() for _ in range(4)] == pytest.approx(
+        [-0.22, -0.1447, -0.1898, -0.2602], abs=1e-3
+    )

@@ -144,6 +144,7 @@ def test_the_answer_can_go_by_the_predictive_verdict(swept, run, tmp_path):
     assert run("sweep", tmp_path / "kinder.toml")["answers"][0]["value"] == expected < summary["answers"][0]["value"]
 
 
+@pytest.mark.slow
 def test_a_point_that_fails_or_kills_its_process_stops_no_other(tmp_path, monkeypatch):
     (tmp_path / "fragile.py").write_text(
         "import os\ndef work(p):\n    return os._exit(1) if p.epochs == 1 else 6 // (p.epochs - 2)\n"

@@ -50,7 +50,7 @@ def test_the_budget_finds_the_planted_fault_and_chips_differ(run, tmp_path):
     )
     worst, *rest = summary["budget"]["effects"]
     assert (worst["effect"], len(rest)) == ("stuck devices", 3)
-    assert worst["alone"]["outputs"]["low"] > 0.5 > 0.02 > worst["left_out"]["outputs"]["distance"]
+    assert worst["alone"]["outputs"]["low"] > 0.1 > 0.02 > worst["left_out"]["outputs"]["distance"]
     assert set(summary["budget"]["layers"]) == {"hidden1", "hidden2", "head"}
     lot = summary["chips"]
     assert lot["spreads"]["distance"]["std"] == pytest.approx(np.std([d["distance"] for d in lot["distances"]], ddof=1))

@@ -20,7 +20,7 @@ from analogbnn.zoo.model_options import Options
 from crossbar import Hardware
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
-MTJ = devices.load("mtj")
+MTJ, SLOW = devices.load("mtj"), pytest.mark.slow
 WORDS = ["[PAD]", "[UNK]", "<s>", "</s>", *(f"w{k}" for k in range(296))]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 TEXT = {"vocab_size": 300, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": None, "initializer_range": 0.2}
@@ -71,7 +71,9 @@ def inputs_for(name, count=24):
     return {"input_ids": ids, "attention_mask": mask} | ({"decoder_input_ids": ids} if "T5" in name else {})
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "name", [each if "Distil" in each else pytest.param(each, marks=SLOW) for each in ARCHITECTURES]
+)
 def test_every_matrix_goes_on_arrays_without_a_wrapper_or_a_warning(name, tmp_path):
     model, x = tiny(name), inputs_for(name)
     with warnings.catch_warnings(action="error"), torch.no_grad():
@@ -95,7 +97,7 @@ def test_generate_uses_its_cache(name):
     assert max(array.readout.reads for array in arrays_by_label(chip).values()) == 3 + 7
 
 
-@pytest.mark.parametrize("optimise", [False, True])
+@pytest.mark.parametrize("optimise", [False, pytest.param(True, marks=SLOW)])
 def test_padding_changes_no_range_and_no_score(optimise):
     model, x = tiny("GPT2LMHeadModel"), inputs_for("GPT2")
     model.transformer.wte.weight.data[1] *= torch.arange(16.0)
@@ -150,7 +152,7 @@ def sentences(count):
     return [" ".join(rng.choice(WORDS[4:], rng.integers(3, 9))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("posterior", ["none", "laplace"])
+@pytest.mark.parametrize("posterior", ["none", pytest.param("laplace", marks=SLOW)])
 def test_the_command_classifies_a_table(run, tmp_path, capsys, posterior):
     model = saved("DistilBertForSequenceClassification", tmp_path / "model")
     rows = (f"{text}\t{['negative', 'Positive'][k % 2]}\n" for k, text in enumerate(sentences(45)))
@@ -207,7 +209,7 @@ def test_an_encoder_decoders_nll_is_its_own_loss(run, tmp_path):
     path = table(tmp_path / "a.csv", "text,target", lambda k: " ".join(WORDS[4 + k : 7 + k + k % 3]))
     network, problem = loaded(model, path)
     x = {name: problem.data.test.inputs[name] for name in ("input_ids", "attention_mask")}
-    labels = problem.data.test.targets
+    labels = problem.data.test.targets[:, 1:].contiguous()
     by_command = run("deploy", "--model", model, "--data", path, "--ideal", "--samples", 2)
     by_call = analogbnn.study(network, x | {"labels": labels}, ideal=True, samples=2).summary
     loss = network(**x, labels=labels).loss.item()
@@ -244,7 +246,7 @@ def test_a_model_that_is_not_causal_gets_no_perplexity():
 @pytest.mark.parametrize(
     ("name", "analog", "digital"),
     [
-        ("MixtralForCausalLM", "experts.2.down_proj", None),
+        ("MixtralForCausalLM", "experts.down_proj.2", None),
         ("FalconForCausalLM", "query_key_value", None),
         ("MambaForCausalLM", "in_proj", "dt_proj"),
     ],

@@ -185,7 +185,7 @@ def test_frozen_noise_is_no_sampler(correlation_time, samples, samples_well, tmp
 def test_solve_confirms_no_chip_whose_noise_is_frozen():
     bnn, x = analogbnn.to_bayesian(nn.Linear(6, 3), std=0.1), torch.randn(120, 6)
     hardware = Hardware(adc_bits=10, dac_bits=10, output_noise=None, correlation_time=1e-3, read_interval=1e-7)
-    keep = "adc_bits,dac_bits,slices,tiles,input_scaling"
+    keep = "adc_bits,dac_bits,slices,tiles,input_scaling,copies"
     found = analogbnn.solve(bnn, x[:60], None, "ecram", hardware, x, keep=keep, samples=32)
     assert found.hardware is None and next(iter(found.causes)) == "correlated reads"
 

@@ -123,6 +123,7 @@ BETTER = {
     optimise=st.booleans(),
     seed=st.integers(0, 5),
 )
+@pytest.mark.slow
 def test_better_hardware_is_never_much_worse(settings, name, device, optimise, seed):
     bnn, better = network(0.02, seed), settings | {name: BETTER[name][BETTER[name].index(settings[name]) + 1]}
     before, after = (

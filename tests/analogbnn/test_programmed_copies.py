@@ -136,6 +136,7 @@ def test_what_copies_cannot_go_with_is_refused():
         Hardware(copies=4, cost={"samples": 5})
 
 
+@pytest.mark.slow
 def test_solve_takes_copies_where_read_noise_cannot_sample(tmp_path):
     bnn = analogbnn.to_bayesian(plain(), 0.08)
     found = analogbnn.solve(bnn, X, None, "pcm", calibration=X, inputs=60, samples=100)

@@ -105,6 +105,7 @@ def test_the_front_is_as_cheap_as_an_exhaustive_grid(linear):
         assert front.cheapest(allowed).total("energy") <= 1.15 * best
 
 
+@pytest.mark.slow
 def test_copies_and_reads_are_searched_and_each_point_of_the_front_is_that_chip(tmp_path):
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(12, 24), nn.ReLU(), nn.Linear(24, 2)), torch.randn(600, 12)
@@ -192,7 +193,7 @@ def test_the_search_and_the_confirmation_share_no_input(linear):
 def test_a_device_that_no_circuit_helps_is_a_result_that_names_the_cause(linear, solved, tmp_path):
     analogbnn.write_report(solved[0], tmp_path)
     hardware = Hardware(programming_error=0.05, output_noise=None)
-    found = analogbnn.solve(*linear[:2], None, MTJ, hardware, linear[2], optimise=False, inputs=64)
+    found = analogbnn.solve(*linear[:2], None, MTJ, hardware, linear[2], optimise=False, inputs=64, keep="copies")
     assert found.hardware is None and found.cost is None and next(iter(found.causes)) == "programming error"
     row = found.requirements.loc["programming error"]
     assert not row.enough and row.has == pytest.approx(0.05) and row.factor == pytest.approx(0.05 / row.needs)

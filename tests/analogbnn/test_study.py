@@ -158,6 +158,7 @@ def test_batches_may_differ_in_length(tmp_path):
     analogbnn.write_report(found, tmp_path)
 
 
+@pytest.mark.slow
 def test_blocks_that_are_drawn_again_are_those_that_were_kept(bnn, monkeypatch):
     monkeypatch.setattr(monte_carlo, "VALUES_A_BLOCK", 100)
     kept = analogbnn.study(bnn, X[:20], Y[:20], **QUICK)

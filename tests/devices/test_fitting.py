@@ -55,6 +55,7 @@ def test_a_stray_reading_does_not_move_a_bounded_family():
     assert warned(fit, "Outliers")
 
 
+@pytest.mark.slow
 def test_what_no_family_fits_is_empirical_and_a_forced_family_says_it_fits_badly():
     rng = RNG(0)
     values = rng.choice([0, 1, 2, 3, 4.0], 30_000) + rng.normal(0, 0.12, 30_000)
@@ -165,6 +166,7 @@ def test_programming_and_relaxation_fill_their_own_parts_of_a_card():
     assert card.replace(programming=None, drift=None) == base
 
 
+@pytest.mark.slow
 def test_artefacts_are_named():
     values = noise("gaussian", 5000)
     assert warned(devices.fit(values.clip(max=0.8), family="gaussian"), "Clipping")

@@ -33,7 +33,7 @@ SMALLER = {
     "analogbnn stress": "--seeds 1 --workers 1",
     "analogbnn sweep": "--workers 1",
     "analogbnn solve": "--workers 1 --no-optimise",
-    "scripts/benchmark.py": "--rounds 1 exact zeros threads gaussian training scaling",
+    "scripts/benchmark.py": "--rounds 1 exact zeros threads gaussian training scaling calls",
     "scripts/error_rates.py": "--runs 1 needed seeds",
     "scripts/validate_chips.py": "tsinghua --chips 2",  # the other chip has a test of its own
     "scripts/compare_training_noise.py": "2",

@@ -169,13 +169,17 @@ def convert(
 ) -> nn.Module:
     """The network, changed in place, with layers for the chosen modules that are supported."""
     posteriors: dict[nn.Parameter, Posterior | None] = {}
-    numbered, origins, chosen = itertools.count(1), set[str](), {*chosen}
-    names, parts = {parameter: name for name, parameter in network.named_parameters()}, list[nn.Parameter]()
+    numbered = itertools.count(1)
+    origins = set[str]()
+    chosen = {*chosen}
+    names = {parameter: name for name, parameter in network.named_parameters()}
+    parts = list[nn.Parameter]()
 
     def shared(parameter: nn.Parameter, make: Callable[[nn.Parameter], Posterior | None], otherwise: str) -> Any:
         if parameter not in posteriors and (new := posteriors.setdefault(parameter, make(parameter))):
             whole = getattr(parameter, "part_of", [parameter])[0]
-            new.name, new.packed = names.get(whole, otherwise), None if whole is parameter else whole.shape
+            new.name = names.get(whole, otherwise)
+            new.packed = None if whole is parameter else whole.shape
         parts.append(parameter)
         return posteriors[parameter]
 
@@ -191,8 +195,10 @@ def convert(
         return layer
 
     def stand_in(module: nn.Module, name: str) -> nn.Module | None:
-        number, label = next(numbered), name or type(module).__name__
-        converter, foreign = converter_of(module), bayesian_torch.weight_name(module)
+        number = next(numbered)
+        label = name or type(module).__name__
+        converter = converter_of(module)
+        foreign = bayesian_torch.weight_name(module)
         if isinstance(module, Latent):
             module.noise.label = label
         if isinstance(module, StandIn):

@@ -35,7 +35,8 @@ class GivenStds:
         for name, given in std.items() if isinstance(std, Mapping) else ():
             if name not in parameters:
                 raise InputError(f"std: {unknown('parameter', str(name), [*parameters][:30])}")
-            parameter, values = parameters[name], _checked(given, parameters[name], name)
+            parameter = parameters[name]
+            values = _checked(given, parameters[name], name)
             if not torch.equal(self.named.setdefault(parameter, values), values):
                 raise InputError(f"std: {name!r} is tied to {self._names[parameter]!r}, which has other stds")
             self._names[parameter] = name

@@ -91,13 +91,10 @@ def unconverted(network: nn.Module) -> dict[str, str]:
 
 def placement(network: nn.Module) -> dict[str, str]:
     """Where each weight matrix runs: `analog`, `digital, Bayesian` or `digital, deterministic`."""
-
-    def place_of(layer: Layer) -> str:
-        if not isinstance(layer.map, MeanFieldMap):
-            return "analog"
-        return "digital, Bayesian" if layer.map.posterior.std.any() else "digital, deterministic"
-
-    places = {layer.label: place_of(layer) for layer in find(network, Layer)}
+    places = {
+        layer.label: "digital, Bayesian" if isinstance(layer.map, MeanFieldMap) else "analog"
+        for layer in find(network, Layer)
+    }
     return places | dict.fromkeys(unconverted(network), "digital, deterministic")
 
 

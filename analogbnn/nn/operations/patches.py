@@ -12,7 +12,8 @@ from crossbar.compiling import compiled, launch, threads_for
 
 def patches(x: torch.Tensor, spans: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> torch.Tensor:
     """(examples, channels, *sizes) as (examples, *positions, channels x kernel)."""
-    windows, axes = x, len(spans)
+    windows = x
+    axes = len(spans)
     for axis, (span, step, gap) in enumerate(zip(spans, stride, dilation, strict=True)):
         windows = windows.unfold(2 + axis, span, step)[..., ::gap]
     windows = windows.movedim(1, 1 + axes)

@@ -61,7 +61,9 @@ def _cause(result: Study) -> type[NonIdeality] | None:
 
 
 def _for_the_hardware(result: Study) -> list[str]:
-    cause, settings, hardware = _cause(result), result.sampling, result.analog.hardware
+    cause = _cause(result)
+    settings = result.sampling
+    hardware = result.analog.hardware
     steps = [cause.remedy if cause else "another circuit in `hardware`"]
     if result.error_budget and (suggestion := result.error_budget.suggestion):
         is_the_remedy = cause and cause.of(hardware).eased(specify(result.device, hardware))

@@ -22,7 +22,8 @@ def what_the_card_lacks(result: Study) -> list[str]:
 
 
 def what_the_spec_lacks(spec: Spec) -> list[str]:
-    device, lacking = spec.device, missing_limits(spec)
+    device = spec.device
+    lacking = missing_limits(spec)
     if not lacking and not (spec.levels or spec.programming):
         lacking.append("levels or programming error for the means")
     remedy = "With no such limits, the chip is too good. Fit them from measurements, or set them in `hardware`."
@@ -77,7 +78,8 @@ def _about_slow_noise(spec: Spec) -> list[str]:
     device, hardware = spec.device, spec.hardware
     if not device.spectrum or hardware.correlation_time or not hardware.device_limits:
         return []
-    duration, found = prediction_time(device, hardware), []
+    duration = prediction_time(device, hardware)
+    found = []
     if spec.slow_noise > 0.1:
         found.append(
             f"Only {(1 + spec.slow_noise**2) ** -0.5:.0%} of the read noise's std varies within a prediction of "

@@ -76,7 +76,8 @@ def cautions(result: Study) -> list[str]:
             "would differ. The distances take further copies, programmed in the same way, against the network with "
             "its weights held for each input."
         )
-    layers, deterministic = result.analog.layers.values(), result.analog.comparison.uncertainty_kept is None
+    layers = result.analog.layers.values()
+    deterministic = result.analog.comparison.uncertainty_kept is None
     unreached = sum(each.stds_below_floor + each.stds_above_ceiling for each in layers)
     samples_by_reading = not (deterministic or hardware.copies)
     if (share := unreached / sum(each.rows * each.columns for each in layers)) > 0.05 and samples_by_reading:
@@ -107,7 +108,8 @@ def cautions(result: Study) -> list[str]:
 
 def _about_the_network(result: Study) -> list[str]:
     found = [*result.provenance.cautions, *result.cautions]
-    nll, blind = result.software.scores.get("nll"), result.blind_nll
+    nll = result.software.scores.get("nll")
+    blind = result.blind_nll
     if nll is not None and blind is not None and nll > blind - _LEAST_GAIN:
         found.append(
             f"The software network scores no better than a guess that ignores the inputs (NLL {nll:.3f} against "
@@ -171,7 +173,9 @@ def _about_the_mapping(result: Study) -> list[str]:
 
 
 def _about_predictions(result: Study) -> list[str]:
-    predictive, decisions, found = result.analog.comparison.predictive, result.analog.comparison.decisions, []
+    predictive = result.analog.comparison.predictive
+    decisions = result.analog.comparison.decisions
+    found = []
     if result.task and predictive:
         found.append(
             f"The predictive distribution is {predictive.verdict}: {result.task.predictive_measure} "

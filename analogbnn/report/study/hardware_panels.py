@@ -68,7 +68,8 @@ def ablations_finding(budget: Ablations, whole: Distance) -> str:
         return "There is no non-ideality to leave out."
     if whole.verdict == "equivalent":
         return "The ablations have no gap to explain: all effects together stay within the margin."
-    worst, (layer, alone) = budget.effects[0], next(iter(budget.layers.items()))
+    worst = budget.effects[0]
+    layer, alone = next(iter(budget.layers.items()))
     text = "No effect alone is shown to take the outputs past the margin."
     if worst.alone.outputs.verdict == "different":
         text = (

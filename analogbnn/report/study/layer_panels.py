@@ -32,7 +32,8 @@ def layers_panel(result: Study) -> Panel:
 
     rows: list[tuple] = []
     for name, groups in _by_layer(result.analog.layers).items():
-        usage, weights = groups[0], groups[0].rows * groups[0].columns
+        usage = groups[0]
+        weights = groups[0].rows * groups[0].columns
         shares = [
             (each.stds_below_floor / weights, each.stds_above_ceiling / weights, each.dac_clipped, each.adc_clipped)
             for each in groups

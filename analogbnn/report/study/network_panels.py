@@ -112,7 +112,8 @@ def shift_panel(result: Study, shifted: OutOfDistribution) -> Panel:
 
 
 def size_panel(result: Study, size: Size) -> Panel:
-    cost, text = result.analog.cost, f"The network has {size.parameters:,} parameters."
+    cost = result.analog.cost
+    text = f"The network has {size.parameters:,} parameters."
     if (bound := size.bound) and result.task:
         text += (
             f" The PAC-Bayes bound on the risk of one weight draw is {bound.bound:.3g}"

@@ -58,14 +58,16 @@ def run_points(
     progress: Progress = silent,
 ) -> list[Outcome]:
     """`work(point)` must give plain JSON values. A point that fails is not stored, so the next run tries it again."""
-    paths, done = [_place(folder, point.model_dump_json()) for point in points], {}
+    paths = [_place(folder, point.model_dump_json()) for point in points]
+    done = {}
     for path in paths if folder else ():
         if outcome := _stored(path):
             done[path] = outcome
     pending = {
         path: partial(attempt, work, point) for path, point in zip(paths, points, strict=True) if path not in done
     }
-    label, total = f"Points ({len(pending)} to run, {len(done)} done already)", len(done) + len(pending)
+    label = f"Points ({len(pending)} to run, {len(done)} done already)"
+    total = len(done) + len(pending)
     progress(label, len(done), total)
     count = min(workers.processes, len(pending))
     if workers.scheduler and pending:

@@ -106,14 +106,13 @@ def swap_shapes(
         outputs = count_outputs(subject.network, subject.task, first_example(test))
         samples = max(100, math.ceil(pooled / min(inputs, len(test)) / outputs))
     unscored = replace(subject, test=Examples(test.inputs))
-    bench, figures = Testbench(unscored, Sampling(samples=samples, inputs=inputs, seed=seed)), {}
+    bench = Testbench(unscored, Sampling(samples=samples, inputs=inputs, seed=seed))
+    figures = {}
     *_, last_layer = diagnose(subject.network, bench.examples, cards[0], seed).values()
     for card in cards:
         found = run_study(bench, card, None, Analyses(brief=True))
-        bulk, sides = (
-            found.analog.comparison.outputs,
-            (found.software.draws, found.analog.draws, bench.rounds.at(samples).again.kept()),
-        )
+        bulk = found.analog.comparison.outputs
+        sides = (found.software.draws, found.analog.draws, bench.rounds.at(samples).again.kept())
         assert bulk.low is not None and bulk.high is not None
         shifts, errors = tail_shifts(*(draws["outputs"] for draws in sides))
         figures[card.name] = {

@@ -134,7 +134,8 @@ def sweep(
     cards = dict(zip(numbered_names(loaded), loaded, strict=True))
     content = {"device": [*cards] if several else next(iter(cards)), **sampling, **tables}
     grid = grid_of(content, cards.__getitem__)
-    subject, analog = Subject.of_arguments(network, x, y, calibration, task), names_of(network, layers)
+    subject = Subject.of_arguments(network, x, y, calibration, task)
+    analog = names_of(network, layers)
     subject = replace(subject, metrics=checked_metrics(metrics))
     fingerprint = "" if folder is None else subject.fingerprint()
     if metrics:  # a metric that has changed shows in its value
@@ -161,12 +162,14 @@ def run_sweep(
     progress: Progress = silent,
 ) -> Sweep:
     """`point_of` takes one combination's settings, and `work` gives that point's `figures_at`."""
-    combinations, found = grid.combinations, points_of(grid, point_of)
+    combinations = grid.combinations
+    found = points_of(grid, point_of)
     points = [each for each in found if isinstance(each, Settings)]
     finished = iter(run_points(work, points, folder, workers, progress) if points else [])
     outcomes = [next(finished) if isinstance(each, Settings) else each for each in found]
     check_any_finished(outcomes)
-    rows, warned = [], defaultdict(list)
+    rows = []
+    warned = defaultdict(list)
     for values, outcome in zip(combinations, outcomes, strict=True):
         rows.append(values | outcome.get("result", {}) | {"error": outcome.get("error")})
         for text in outcome["warnings"]:
@@ -243,7 +246,8 @@ def _answers(grid: Grid, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """From the most lenient value to the harshest, the last before one that is not equivalent, or None."""
     if grid.find is None or (asked := grid.asked) is None:
         return []
-    others, groups = [name for name in grid.axes if name != asked], defaultdict(list)
+    others = [name for name in grid.axes if name != asked]
+    groups = defaultdict(list)
     for row in rows:
         if is_number(row[asked]):
             groups[repr([row[name] for name in others])].append(row)

@@ -26,7 +26,8 @@ def in_processes(jobs: Jobs, count: int) -> Generator[tuple[Path, Outcome], None
     def start() -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
 
-    waiting, idle = list(jobs)[::-1], [start() for _ in range(count)]
+    waiting = list(jobs)[::-1]
+    idle = [start() for _ in range(count)]
     running: dict[Future, tuple[Path, ProcessPoolExecutor]] = {}
     others = {*multiprocessing.active_children()}
     try:

@@ -14,7 +14,8 @@ def last_passing(score: Callable[[int], float], count: int, threshold: float, st
     passes, fails, place, cuts = -1, count, start, 0
     while fails - passes > 1:
         place = min(max(place, passes + 1), fails - 1)
-        found, cuts = score(place), cuts + 1
+        found = score(place)
+        cuts = cuts + 1
         passes, fails = (place, fails) if found <= threshold else (passes, place)
         if cuts <= _GUESSES and 0 < found < math.inf:
             place += math.floor(math.log(threshold / found, growth))

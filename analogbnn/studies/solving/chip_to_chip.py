@@ -27,7 +27,8 @@ _CHIPS, _COSTS, _MANY = 8000, 20_000, 50
 def degrees_of_freedom(bench: Testbench) -> float:
     """(tr K)^2 / tr K^2, where K is the covariance of the outputs' errors, over all inputs and outputs, that small
     independent errors of the weights give. For two draws a and b, E[a.a] = tr K and E[(a.b)^2] = tr K^2."""
-    mapper, seed = bench.mapper, bench.seed("degrees of freedom")
+    mapper = bench.mapper
+    seed = bench.seed("degrees of freedom")
     network = copied(mapper.software, share_weights=True)
     twins = dict(zip(find(mapper.software, Layer), find(network, Layer), strict=True))
     reads = {layer: SoftwareRead(layer) for layer in mapper.layers}
@@ -43,7 +44,8 @@ def degrees_of_freedom(bench: Testbench) -> float:
             read.mean = normal.mul_(error * mean.abs().amax(1, keepdim=True)).add_(mean)
         return draw(network, inputs, 1, bench.task, seed)["outputs"][:, 0].astype(float)
 
-    exact, weights = outputs(0.0), output_weights(mapper.software, bench.task, bench.examples).numpy()
+    exact = outputs(0.0)
+    weights = output_weights(mapper.software, bench.task, bench.examples).numpy()
     scale = np.sqrt(weights if weights.shape == exact.shape[1:] else np.median(weights))
     errors = [np.nan_to_num((outputs(_ERROR) - exact) * scale).ravel() for _ in range(_DRAWS)]
     overlap = np.mean([(a @ b) ** 2 for a, b in itertools.combinations(errors, 2)])
@@ -58,7 +60,8 @@ class Devices(NamedTuple):
 
 
 def devices_of(design: Design) -> dict[str, Devices]:
-    rng, found = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    found = {}
     for tied, each in design.candidates.items():
         problem, recipe = each.problem, each.best.recipe
         by_row, by_column = (rng.choice(values.numpy(), _COSTS) for values in importance(problem, recipe))
@@ -76,7 +79,8 @@ def loss_within(
     freedom: float,
 ) -> float:
     """That many chips have at most this loss. `losses` are each layer's mean."""
-    rng, totals = np.random.default_rng(0), np.zeros(_CHIPS)
+    rng = np.random.default_rng(0)
+    totals = np.zeros(_CHIPS)
     for label, mean in losses.items():
         count, costs = devices[label]
         if (expected := share_of_devices * count) > _MANY:

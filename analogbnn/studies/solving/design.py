@@ -69,7 +69,8 @@ class _Search(NamedTuple):
 def _ways_to_sample(trials: Trials, setup: Setup) -> list[Setup]:
     """By read noise, and by as many programmed copies as a prediction has samples."""
     device, hardware = setup
-    samples, options = hardware.cost.samples or 1, trials.sampling
+    samples = hardware.cost.samples or 1
+    options = trials.sampling
     if "copies" in trials.goal.keep or samples == 1 or options.distil or options.write_verify:
         return [setup]
     copied = in_copies(hardware, samples)
@@ -92,8 +93,13 @@ def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
         if confirmed[-1][2].verdict != "different":
             break
     search, point, confirmation = min(confirmed, key=lambda each: (each[2].verdict == "different", each[2].load))
-    setup, front, allowed, device, goal = search.setup, search.front, search.allowed, given.device, trials.goal
-    works, chosen = confirmation.verdict != "different", Setup(device, point.hardware)
+    setup = search.setup
+    front = search.front
+    allowed = search.allowed
+    device = given.device
+    goal = trials.goal
+    works = confirmation.verdict != "different"
+    chosen = Setup(device, point.hardware)
     front.cheapest(point.loss / _BEYOND_THE_DESIGN)
     causes = _causes(trials, chosen, confirmation, allowed) if goal.budget or not works else {}
     by_the_model = not works and next(iter(causes), None) not in (NoiseShape.name, ReadCorrelation.name)
@@ -119,13 +125,15 @@ def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Con
             better = front.with_finer_converters(point) if point.loss < _WORTH_FINER_CONVERTERS * allowed else point
         if better is point:
             break
-        point, confirmation = better, trials.confirm(Setup(front.device, better.hardware), attempt)
+        point = better
+        confirmation = trials.confirm(Setup(front.device, better.hardware), attempt)
     return point, confirmation
 
 
 def _changed_device(trials: Trials, given: Setup, nearest: Setup, allowed: float) -> dict[str, Any] | None:
     """The `changes`, and the `confirmation` of the design that they allow."""
-    design, found = trials.bench.design(*nearest), None
+    design = trials.bench.design(*nearest)
+    found = None
     for share in _SHARES_FOR_THE_DEVICE:
         changes = least_change(design, nearest, share * allowed)
         if not changes or (found and changes == found["changes"]):
@@ -149,7 +157,8 @@ def _for_the_yield(trials: Trials, setup: Setup) -> float:
 def _causes(trials: Trials, setup: Setup, confirmation: Confirmation, allowed: float) -> Losses:
     """As shares of the margin. The tile model knows neither the noise's shape nor correlated reads."""
     losses = summed(losses_by_layer(trials.bench.design(*setup), setup))
-    predicted, unmodelled = sum(losses.values()), {}
+    predicted = sum(losses.values())
+    unmodelled = {}
     if confirmation.correlated_reads > 1:
         unmodelled[ReadCorrelation.name] = confirmation.correlated_reads
     elif confirmation.verdict == "different" and predicted < allowed and NoiseShape in active_anywhere(*setup):
@@ -170,7 +179,8 @@ def _thinned(points: list[Point], chosen: Point) -> list[Point]:
 
 def _row(trials: Trials, setup: Setup, point: Point, allowed: float) -> dict[str, Any]:
     """All its figures are predicted. `distance` is the tile model's, and `load` the share of the goal's margin."""
-    constants, work = setup.hardware.cost, trials.bench.workload
+    constants = setup.hardware.cost
+    work = trials.bench.workload
     samples = constants.samples or 1
     analog = {layer.label for tied in point.choices for layer in tied.layers}
     digital = digital_work((each for label, each in work.layers.items() if label not in analog), samples, constants)

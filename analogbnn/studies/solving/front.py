@@ -74,7 +74,8 @@ class Point:
     def _copies(self, tied: TiedLayers) -> dict[str, Any]:
         if not self.states_copies:
             return {}
-        recipe, inputs = self.choices[tied].outcome.recipe, tied.rows
+        recipe = self.choices[tied].outcome.recipe
+        inputs = tied.rows
         places = math.ceil(math.log10(inputs)) + 1
         row_copies = round((recipe.rows or inputs) / inputs, places)
         return {"row_copies": row_copies, "column_copies": recipe.column_copies, "reads": recipe.reads}
@@ -84,7 +85,9 @@ class Front:
     """`points` run from the cheapest. They are found as far as they are asked for."""
 
     def __init__(self, bench: Testbench, device: Device, hardware: Hardware, goal: Goal) -> None:
-        self.device, self.goal, self.progress = device, goal, bench.progress
+        self.device = device
+        self.goal = goal
+        self.progress = bench.progress
         self.optimises = bench.sampling.optimise
         self.searches_copies = self.optimises and "spares" not in goal.keep
         self.given = bench.as_mapped(hardware)
@@ -133,7 +136,8 @@ class Front:
         tied = max(added, key=added.__getitem__)
         if added[tied] < _COSTLY * sum(self._cost(each.outcome) for each in passes.choices.values()):
             return passes
-        dearest, choice = passes.choices[tied].outcome, fails.choices[tied]
+        dearest = passes.choices[tied].outcome
+        choice = fails.choices[tied]
         while better := self._next(tied, choice, dearest.tiles, self._cost(dearest)):
             choice = better
             if (point := replace(passes, choices=passes.choices | {tied: choice})).loss <= allowed:

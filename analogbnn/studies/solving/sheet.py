@@ -68,7 +68,9 @@ class Sheet:
     """Every quantity is tried on the same steps: those that a device with the usual amount of each would get."""
 
     def __init__(self, trials: Trials, setup: Setup) -> None:
-        self.trials, self.setup, self.spec = trials, setup, specify(*setup)
+        self.trials = trials
+        self.setup = setup
+        self.spec = specify(*setup)
         usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
         self.design = trials.bench.design(*usual)
         self.share_of_chips = min(max(SHARE_OF_CHIPS, trials.goal.chip_yield or 0), 0.999)
@@ -76,7 +78,8 @@ class Sheet:
 
     def limit(self, name: str, allowed: float, share: float = 1.0) -> Limit:
         """That takes a `share` of the `allowed` loss. Between two rungs it is interpolated in logarithms."""
-        quantity, ladder = QUANTITIES[name], QUANTITIES[name].ladder
+        quantity = QUANTITIES[name]
+        ladder = QUANTITIES[name].ladder
 
         def load_at(rung: int) -> float:
             if varied_by(name, self.spec).is_modelled:

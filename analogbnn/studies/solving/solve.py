@@ -86,7 +86,8 @@ def solve(
     goal = Goal.model_validate(
         {"minimise": minimise, "level": level, "chip_yield": chip_yield, "keep": keep, "budget": budget}
     )
-    card, circuit = devices.load(device), hardware_from(hardware, ideal=False)
+    card = devices.load(device)
+    circuit = hardware_from(hardware, ideal=False)
     settings = Sampling(**sampling, analog=names_of(network, layers))
     assert circuit is not None
     check_solve(card, circuit, settings, goal)

@@ -135,7 +135,8 @@ class Trials:
         count = self._chips(setup) if with_yield else 1
 
         def study() -> dict[str, Any]:
-            level, sampling = self.goal.level, self.sampling.replace(seed=self.sampling.seed + attempt)
+            level = self.goal.level
+            sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
             bench = Testbench(self.subject, sampling, self._progress, level, setup.hardware, self._whole)
             result = run_study(bench, *setup, Analyses(brief=True))
             comparison = result.analog.comparison

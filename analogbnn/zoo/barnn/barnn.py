@@ -59,7 +59,8 @@ class Barnn(nn.Module):
             raise InputError("the network has no layer that can be made Bayesian")
         for layer in chosen:
             layer.label = f"network.{layer.label}"
-        self.gained, self.encoder = chosen, copy.deepcopy(encoder)
+        self.gained = chosen
+        self.encoder = copy.deepcopy(encoder)
         self.head = nn.Parameter(torch.zeros(features + 1, len(chosen)).to(chosen[0].mean_weight()).flatten())
         self.relative_std, self.prior = relative_std, prior
         self.register_buffer("statistics", torch.ones(2, len(chosen)).to(self.head))
@@ -95,7 +96,8 @@ class Barnn(nn.Module):
         beta, gamma_squared = found if self.prior == "batch" else self.statistics.clone()
         if self.training:
             self.statistics.lerp_(found.detach(), _MOMENTUM)
-        ratio, sizes = alphas.square() / gamma_squared, alphas.new_tensor([layer.size.numel() for layer in self.gained])
+        ratio = alphas.square() / gamma_squared
+        sizes = alphas.new_tensor([layer.size.numel() for layer in self.gained])
         return ((alphas - beta).square() / (self.relative_std**2 * gamma_squared) + ratio - 1 - ratio.log()) @ sizes / 2
 
 

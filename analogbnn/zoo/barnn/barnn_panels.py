@@ -15,7 +15,8 @@ _SHOWN, _MEMBERS_SHOWN = ("rmse", "nll", "calibration_error"), 6
 @task_panels.register
 def _forecasts(task: Forecasting, result: Study) -> list[Panel]:
     assert result.targets is not None
-    steps, truth = np.arange(1, task.horizon + 1), task.truth(result.targets)
+    steps = np.arange(1, task.horizon + 1)
+    truth = task.truth(result.targets)
     by_step = {
         name: dict(zip(steps, task.scores_by_step(side.statistics), strict=True)) for name, side in result.sides.items()
     }

@@ -69,7 +69,8 @@ class _Magnitudes(nn.Module):
 
 
 def make(name: str, options: Options) -> Model:
-    variant, small = Variant.model_validate(_CHOSEN.get(name, {}) | options.settings()), name not in _CHANGES
+    variant = Variant.model_validate(_CHOSEN.get(name, {}) | options.settings())
+    small = name not in _CHANGES
     width, depth, epochs = (64, 8, 200) if variant.large else (16, 3, 8 if small else 12)
     step, size = (NextValue, WINDOW) if name == "sine" else (NextState, 3)
 

@@ -60,7 +60,8 @@ class Forecasting(Task):
         states = beside(network, torch.cat(trajectories))
         with sampling(network, 0):
             first, second = (network(states[:, :-1].flatten(0, 1)) - states[:, 1:].flatten(0, 1) for _ in range(2))
-        error, spread = (first * second).mean(0).abs(), (first - second).square().mean(0) / 2
+        error = (first * second).mean(0).abs()
+        spread = (first - second).square().mean(0) / 2
         variance = (error - spread).maximum(0.01 * error) + _LEAST_NOISE**2
         return replace(self, noise=tuple(variance.sqrt().flatten().tolist()))
 
@@ -68,7 +69,8 @@ class Forecasting(Task):
         """One member of the ensemble for each state: each step's mean, as (states, steps, kept values)."""
         if not states.isfinite().all() or np.size(self.noise) not in (1, states[0].numel()):
             raise InputError(f"the states must be finite, and noise must be one std or {states[0].numel()}")
-        steps, limit = [], _DIVERGED * max(1.0, float(states.abs().max()))
+        steps = []
+        limit = _DIVERGED * max(1.0, float(states.abs().max()))
         for step in range(1, self.horizon + 1):
             if (following := network(states)).shape != states.shape:
                 raise InputError(
@@ -96,7 +98,8 @@ class Forecasting(Task):
 
         That is the law of total variance for one step, so the epistemic part includes the earlier steps' noise.
         """
-        members, truth = draws["outputs"].astype(float), self.truth(targets)
+        members = draws["outputs"].astype(float)
+        truth = self.truth(targets)
         errors = members.mean(1).reshape(truth.shape) - truth
         epistemic = sample_variance(members).reshape(truth.shape)
         stds = np.sqrt(epistemic + self._kept_noise**2)

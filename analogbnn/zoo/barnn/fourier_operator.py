@@ -21,7 +21,9 @@ class FourierOperator(nn.Module):
 
     def __init__(self, width: int, depth: int, modes: int, change: float) -> None:
         super().__init__()
-        self.lift, self.project, self.change = nn.Linear(1, width), nn.Linear(width, 1), change
+        self.lift = nn.Linear(1, width)
+        self.project = nn.Linear(width, 1)
+        self.change = change
         self.spectral = nn.ModuleList(_Spectral(width, modes) for _ in range(depth))
         self.pointwise = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
 

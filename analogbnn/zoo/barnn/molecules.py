@@ -46,7 +46,8 @@ class Writer(nn.Module):
             yield logits, divergence
 
     def write(self, count: int) -> torch.Tensor:
-        tokens, memory = [torch.full((count,), END, device=next(self.parameters()).device)], None
+        tokens = [torch.full((count,), END, device=next(self.parameters()).device)]
+        memory = None
         for _ in range(LONGEST):
             logits, memory = self.step(tokens[-1], memory)
             tokens.append(torch.multinomial(logits.softmax(1), 1)[:, 0])
@@ -70,7 +71,8 @@ class Molecules(Task):
 
     def draw(self, network: nn.Module, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         logits = network(inputs)
-        (wanted, counted), (stated, best) = _wanted(inputs, logits), logits.softmax(2).max(2)
+        wanted, counted = _wanted(inputs, logits)
+        stated, best = logits.softmax(2).max(2)
         compared = logits[:, _COMPARED]
         return {
             "outputs": (compared - compared.mean(2, keepdim=True)).flatten(1),

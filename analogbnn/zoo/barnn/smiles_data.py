@@ -33,7 +33,8 @@ SOURCE = Source(
 
 def molecules(given: Path | None) -> list[tuple[str, list[str]]]:
     """The training file and the held-out file: the place of each, for messages, and its lines."""
-    root, found = locate(SOURCE, given), []
+    root = locate(SOURCE, given)
+    found = []
     for name in _FILES:
         paths = sorted(root.glob(f"*{Path(name).stem}.*"))
         if not paths or (member := next(members(paths[0], lambda _: True), None)) is None:
@@ -79,7 +80,8 @@ def quality(generated: Sequence[str], known: Sequence[str]) -> dict[str, float]:
             return [Chem.MolToSmiles(molecule) for text in texts if text and (molecule := Chem.MolFromSmiles(text))]
 
     valid = canonical(generated)
-    unique, sizes = {*valid}, {_atoms(text) for text in valid}
+    unique = {*valid}
+    sizes = {_atoms(text) for text in valid}
     novel = unique - {*canonical([text for text in known if _atoms(text) in sizes])}
     return {
         "validity": len(valid) / len(generated),

@@ -35,7 +35,8 @@ EQUATIONS = {
 def solve(equation: Equation, start: np.ndarray, steps: int) -> np.ndarray:
     """(..., points) to (..., steps + 1, points), by ETDRK4 (Cox and Matthews 2002) with its weights from contour means
     (Kassam and Trefethen 2005). The product is taken on a grid of twice the points, so it has no aliasing."""
-    points, h = start.shape[-1], equation.interval / equation.substeps
+    points = start.shape[-1]
+    h = equation.interval / equation.substeps
     k = 2 * np.pi * fft.rfftfreq(points, equation.length / points)
     linear = h * equation.linear(k)
     z = linear[:, None] + np.exp(2j * np.pi * (np.arange(32) + 0.5) / 32)
@@ -53,7 +54,8 @@ def solve(equation: Equation, start: np.ndarray, steps: int) -> np.ndarray:
     def advection(v: np.ndarray) -> np.ndarray:
         return -1j * k * (k < k[-1]) * fft.rfft(fft.irfft(v, 2 * points) ** 2)[..., : len(k)]
 
-    v, states = fft.rfft(start), [start]
+    v = fft.rfft(start)
+    states = [start]
     for _ in range(steps):
         for _ in range(equation.substeps):
             at_v = advection(v)
@@ -67,7 +69,8 @@ def solve(equation: Equation, start: np.ndarray, steps: int) -> np.ndarray:
 
 def random_starts(equation: Equation, count: int, points: int = POINTS) -> np.ndarray:
     """Sums of four sines, with 1 to 3 periods on the domain."""
-    rng, places = np.random.RandomState(0), 2 * np.pi * np.arange(points) / points
+    rng = np.random.RandomState(0)
+    places = 2 * np.pi * np.arange(points) / points
     size, periods = rng.uniform(-1, 1, (count, 4, 1)), rng.randint(1, 4, (count, 4, 1))
     return equation.amplitude * (size * np.sin(periods * places + rng.uniform(0, 2 * np.pi, (count, 4, 1)))).sum(1)
 
@@ -79,8 +82,10 @@ def load_equation(name: str) -> Splits:
 
 def load_sines() -> Splits:
     """Three sinusoids, and measurement noise of 0.02. A state is the last 16 values."""
-    rng, times = np.random.RandomState(0), np.arange(WINDOW + HORIZON)
-    sizes, ranges = (1000, 32, 100), ((0.2, 0.6), (0.1, 0.5), (0.0, 2 * np.pi))
+    rng = np.random.RandomState(0)
+    times = np.arange(WINDOW + HORIZON)
+    sizes = (1000, 32, 100)
+    ranges = ((0.2, 0.6), (0.1, 0.5), (0.0, 2 * np.pi))
     size, rate, phase = (rng.uniform(low, high, (sum(sizes), 3, 1)) for low, high in ranges)
     series = (size * np.sin(rate * times + phase)).sum(1) + rng.normal(0, 0.02, (sum(sizes), len(times)))
     return _splits(np.lib.stride_tricks.sliding_window_view(series, WINDOW, axis=1), sizes)
@@ -98,7 +103,9 @@ def solve_lorenz(start: np.ndarray, steps: int, rng: np.random.RandomState | Non
         x, y, z = np.moveaxis(state, -1, 0)
         return np.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z], axis=-1)
 
-    state, states, h = start, [start], 0.05 / 20
+    state = start
+    states = [start]
+    h = 0.05 / 20
     for _ in range(steps):
         for _ in range(20):
             kick = lorenz_forcing(state) * rng.normal(0, h**0.5, state.shape) if rng else 0
@@ -109,7 +116,9 @@ def solve_lorenz(start: np.ndarray, steps: int, rng: np.random.RandomState | Non
 
 def load_lorenz() -> Splits:
     """Predictability varies with the state, through both the chaos and the forcing. Values are about standardised."""
-    rng, sizes, centre = np.random.RandomState(0), (1000, 200, 200), np.array([0, 0, 24])
+    rng = np.random.RandomState(0)
+    sizes = (1000, 200, 200)
+    centre = np.array([0, 0, 24])
     settled = solve_lorenz(centre + rng.normal(0, 8, (sum(sizes), 3)), 200, rng)[:, -1]
     return _splits((solve_lorenz(settled, HORIZON, rng) - centre) / 8.5, sizes)
 

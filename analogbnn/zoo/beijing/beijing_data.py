@@ -35,15 +35,18 @@ def load_beijing(given: Path | None) -> Splits:
     frame = pd.DataFrame({name: numbers_in(table, column_of(table, name, path), path) for name in names})
     if (pd.to_datetime(frame[[*names[:4]]], errors="coerce").diff()[1:] != pd.Timedelta(hours=1)).any():
         raise InputError(f"{path}: its rows are not one for each hour, in order")
-    filled, wind = frame.ffill(), words_in(table, column_of(table, "cbwd", path))
+    filled = frame.ffill()
+    wind = words_in(table, column_of(table, "cbwd", path))
     weather = np.column_stack([filled[["DEWP", "TEMP", "PRES"]], np.log1p(filled[["Iws", "Is", "Ir"]])])
     known = weather[frame["year"] <= 2012]
-    angle, level = 2 * np.pi * frame["hour"] / 24, filled["pm2.5"]
+    angle = 2 * np.pi * frame["hour"] / 24
+    level = filled["pm2.5"]
     columns = [level / LEVEL, np.arcsinh(level.diff() / STEP), np.sin(angle), np.cos(angle)]
     columns += [(weather - np.nanmean(known, 0)) / np.nanstd(known, 0), wind[:, None] == ["ne", "nw", "se", "cv"]]
     windows = torch.tensor(np.column_stack(columns), dtype=torch.float32).unfold(0, HOURS, 1)[:-1].transpose(1, 2)
     year, targets = (torch.tensor(frame[name].to_numpy()[HOURS:], dtype=torch.float32) for name in ("year", "pm2.5"))
-    examples, usable = Examples(windows, targets[:, None]), targets.isfinite() & windows.isfinite().all(2).all(1)
+    examples = Examples(windows, targets[:, None])
+    usable = targets.isfinite() & windows.isfinite().all(2).all(1)
     parts = (examples[usable & years] for years in (year <= 2012, year == 2013, year == 2014))
     return Splits(*parts, shift=Shift("test windows whose 24 hours each come from another window", _mix_hours))  # type: ignore[misc,arg-type]
 

@@ -61,7 +61,8 @@ class Autoencoding(Task):
         _check(network, inputs)
         mean, std = network.encode(inputs)
         logits = network.decoder(network.latent(mean, std)).flatten(1)
-        stated, x = logits.sigmoid(), inputs.flatten(1)
+        stated = logits.sigmoid()
+        x = inputs.flatten(1)
         return {
             "outputs": logits,
             "code": mean,
@@ -95,7 +96,8 @@ class Autoencoding(Task):
         if self.picture is None:
             return {}
         shown = inputs[torch.arange(_SIDE**2 // 2) % len(inputs)]
-        ends, steps = network.encode(shown[: 2 * _SIDE])[0], torch.linspace(0, 1, _SIDE)[:, None].to(shown)
+        ends = network.encode(shown[: 2 * _SIDE])[0]
+        steps = torch.linspace(0, 1, _SIDE)[:, None].to(shown)
         between = torch.lerp(ends[:_SIDE, None], ends[_SIDE:, None], steps).flatten(0, 1)
         pairs = torch.stack([each.view(-1, _SIDE, *self.picture) for each in (shown, network(shown).sigmoid())], dim=1)
         found = {

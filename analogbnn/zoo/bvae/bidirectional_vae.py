@@ -31,7 +31,9 @@ class BidirectionalVAE(nn.Module):
             raise InputError("the encoder must be a Sequential whose last layer is the Linear one that gives the means")
         encoder = copy.deepcopy(encoder)
         head: Any = encoder[-1]
-        self.encoder, self.mean, self.log_variance = encoder[:-1], head, copy.deepcopy(head)
+        self.encoder = encoder[:-1]
+        self.mean = head
+        self.log_variance = copy.deepcopy(head)
         nn.init.zeros_(self.log_variance.weight)
         self.latent = Latent(head.out_features, cells).to(head.weight)
         self.decoder = _backwards(encoder, head.weight.new_zeros(1, *input_shape), tied)

@@ -37,7 +37,8 @@ def make(name: str, options: Options) -> Model:
     if "rho" in variant.model_fields_set and variant.fusion != "consensus":
         raise InputError(f"the {variant.fusion} of experts has no rho")
     widths = [SIDE**2] * variant.views if variant.views else [width for width, _ in MFEAT.values()]
-    hidden, epochs = 512 if variant.large else 64, (8 if variant.views else 40) * (10 if variant.large else 1)
+    hidden = 512 if variant.large else 64
+    epochs = (8 if variant.views else 40) * (10 if variant.large else 1)
     present = None if variant.present is None else tuple(map(int, variant.present.split("+")))
     if present and max(present) >= len(widths):
         raise InputError(f"present counts the modalities from 0 to {len(widths) - 1}, so there is no {max(present)}")

@@ -25,7 +25,8 @@ def consensus(
     With t = 1 / std and c = rho / (1 + (M - 1) rho), an expert's weight is t (t - c sum t) / (1 - rho), and may be
     negative. The variance is 1 over the weights' sum.
     """
-    t, count = present[..., None] / stds, present.sum(1).to(stds.dtype)[:, None, None]
+    t = present[..., None] / stds
+    count = present.sum(1).to(stds.dtype)[:, None, None]
     weights = t * (t - rho / (1 + (count - 1) * rho) * t.sum(1, keepdim=True)) / (1 - rho)
     return (weights * means).sum(1) / weights.sum(1), weights.sum(1).rsqrt()
 
@@ -64,8 +65,11 @@ class CodeVAE(nn.Module):
         if fusion not in FUSIONS:
             raise InputError(unknown("fusion", fusion, FUSIONS))
         self.encoders, self.decoders = (copy.deepcopy(nn.ModuleList(each)) for each in (encoders, decoders))
-        self.widths, self.fusion, self.rho = [*widths], fusion, float(rho) if fusion == "consensus" else 0.0
-        self.latent, self.log_noise = Latent(size, cells), nn.Parameter(torch.zeros(count))
+        self.widths = [*widths]
+        self.fusion = fusion
+        self.rho = float(rho) if fusion == "consensus" else 0.0
+        self.latent = Latent(size, cells)
+        self.log_noise = nn.Parameter(torch.zeros(count))
         self.subset_logits = nn.Parameter(torch.zeros(2**count - 1))
         self.register_buffer("subsets", (torch.arange(1, 2**count)[:, None] >> torch.arange(count) & 1).bool())
         like = next(self.encoders.parameters(), self.log_noise)
@@ -77,7 +81,8 @@ class CodeVAE(nn.Module):
 
     def experts(self, x: torch.Tensor, present: Sequence[int] | None = None) -> tuple[torch.Tensor, ...]:
         """Means and stds of (batch, modalities, latents), and the mask of (batch, modalities)."""
-        known, size = range(len(self.widths)) if present is None else present, self.latent.size
+        known = range(len(self.widths)) if present is None else present
+        size = self.latent.size
         if not len(known) or not {*known} <= {*range(len(self.widths))}:
             raise InputError(
                 f"present must list at least one modality, from 0 to {len(self.widths) - 1}; not {present!r}"

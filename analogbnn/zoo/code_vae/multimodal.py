@@ -50,7 +50,8 @@ class Multimodal(Task):
         x, means, stds = (
             each.repeat_interleave(_SUBSETS_AN_INPUT, dim=0) for each in (inputs, *network.experts(inputs)[:2])
         )
-        log_shares, count = network.subset_logits.log_softmax(0), len(network.subsets)
+        log_shares = network.subset_logits.log_softmax(0)
+        count = len(network.subsets)
         chosen = torch.randint(count, (len(x),), device=x.device)
         experts = means, stds, network.subsets[chosen]
         bounds = network.log_weight(x, network.latent(*network.fuse(*experts)), *experts)

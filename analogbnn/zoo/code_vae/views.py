@@ -34,10 +34,8 @@ _DIGITS = 2000
 def load_mfeat(given: Path | None) -> Splits:
     """1,400 digits to train on, 200 to validate and 400 to test, by a fixed shuffle."""
     files = {f"mfeat-{name}.csv": Download(_ADDRESS.format(name), f"sha256:{each[1]}") for name, each in MFEAT.items()}
-    root, views = (
-        locate(Source("mfeat", "It is Multiple Features, by Duin, from the UCI repository.", files), given),
-        [],
-    )
+    root = locate(Source("mfeat", "It is Multiple Features, by Duin, from the UCI repository.", files), given)
+    views = []
     for name, (width, _) in zip(files, MFEAT.values(), strict=True):
         values = read_table(root / name).values
         views.append(values[-_DIGITS:])  # the header is a row of numbers too
@@ -53,11 +51,15 @@ def load_mfeat(given: Path | None) -> Splits:
 
 def load_mnist_views(given: Path | None, count: int) -> Splits:
     """Generated: each view is another writer's digit of the same class, at 14 x 14, over stripes of that view's own."""
-    data, generator = load_mnist(given), torch.Generator().manual_seed(0)
+    data = load_mnist(given)
+    generator = torch.Generator().manual_seed(0)
 
     def views(part: Examples, size: int) -> Examples:
-        labels, by_class, sizes = part.targets[:size], part.targets.argsort(stable=True), part.targets.bincount()
-        places, found = torch.arange(SIDE) * 0.8, []
+        labels = part.targets[:size]
+        by_class = part.targets.argsort(stable=True)
+        sizes = part.targets.bincount()
+        places = torch.arange(SIDE) * 0.8
+        found = []
         for angle in torch.arange(count) * torch.pi / 5:
             within = (torch.rand(len(labels), generator=generator) * sizes[labels]).long()
             images = functional.avg_pool2d(

@@ -31,7 +31,8 @@ def members(root: Path, wanted: Callable[[str], bool]) -> Iterator[Member]:
             for inner, file in _opened(path):
                 name = PurePosixPath(inner).name or path.name
                 if not name.startswith(".") and wanted(name):
-                    place, content = f"{path}{inner and f': {inner}'}", file.read(MAX_MEMBER_BYTES + 1)
+                    place = f"{path}{inner and f': {inner}'}"
+                    content = file.read(MAX_MEMBER_BYTES + 1)
                     if len(content) > MAX_MEMBER_BYTES:
                         raise InputError(f"{place}: it is larger than the limit of {MAX_MEMBER_BYTES >> 20} MiB")
                     yield Member(name, place, content)

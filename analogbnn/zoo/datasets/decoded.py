@@ -19,10 +19,8 @@ def decoded(root: Path, name: str, decode: Callable[[Path], Tensors]) -> Tensors
         (str(path), path.stat()) for path in sorted((root.resolve(), *root.resolve().rglob("*"))) if path.is_file()
     ]
     listing = repr([(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in files])
-    record, kept = (
-        {"files": hashlib.sha256(listing.encode()).hexdigest()},
-        cache_folder() / "decoded" / f"{name}.safetensors",
-    )
+    record = {"files": hashlib.sha256(listing.encode()).hexdigest()}
+    kept = cache_folder() / "decoded" / f"{name}.safetensors"
     with contextlib.suppress(OSError, ValueError):
         tensors, stored = load_checkpoint(kept)
         if stored == record:

@@ -60,12 +60,14 @@ def make(name: str, options: Options) -> Model:
     place = name.partition(":")[2].strip()
     with mistakes_in(name), _loading():
         purpose, network, preprocessor = _loaded(os.path.expanduser(place))  # noqa: PTH111
-    kind, is_plain = _KINDS[purpose], options.posterior in (None, "none")
+    kind = _KINDS[purpose]
+    is_plain = options.posterior in (None, "none")
 
     def load(given: Path | None) -> Problem:
         if given is None:
             raise InputError(f"{name} is for {purpose}, so it needs `data`: {kind.data}")
-        test, known = read(given), read(options.calibration) if options.calibration else None
+        test = read(given)
+        known = read(options.calibration) if options.calibration else None
         with mistakes_in(name):
             task = task_for(
                 network, test, "regression" if test.targets is not None and test.targets.is_floating_point() else None

@@ -48,7 +48,8 @@ def read_text_table(
         wanted = ((target.partition(",")[0] if outputs else target).strip().casefold(),)
     rows = _of_workbook(path, sheet) if path.suffix.lower() in (".xlsx", ".xlsm", ".xls") else _of_text(path, wanted)
     start, column = _header(rows, wanted) or _no_header(target)
-    names, body = [name.strip().casefold() for name in rows[start][1]], rows[start + 1 :]
+    names = [name.strip().casefold() for name in rows[start][1]]
+    body = rows[start + 1 :]
     width = max(k for k, name in enumerate(names) if name) + 1
     for line, row in body:
         if any(cell.strip() for cell in row[width:]):

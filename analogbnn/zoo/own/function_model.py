@@ -47,7 +47,8 @@ def _call(name: str, data: Path | None) -> tuple[Any, str]:
     with forked_torch_generator(0):
         imported = imported_module(module)
         with users_code("importing it"):
-            function, source = attrgetter(attribute)(imported), inspect.getsource(imported)
+            function = attrgetter(attribute)(imported)
+            source = inspect.getsource(imported)
         if not callable(function) or isinstance(function, nn.Module):
             raise InputError("it must be a function that returns a dict of model, train, test")
         if data is not None and not inspect.signature(function).parameters:

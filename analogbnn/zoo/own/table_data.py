@@ -39,7 +39,8 @@ def load_table(path: Path, target: str, task: str | None, layout: Layout) -> Own
     if (gaps := np.isnan(targets)).any():
         first = table.place(int(gaps.argmax()))
         warnings.warn(f"{path}: left out {gaps.sum()} rows with no target, from {first}", stacklevel=2)
-        table, targets = only_rows(table, ~gaps), targets[~gaps]
+        table = only_rows(table, ~gaps)
+        targets = targets[~gaps]
     rows = np.random.RandomState(0).permutation(len(targets))
     if len(rows) < _FEWEST_ROWS or len(np.unique(targets[rows])) < 2:
         raise InputError(f"{path}: it needs {_FEWEST_ROWS} rows whose target varies, and has {len(rows)}")

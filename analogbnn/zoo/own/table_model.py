@@ -28,7 +28,8 @@ def make(name: str, options: Options) -> Model:
         chosen: Task = Classification()
         aim = f"classifies {table.target!r} into, from class 0, {_some(table.classes)}"
     else:
-        chosen, aim = SharedNoise.standardising(data.train.targets, table.target), f"predicts {table.target!r}"
+        chosen = SharedNoise.standardising(data.train.targets, table.target)
+        aim = f"predicts {table.target!r}"
     epochs = max(5, math.ceil(_STEPS / math.ceil(len(data.train) / _BATCH)))
     return Model(
         name=name,

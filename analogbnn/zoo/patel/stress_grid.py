@@ -66,7 +66,8 @@ class Point(Settings):
 
 
 def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progress = silent) -> StressTest:
-    networks, names = settings.networks, [device.name for device in settings.devices]
+    networks = settings.networks
+    names = [device.name for device in settings.devices]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two of the shapes are both called {twice[0]!r}")
     sizes: list = [*itertools.product(sorted({*settings.depths}), sorted({*settings.widths}))]
@@ -76,7 +77,8 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
     check_size(networks.inputs, networks.samples or 2)
     seeds = range(settings.seed, settings.seed + settings.seeds)
     # A small network is quick to sample, and a point takes all its shapes. A model's shapes are shared out.
-    batches, content = [settings.devices], ""
+    batches = [settings.devices]
+    content = ""
     if networks.model:
         for seed in seeds:  # trained here, with every thread and a progress bar
             _subject(networks, None, None, seed, progress)
@@ -86,7 +88,8 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
         Point(networks=networks, content=content, devices=batch, width=width, depth=depth, seed=seed)
         for (depth, width), seed, batch in itertools.product(sizes, seeds, batches)
     ]
-    outcomes, found = run_points(_at_point, points, folder, workers, progress), defaultdict(list)
+    outcomes = run_points(_at_point, points, folder, workers, progress)
+    found = defaultdict(list)
     check_any_finished(outcomes)
     for point, outcome in zip(points, outcomes, strict=True):
         for name, figures in outcome.get("result", {}).items():

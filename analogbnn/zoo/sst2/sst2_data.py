@@ -31,7 +31,8 @@ def load_sst2(given: Path | None) -> Splits:
     """
     root = locate(SOURCE, given)
     known, test = (_sentences(root, name) for name in ("train.tsv", "dev.tsv"))
-    train, validation = [each for k, each in enumerate(known) if k % 40], known[::40]
+    train = [each for k, each in enumerate(known) if k % 40]
+    validation = known[::40]
     common = Counter(word for words, _ in train for word in words).most_common(WORDS - 2)
     numbers = {word: k for k, (word, _) in enumerate(common, start=2)}
 
@@ -49,7 +50,8 @@ def load_sst2(given: Path | None) -> Splits:
 
 def _sentences(root: Path, name: str) -> list[tuple[list[str], int]]:
     """Quotation marks are part of the text."""
-    member, found = one_file(root, name.__eq__, name), []
+    member = one_file(root, name.__eq__, name)
+    found = []
     for number, line in enumerate(member.content.decode("utf-8-sig", "replace").lower().split("\n"), start=1):
         sentence, _, label = line.strip().rpartition("\t")
         if label in ("0", "1") and sentence.strip():

@@ -27,7 +27,8 @@ class _Reader(nn.Module):
 
     def forward(self, sentences: torch.Tensor) -> torch.Tensor:
         sentences = sentences[:, : int((sentences != PADDING).sum(1).max())]
-        places, padded = torch.arange(sentences.shape[1], device=sentences.device), sentences == PADDING
+        places = torch.arange(sentences.shape[1], device=sentences.device)
+        padded = sentences == PADDING
         x = self.words(sentences) + self.places(places.expand_as(sentences))
         for block in self.blocks:
             x = block(x, src_key_padding_mask=padded)

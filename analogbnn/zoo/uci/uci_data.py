@@ -35,6 +35,7 @@ def load_uci(name: str, given: Path | None, split: int) -> Splits:
         raise InputError(f"{path}: it does not hold the {size[0]} x {size[1]} numbers of UCI {name}; try `model=csv`")
     rng = np.random.RandomState(1)
     rows = torch.tensor(values[[rng.permutation(len(values)) for _ in range(split + 1)][-1]])
-    examples, known = Examples(rows[:, :-1], rows[:, -1:].float()), round(0.9 * len(rows))
+    examples = Examples(rows[:, :-1], rows[:, -1:].float())
+    known = round(0.9 * len(rows))
     cut = known - known // 10
     return standardised(Splits(examples[:cut], examples[cut:known], examples[known:], shift=SHUFFLED_COLUMNS))

@@ -18,7 +18,8 @@ _ABOUT = {
 
 
 def make(name: str, options: Options) -> Model:
-    which, split = name.removeprefix("uci-"), options.split or 0
+    which = name.removeprefix("uci-")
+    split = options.split or 0
     unit, subject = _ABOUT[which]
 
     def load(given: Path | None) -> Problem:

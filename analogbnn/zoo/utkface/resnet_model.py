@@ -42,7 +42,8 @@ class _RescaledNoise(Regression):
     factor: float = 1.0
 
     def fitted(self, network: nn.Module, held_out: Data) -> Task:
-        plain, some = replace(self, factor=1.0), held_out.sample(_EXAMPLES_FOR_NOISE, 0)
+        plain = replace(self, factor=1.0)
+        some = held_out.sample(_EXAMPLES_FOR_NOISE, 0)
         scores = [
             np.abs(draws["mean"].mean(1) - block.targets.numpy()) / draws["noise"].mean(1)
             for block, draws in draw_blocks(network, in_blocks(some, network, plain, 2), 2, plain, 0)

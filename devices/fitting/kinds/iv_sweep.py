@@ -27,7 +27,8 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
             job.warnings.append("The currents are magnitudes, and were given the voltage's sign.")
             currents = currents * np.sign(volts)
         currents = currents * np.sign(currents @ volts)
-        branches, name = _branches(volts, currents), f"{trace.state} {trace.cell}".strip()
+        branches = _branches(volts, currents)
+        name = f"{trace.state} {trace.cell}".strip()
         if not branches or not all(_is_smooth(volts[rows], currents[rows]) for rows in branches):
             raise InputError(
                 f"the sweep {name!r} is no smooth curve, nor a few with jumps between them, as when the cell switches "
@@ -82,11 +83,13 @@ def _branches(volts: Floats, currents: Floats) -> list[np.ndarray]:
 
 def _polynomial(volts: Floats, currents: Floats) -> Floats:
     """Its coefficients from the power 0 on. A higher power stays only if the readings need it."""
-    scale, found = np.abs(volts).max(), []
+    scale = np.abs(volts).max()
+    found = []
     for size in range(min(len(_HIGHER_POWERS), len(np.unique(volts)) - 4) + 1):
         for higher in itertools.combinations(_HIGHER_POWERS, size):
             powers = np.array([0, 1, *higher])
-            design, polynomial = (volts[:, None] / scale) ** powers, np.zeros(max(_HIGHER_POWERS) + 1)
+            design = (volts[:, None] / scale) ** powers
+            polynomial = np.zeros(max(_HIGHER_POWERS) + 1)
             solution = np.linalg.lstsq(design, currents)[0]
             error = np.mean((currents - design @ solution) ** 2) / np.mean(currents**2) + 1e-10
             polynomial[powers] = solution / scale**powers

@@ -63,7 +63,8 @@ def _law(name: str, ages: Floats, values: Floats) -> tuple[float, float]:
     x, y = np.log(ages), np.log(values)
     line = polynomial.polyfit(x, y, 1)
     residual = (y - polynomial.polyval(x, line)).astype(float)
-    noise, change = scatter_of(roughness(residual)), float(line[1] * np.ptp(x))
+    noise = scatter_of(roughness(residual))
+    change = float(line[1] * np.ptp(x))
     if change > 3 * noise or residual.std() > 3 * noise + _MISFIT * abs(change):
         raise InputError(
             f"the cell {name!r} does not fall as a power of its age, and any other relaxation needs 20 cells or more"

@@ -29,7 +29,8 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
     ideals = [*map(_ideal, traces)]
     sizes = np.array([*map(len, ideals)])
     ideal, measured = np.concatenate(ideals), np.concatenate([trace.values for trace in traces])
-    column, largest = np.repeat(np.arange(len(sizes)), sizes), float(np.abs(ideal).max())
+    column = np.repeat(np.arange(len(sizes)), sizes)
+    largest = float(np.abs(ideal).max())
 
     def lines(bend: float) -> tuple[Floats, Floats, Floats]:
         """The gains, the offsets and the fitted outputs, for a saturation of largest / bend."""
@@ -90,7 +91,8 @@ def _common_gain(gains: Floats, errors: Floats, traces: Sequence[Trace], job: Jo
 
 
 def _settings(job: Job, are_fitted: np.ndarray) -> dict[str, Any]:
-    found, unit = job.figures["products"], job.options.cell_output or 1.0
+    found = job.figures["products"]
+    unit = job.options.cell_output or 1.0
     if job.options.cell_output is None:
         job.warnings.append(
             "The ideal outputs are taken to count one cell at full conductance and full input as 1. If they do not, "
@@ -102,6 +104,8 @@ def _settings(job: Job, are_fitted: np.ndarray) -> dict[str, Any]:
     )
     settings = {"output_noise": found["output_noise"] / unit}
     settings |= {"output_saturation": found["saturation"] / unit} if found["saturation"] else {}
-    gains, offsets = np.ones(len(are_fitted)), np.zeros(len(are_fitted))
-    gains[are_fitted], offsets[are_fitted] = found["gains"], found["offsets"] / unit
+    gains = np.ones(len(are_fitted))
+    offsets = np.zeros(len(are_fitted))
+    gains[are_fitted] = found["gains"]
+    offsets[are_fitted] = found["offsets"] / unit
     return settings | {"output_gains": gains.tolist(), "output_offsets": offsets.tolist()}

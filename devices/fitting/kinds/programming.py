@@ -88,7 +88,8 @@ def _against_targets(targets: Floats, values: Floats, tolerances: Floats, job: J
     """A state for each group of like targets. Its scatter is the error less the bias, without the write failures. With
     `tolerances`, those are the writes outside their windows."""
     _check_pairs(targets, values)
-    errors, groups = values - targets, _groups(targets)
+    errors = values - targets
+    groups = _groups(targets)
     failed = np.abs(errors) > tolerances * (1 + 1e-9) if len(tolerances) else _outliers(targets, errors, groups)
     if failed.mean() > 0.5:
         raise InputError(
@@ -108,7 +109,8 @@ def _against_targets(targets: Floats, values: Floats, tolerances: Floats, job: J
         "bias": bias,
         "target_range": [float(reached.min()), float(reached.max())],
     }
-    scatter, names = errors - np.interp(targets, centres, bias), [f"target {1e6 * each:.4g} µS" for each in centres]
+    scatter = errors - np.interp(targets, centres, bias)
+    names = [f"target {1e6 * each:.4g} µS" for each in centres]
     traces = {name: [Trace(name, "", scatter[group], ordered=False)] for name, group in zip(names, kept, strict=True)}
     found = {name: analyse(name, group, [Trend(None)], job.rng) for name, group in usable(traces, job).items()}
     return [
@@ -160,7 +162,8 @@ def _check_pairs(targets: Floats, values: Floats) -> None:
 
 def _groups(targets: Floats) -> list[np.ndarray]:
     """The cells of each level, where there are few levels; otherwise equal parts, from the lowest target up."""
-    order, (levels, sizes) = targets.argsort(kind="stable"), np.unique(targets, return_counts=True)
+    order = targets.argsort(kind="stable")
+    levels, sizes = np.unique(targets, return_counts=True)
     if len(levels) <= _MOST_LEVELS and sizes.min() >= _CELLS_A_LEVEL:
         return np.split(order, np.cumsum(sizes)[:-1])
     count = int(np.clip(len(targets) // _CELLS_A_GROUP, 1 + 2 * (len(targets) >= 3 * _CELLS_A_LEVEL), _MOST_GROUPS))

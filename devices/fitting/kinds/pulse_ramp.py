@@ -117,7 +117,9 @@ def _between_cycles(ramps: list[Trace], by_cell: list[list[_Run]]) -> tuple[Curv
     if not found:
         return None
     means, squares, freedom = (np.concatenate(same) for same in zip(*found, strict=True))
-    means, squares, freedom = means[freedom > 0], squares[freedom > 0], freedom[freedom > 0]
+    means = means[freedom > 0]
+    squares = squares[freedom > 0]
+    freedom = freedom[freedom > 0]
     parts = _parts(means, freedom.sum())
     stds = [np.sqrt(squares[part].sum() / freedom[part].sum()) for part in parts]
     return curve([means[part].mean() for part in parts], stds), float(np.sqrt(squares.sum() / freedom.sum()))

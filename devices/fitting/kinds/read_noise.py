@@ -46,7 +46,8 @@ def states(traces: Sequence[Trace], job: Job) -> list[State]:
 
 
 def sections(states: Sequence[State], shape: Shape, job: Job) -> dict[str, Any]:
-    means, stds = [*map(_level, states)], [state.std for state in states]
+    means = [*map(_level, states)]
+    stds = [state.std for state in states]
     spreads = [state.spread for state in states if state.spread is not None]
     spread = min(3.0, float(np.sqrt(np.mean(np.square(spreads))))) if spreads else None
     noise = ReadNoise(shape=shape, spread=spread, **job.provenance)
@@ -60,7 +61,8 @@ def sections(states: Sequence[State], shape: Shape, job: Job) -> dict[str, Any]:
             f"{states[int(stray.argmax())].name!r}. They set neither the range nor the std's curve."
         )
         states = [state for state, left_out in zip(states, stray, strict=True) if not left_out]
-        means, stds = [*map(_level, states)], [state.std for state in states]
+        means = [*map(_level, states)]
+        stds = [state.std for state in states]
     kind = job.options.cell_kind or _kind(means, stds)
     if kind == "tunable" and not job.options.cell_kind and lone_cells and all(is_unnamed(each.name) for each in states):
         job.warnings.append("The traces have no states, so their differences are taken as device-to-device variation.")
@@ -92,7 +94,8 @@ def _level(state: State) -> float:
 
 def _with_std(noise: ReadNoise, states: Sequence[State], job: Job) -> ReadNoise:
     """A smooth curve through the cells, unless the states' own stds are known better than such a curve fits them."""
-    (means, stds, sampling), levels = cells_of(states), np.sort([*map(_level, states)])
+    means, stds, sampling = cells_of(states)
+    levels = np.sort([*map(_level, states)])
     of_states = curve([*map(_level, states)], [state.std for state in states])
     lone = len(means) == len(states)
     if lone and len(means) < MANY_CELLS and not job.options.std_curve:
@@ -117,7 +120,8 @@ def _with_std(noise: ReadNoise, states: Sequence[State], job: Job) -> ReadNoise:
 
 def _kind(means: Sequence[float], stds: Sequence[float]) -> str | None:
     """Intrinsic if the states differ in conductance by far more than their noise; tunable if only the noise differs."""
-    span, level = float(np.ptp(means)), float(np.abs(means).max())
+    span = float(np.ptp(means))
+    level = float(np.abs(means).max())
     if span > 0.1 * level and span > max(stds):
         return "intrinsic"
     return "tunable" if max(stds) > 1.5 * min(stds) else None

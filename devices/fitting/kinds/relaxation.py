@@ -72,7 +72,8 @@ def sections(states: Sequence[State], shape: Shape, job: Job) -> dict[str, Any]:
     stds = [curve([*map(_start, by_age[age])], [state.std for state in by_age[age]]) for age in ages]
     job.warnings.append("A change between two reads holds the read noise of both, so the scatter is an upper bound.")
     drift = Relaxation(shape=shape, ages=tuple(ages), shift=tuple(shifts), std=tuple(stds), **thermal, **job.provenance)
-    ends, starts = job.figures.pop("first_readings"), [*map(_start, states)]
+    ends = job.figures.pop("first_readings")
+    starts = [*map(_start, states)]
     if np.ptp(starts) > 0.1 * max(starts):
         return {"drift": drift, "conductance": conductance_range(starts, job)}
     reach = conductance_range(ends, job, "The central 90% of the first readings.") if ends[1] > 1.5 * ends[0] else None

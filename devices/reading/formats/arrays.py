@@ -121,7 +121,8 @@ def _table(part: str, group: list[Named]) -> Table:
     table = Table(part, np.full(size, np.nan), codes=np.full(size, NO_TEXT, np.intc) if has_text else None)
     start = 0
     for path, values, unit, _ in group:
-        stop, name = start + values.shape[1], posixpath.basename(path)
+        stop = start + values.shape[1]
+        name = posixpath.basename(path)
         for column in range(start, stop) if name else ():
             table.names[column] = name if stop == start + 1 else f"{name} {column - start + 1}"
             table.units[column] = unit

@@ -51,7 +51,8 @@ def _rigol(rows: Iterable[Row], decimal: str | None) -> Table | None:
     """X, CH1, Start, Increment; then Sequence, Volt, and those two times in seconds."""
     filled = (row for row in rows if any(str(cell).strip() for cell in row[1]))
     line, names = next(row for row in filled if "increment" in str(row[1]).lower())
-    end, (_, units) = [str(name).strip().lower() for name in names].index("start"), next(filled)
+    end = [str(name).strip().lower() for name in names].index("start")
+    _, units = next(filled)
     head = [(line, ["sample", *names[1:end]]), (line + 1, ["-", *units[1:end]])]
     table = table_from_rows(itertools.chain(head, ((number, row[:end]) for number, row in filled)), "", decimal)
     step = read_cell(str(units[end + 1]).replace(",", "."), ".")[0]

@@ -20,7 +20,8 @@ def read_labview(path: Path, layout: Layout) -> list[Table]:
         head = list(itertools.islice(lines_of(file), HEAD_ROWS))
         separator = "," if any(line.startswith("Separator,Comma") for line in head) else "\t"
         file.seek(0)
-        rows, settings = split(lines_of(file), separator), {}
+        rows = split(lines_of(file), separator)
+        settings = {}
         for _, row in rows:
             if row:
                 settings[row[0]] = [str(cell) for cell in row]
@@ -54,7 +55,8 @@ def read_tdms(path: Path, layout: Layout) -> list[Table]:
         check_cells(sum(map(len, channels.values())))
         arrays = []
         for name, channel in channels.items():
-            values, unit = np.asarray(channel[:]), str(channel.properties.get("unit_string", ""))
+            values = np.asarray(channel[:])
+            unit = str(channel.properties.get("unit_string", ""))
             step = float(channel.properties.get("wf_increment", 0))
             values = values.astype(str) if values.dtype == object else values
             arrays.append(Named(name, values, unit, step if 0 < step < math.inf else None))

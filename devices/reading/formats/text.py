@@ -72,7 +72,8 @@ def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def _with_quoted_breaks(lines: Iterable[str], separator: str) -> Iterator[tuple[int, str]]:
-    opening, waiting = re.compile(rf'(^|{re.escape(separator)})"[^"]*(""[^"]*)*$'), list[tuple[int, str]]()
+    opening = re.compile(rf'(^|{re.escape(separator)})"[^"]*(""[^"]*)*$')
+    waiting = list[tuple[int, str]]()
     for number, line in enumerate(lines, start=1):
         odd = '"' in line and line.count('"') % 2
         if not waiting and not (odd and opening.search(line[-_SAMPLED_CHARACTERS * 10 :])):

@@ -61,7 +61,8 @@ class Adopted(StandIn):
         )
         self.layer = Layer(operation, map_of(name, mean), None, label, mean.shape)
         self.bias = None if module.mu_bias is None else map_of("bias", nn.Parameter(module.mu_bias.detach()[:, None]))
-        self.channel_axis, self.dnn_to_bnn_flag = 1 - mean.ndim, getattr(module, "dnn_to_bnn_flag", False)
+        self.channel_axis = 1 - mean.ndim
+        self.dnn_to_bnn_flag = getattr(module, "dnn_to_bnn_flag", False)
 
     def forward(self, input: torch.Tensor, return_kl: bool = True) -> Any:
         """The KL that it hands on is 0; `analogbnn.kl` has the real one."""

@@ -25,7 +25,8 @@ class Experts(StandIn):
 
     def __init__(self, module: Any, make: MakeLayer) -> None:
         super().__init__()
-        self.is_gated, first = module.has_gate, "gate_up_proj" if module.has_gate else "up_proj"
+        self.is_gated = module.has_gate
+        first = "gate_up_proj" if module.has_gate else "up_proj"
         # The class's own gate, on its settings alone.
         self.gate = type(module)._apply_gate if module.has_gate else None  # noqa: SLF001
         self.settings = SimpleNamespace(**{k: v for k, v in (vars(module) | module._modules).items() if k[0] != "_"})

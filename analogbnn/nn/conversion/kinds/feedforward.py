@@ -23,7 +23,8 @@ def acts_as_linear(module: nn.Linear) -> bool:
     own = {name for name, _ in (*module.named_parameters(), *module.named_buffers(), *module.named_children())}
     if not own <= {"weight", "bias"} or len(inspect.signature(module.forward).parameters) != 1:
         return False
-    probe, generator = copy.copy(module), torch.Generator().manual_seed(0)
+    probe = copy.copy(module)
+    generator = torch.Generator().manual_seed(0)
     tolerance = 16 * torch.finfo(module.weight.dtype).eps
     for probe.training, size, shape in ((False, 1.0, (2,)), (False, 1e-3, (2, 3)), (True, 1e3, (3, 2))):
         x = (size * torch.randn(*shape, module.in_features, generator=generator)).to(module.weight)
@@ -44,7 +45,8 @@ class TransposedLinear(nn.Module):
 
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
-        self.weight, self.bias = weight, nn.Parameter(weight.new_zeros(weight.shape[1]))
+        self.weight = weight
+        self.bias = nn.Parameter(weight.new_zeros(weight.shape[1]))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return input @ self.weight + self.bias
@@ -65,7 +67,8 @@ def convolution_operation(module: Any, size: torch.Size, transposed: bool) -> Op
         value = getattr(module, name)
         return (value,) * len(size[2:]) if isinstance(value, int) else tuple(value)
 
-    kernel, dilation = tuple(size[2:]), by_axis("dilation")
+    kernel = tuple(size[2:])
+    dilation = by_axis("dilation")
     common = {"channels": module.in_channels, "kernel": kernel, "stride": by_axis("stride"), "dilation": dilation}
     if transposed:
         return Col2Im(
@@ -93,7 +96,9 @@ class PaddedEmbedding(Weighted):
 
     def __init__(self, table: Weighted, module: Any) -> None:
         super().__init__()
-        self.table, self.label, self.index = table, table.label, module.padding_idx
+        self.table = table
+        self.label = table.label
+        self.index = module.padding_idx
         self.register_buffer("padding", module.weight[module.padding_idx].detach().clone())
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:

@@ -54,7 +54,8 @@ class Cell(_Gated):
     def __init__(self, module: Any, make: MakeLayer) -> None:
         super().__init__(module, make)
         gated = {3: "GRU", 4: "LSTM"}.get(len(module.weight_hh) // module.hidden_size)
-        self.mode, self.hidden_size = gated or f"RNN_{module.nonlinearity.upper()}", module.hidden_size
+        self.mode = gated or f"RNN_{module.nonlinearity.upper()}"
+        self.hidden_size = module.hidden_size
 
     def forward(self, input: torch.Tensor, hx: Any = None) -> Any:
         zeros = [input.new_zeros(*input.shape[:-1], self.hidden_size)] * 2
@@ -69,7 +70,8 @@ class Recurrent(_Gated):
     def __init__(self, module: Any, make: MakeLayer) -> None:
         super().__init__(module, make)
         self.mode, self.batch_first, self.dropout = module.mode, module.batch_first, module.dropout
-        self.num_layers, self.directions = module.num_layers, ("", "_reverse")[: 1 + module.bidirectional]
+        self.num_layers = module.num_layers
+        self.directions = ("", "_reverse")[: 1 + module.bidirectional]
         self.widths = [module.proj_size or module.hidden_size, module.hidden_size][: 1 + (self.mode == "LSTM")]
 
     def flatten_parameters(self) -> None:
@@ -82,7 +84,8 @@ class Recurrent(_Gated):
         if isinstance(x, PackedSequence):
             state = state and _reordered(state, x.sorted_indices)
             data, state = self._run(x.data, x.batch_sizes.tolist(), state)
-            y, state = PackedSequence(data, *x[1:]), _reordered(state, x.unsorted_indices)
+            y = PackedSequence(data, *x[1:])
+            state = _reordered(state, x.unsorted_indices)
         elif x.ndim == 2:
             y, state = self._run(x, [1] * len(x), state and [part[:, None] for part in state])
             state = [part[:, 0] for part in state]
@@ -117,8 +120,10 @@ class Recurrent(_Gated):
         return data, [torch.stack(parts) for parts in zip(*finals, strict=True)]
 
     def _sweep(self, name: str, data: torch.Tensor, sizes: list[int], state: State) -> tuple[torch.Tensor, State]:
-        order, outputs = -1 if name.endswith("reverse") else 1, []
-        feed_back, project = self.get_submodule(f"hh_{name}"), self._modules.get(f"hr_{name}")
+        order = -1 if name.endswith("reverse") else 1
+        outputs = []
+        feed_back = self.get_submodule(f"hh_{name}")
+        project = self._modules.get(f"hr_{name}")
         for driven in self.get_submodule(f"ih_{name}")(data).split(sizes)[::order]:
             running = len(driven)
             live = state if running == sizes[0] else [part[:running] for part in state]
@@ -133,7 +138,8 @@ class Recurrent(_Gated):
     def _one_by_one(self, data: torch.Tensor, sizes: list[int], state: State) -> tuple[torch.Tensor, State]:
         """Where reads are correlated their order counts, and a sequence's steps follow each other."""
         counts = torch.tensor(sizes)
-        y, finals = data.new_empty(len(data), self.widths[0] * len(self.directions)), []
+        y = data.new_empty(len(data), self.widths[0] * len(self.directions))
+        finals = []
         for k in range(sizes[0]):
             rows = (counts.cumsum(0) - counts)[counts > k] + k
             y[rows], final = self._run(data[rows], [1] * len(rows), [part[:, k : k + 1] for part in state])

@@ -27,7 +27,8 @@ _DITHERED, _NEIGHBOURS = 0.45, 2  # a std in levels, above which rounding adds 1
 
 def own_variance(targets: Targets, spec: Spec) -> Floats:
     """What the devices scatter by from copy to copy and from read to read, at one std on either side of the mean."""
-    largest, table = targets.largest.clip(1e-300), _own_variance_by_share(spec)
+    largest = targets.largest.clip(1e-300)
+    table = _own_variance_by_share(spec)
     shares = (((targets.mean + side * targets.std) / largest).clip(-1, 1) for side in (-1, 1))
     below, above = (table[((share + 1) * (len(table) // 2) + 0.5).astype(np.intp)] for share in shares)
     return (below + above) / 2 * largest**2
@@ -69,7 +70,9 @@ def moments_of_draws(targets: Targets, spec: Spec) -> tuple[Floats, Floats]:
 
 def _rounded(mean: Floats, std: Floats) -> tuple[Floats, Floats]:
     """The mean and the variance of a Gaussian that is rounded to whole numbers."""
-    nearest, first, second = np.rint(mean), np.zeros_like(mean), np.zeros_like(mean)
+    nearest = np.rint(mean)
+    first = np.zeros_like(mean)
+    second = np.zeros_like(mean)
     for step in range(1, _NEIGHBOURS + 1):
         up, down = (special.ndtr((side * (mean - nearest) - step + 0.5) / std.clip(1e-9)) for side in (1, -1))
         first, second = first + up - down, second + (2 * step - 1) * (up + down)

@@ -1,6 +1,7 @@
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 
 from analogbnn.cli.app import main
 from analogbnn.stats import intervals
+from devices.fitting import ranking
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
@@ -27,12 +29,20 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def with_less_detail(request, monkeypatch):
-    """Rendering charts and the bootstraps are half of a small run's time. Charts are still built, and intervals
-    still found. A test that is marked `in_full` has both as a user does."""
+    """Rendering charts and the bootstraps are half of a small run's time. Charts are still built, and intervals still
+    found. A Gaussian that is asked for is ranked against no other family. A test that is marked `in_full` has all that
+    as a user does."""
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
         monkeypatch.setattr(intervals, "RESAMPLES", 100)
         monkeypatch.setattr("devices.fitting.parameters._RESAMPLES", 20)
+        monkeypatch.setattr("devices.fitting.fitting.rank", alone_if_gaussian)
+
+
+def alone_if_gaussian(histogram, family):
+    only = {"gaussian": ranking.CANDIDATES["gaussian"]} if family == "gaussian" else ranking.CANDIDATES
+    with mock.patch.object(ranking, "CANDIDATES", only):
+        return ranking.rank(histogram, family)
 
 
 @pytest.fixture

@@ -56,6 +56,7 @@ def test_a_stray_reading_does_not_move_a_bounded_family():
 
 
 @pytest.mark.slow
+@pytest.mark.in_full
 def test_what_no_family_fits_is_empirical_and_a_forced_family_says_it_fits_badly():
     rng = RNG(0)
     values = rng.choice([0, 1, 2, 3, 4.0], 30_000) + rng.normal(0, 0.12, 30_000)

@@ -31,6 +31,7 @@ from crossbar.streams import derive
 from devices.errors import InputError
 
 _FEWEST_TO_VALIDATE, _MOST_CHIPS = 100, 100
+_MOST_SCORED = 1000  # examples, where no verdict rests on the scores
 _TRIALS_FOR_A_LEVEL, _LONGEST_JUMP, _NEAR_ENOUGH = 5, 8.0, 1.6
 _FIRST_GUESS = {"outputs": 1, "predictive": 4, "decisions": 8}  # times what the outputs allow
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
@@ -82,6 +83,8 @@ class Trials:
             inputs = _every_other(subject.test, 0)  # type: ignore[assignment]
             self.subject = replace(subject, test=_every_other(subject.test, 1))
         assert inputs is not None
+        if goal.level != "decisions" and len(self.subject.test) > (most := max(_MOST_SCORED, sampling.inputs)):
+            self.subject = replace(self.subject, test=self.subject.test.sample(most, derive(sampling.seed, "scored")))
         quick = sampling.replace(engine="gaussian", distil=False, samples=None, seed=derive(sampling.seed, "search"))
         self.bench = Testbench(replace(subject, test=inputs), quick, progress, goal.level, maps_as=self._whole)
         self._done: dict[str, Any] = {}

@@ -8,14 +8,22 @@ from torch import nn
 from analogbnn.nn.batches import beside, call
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
-from analogbnn.studies.rounds import ROUNDS, USUAL_SAMPLES
+from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.testbench import Sampling
 
-# In passes of the ordinary network. A convolution's reads cost a chip more than a dense layer's.
-_NOISY_CHIP, _QUIET_CHIP, _NOISY_SOFTWARE, _CONVOLUTIONS = {"exact": 15.0}, 1.1, 2.0, 2.5
-# In seconds: for each weight, and for all the passes that an optimised mapping may make.
-_IDEAL_CHIP, _TO_PROGRAM, _TO_OPTIMISE, _LONGEST_COLLECTING = 5e-7, 1e-6, 4e-6, 150.0
-_FOR_THE_CAUSES = 3  # runs with converters bypassed
+# In passes of the ordinary network. An optimised chip has up to twice the cells, and a convolution's reads cost a chip
+# more than a dense layer's.
+_EXACT_CHIP = 15.0
+_NOISY_CHIP = 2.5
+_QUIET_CHIP = 1.1
+_NOISY_SOFTWARE = 2.0
+_OPTIMISED = 2.0
+_CONVOLUTIONS = 2.5
+_SENSITIVITY = 4.0
+_LAPLACE = 40.0
+# In seconds for each weight.
+_TO_PROGRAM = 1e-6
+_TO_OPTIMISE = 4e-6
 
 
 def seconds_an_example(network: nn.Module, examples: Examples) -> float:
@@ -41,23 +49,22 @@ def study_seconds(
 ) -> float:
     """`laplace` counts its examples. `noisy` says whether the device has read noise even where a weight has no std."""
     inputs = min(settings.inputs, len(test))
-    layers = [each for each in network.modules() if _has_a_matrix(each)]
-    slower = _CONVOLUTIONS if any(each.get_parameter("weight").ndim > 2 for each in layers) else 1.0
     for_distances = (settings.samples or USUAL_SAMPLES) * inputs
-    once, sampled = len(test) + 2 * inputs, prediction_samples * len(test) + for_distances
-    quiet, loud = slower * _QUIET_CHIP, slower * _NOISY_CHIP.get(settings.engine, 1.5)
-    passes = (
-        _NOISY_SOFTWARE * (sampled + for_distances + 40 * laplace) + loud * sampled if bayesian else (1 + quiet) * once
-    )
-    if bayesian or noisy:
-        passes += loud * (sampled + _FOR_THE_CAUSES * ROUNDS[0] * inputs)
-    else:
-        passes += quiet * (once + _FOR_THE_CAUSES * 2 * inputs)
-    a_pass = seconds_an_example(network, test)
+    once = len(test) + 2 * inputs
+    sampled = prediction_samples * len(test) + for_distances
+
     weights = sum(map(torch.numel, network.parameters()))
-    mapping = min(len(layers) * calibration * a_pass, _LONGEST_COLLECTING) * (1 + bayesian) + weights * _TO_OPTIMISE
-    return (passes + calibration) * a_pass + weights * (_IDEAL_CHIP + _TO_PROGRAM) + settings.optimise * mapping
+    of_convolutions = sum(each.numel() for each in network.parameters() if each.ndim > 2)
+    slower = 1 + (_CONVOLUTIONS - 1) * of_convolutions / weights
+    quiet_chip = slower * _QUIET_CHIP * once
+    noisy_chip = slower * (_EXACT_CHIP if settings.engine == "exact" else _NOISY_CHIP) * sampled
 
-
-def _has_a_matrix(module: nn.Module) -> bool:
-    return any(name == "weight" and each.ndim > 1 for name, each in module.named_parameters(recurse=False))
+    software = _NOISY_SOFTWARE * (sampled + for_distances + _LAPLACE * laplace) if bayesian else once
+    ideal_chip = noisy_chip if bayesian else quiet_chip
+    plain_chip = noisy_chip if bayesian or noisy else quiet_chip
+    passes = software + ideal_chip + plain_chip + calibration
+    seconds_a_weight = 1.5 * _TO_PROGRAM  # the ideal chip takes half
+    if settings.optimise:
+        passes += _OPTIMISED * plain_chip + _SENSITIVITY * calibration
+        seconds_a_weight += _TO_OPTIMISE + _TO_PROGRAM
+    return passes * seconds_an_example(network, test) + weights * seconds_a_weight

@@ -19,12 +19,18 @@ from analogbnn.tasks.task import Task
 def shares_draws(network: nn.Module, task: Task | None, one_input: Inputs) -> bool:
     """Draws that are a row's own double when the batch does. Those from another generator than a layer's or torch's
     cannot be counted, and show only if they leave all rows equal."""
-    (few, _), (more, first), (_, second) = (
-        _probe(network, task, one_input, *each) for each in ((4, 0), (8, 0), (8, 1))
-    )
-    return more < 2 * few or (
-        all(bool((each == each[0]).all()) for each in (first, second)) and not torch.equal(first, second)
-    )
+    few, _ = _probe(network, task, one_input, rows=2, seed=0)
+    more, first = _probe(network, task, one_input, rows=4, seed=0)
+    if more < 2 * few:
+        return True
+    if not _has_equal_rows(first):
+        return False
+    _, second = _probe(network, task, one_input, rows=4, seed=1)
+    return _has_equal_rows(second) and not torch.equal(first, second)
+
+
+def _has_equal_rows(outputs: torch.Tensor) -> bool:
+    return bool((outputs == outputs[0]).all())
 
 
 def _probe(network: nn.Module, task: Task | None, one_input: Inputs, rows: int, seed: int) -> tuple[int, torch.Tensor]:

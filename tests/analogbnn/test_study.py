@@ -261,3 +261,14 @@ def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):
 
     assert seconds(False, False, 10) == seconds(False, False, 1000) < seconds(False, True, 10) < seconds(True, True, 10)
     assert seconds(False, True, 1010) - seconds(False, True, 10) >= 1000 * 20  # no chip beats the float network
+
+
+def test_a_patch_embedding_does_not_make_a_transformer_as_slow_as_a_convolutional_network(monkeypatch):
+    monkeypatch.setattr(duration, "seconds_an_example", lambda *_: 1.0)
+    dense, patches = nn.Linear(100, 100), nn.Conv1d(3, 10, 3)
+
+    def seconds(*layers):
+        return duration.study_seconds(nn.Sequential(*layers), Examples(X, X), 0, Sampling(), 1, 0, False, True)
+
+    assert seconds(patches, dense) == pytest.approx(seconds(dense), rel=0.05)
+    assert seconds(patches) > 2 * seconds(dense)

@@ -129,7 +129,7 @@ def test_the_real_images_are_split_by_content():
 
 @pytest.mark.real_data
 def test_a_short_real_run_learns_and_a_gaussian_chip_is_equivalent(run):
-    summary = run("deploy", "--model", "utkface", "--device", "gaussian", "--ideal", "--epochs", 3, "--samples", 60)
+    summary = run("deploy", "--model", "utkface", "--device", "gaussian", "--ideal", "--epochs", 3, "--samples", 160)
     assert summary["software"]["mae"] < 11  # always guessing the median gives 15
     assert summary["outputs"]["verdict"] == "equivalent"
 

@@ -38,6 +38,7 @@ SMALLER = {
     "scripts/validate_chips.py": "tsinghua --chips 2",  # the other chip has a test of its own
     "scripts/compare_training_noise.py": "2",
     "--seeds 3": "--seeds 1",
+    "--copies 32": "--copies 4",
     "pytest": "--collect-only --quiet",  # the tests themselves run with all the others
 }
 # These take minutes at any size, so they are only started.
@@ -54,7 +55,7 @@ def stage(command):
 def commands_of(page, wanted):
     """Less the bare names of commands, and those with a placeholder."""
     elsewhere = page.path.name == "extending.md"
-    if wanted == "quick" and page.path.name == "results.md":  # they are the README's
+    if wanted == "quick" and page.path.name == "results.md":  # they are the guides', for other models and devices
         return []
     return [
         command

@@ -16,6 +16,7 @@ import analogbnn
 import devices
 from analogbnn.cli import chip_run
 from analogbnn.nn.examples import Examples
+from analogbnn.report.study.advice import next_step
 from analogbnn.studies import duration, samples
 from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks import monte_carlo
@@ -250,6 +251,14 @@ def test_an_engine_under_another_name_draws_an_embeddings_shape(monkeypatch):
     bnn = analogbnn.to_bayesian(nn.Embedding(2, 1))
     chip = analogbnn.deploy(bnn, devices.load("two-level:0.5"), Hardware.ideal(), engine="other")
     assert len(chip(torch.zeros(100, dtype=torch.int64)).unique()) == 2
+
+
+@pytest.mark.parametrize(("needed", "step"), [(150, ("study", {"inputs": 150})), (74_000, ("solve", {}))])
+def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, needed, step):
+    replace, comparison = dataclasses.replace, result.analog.comparison
+    unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
+    analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
+    assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:] == step
 
 
 def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):

@@ -19,10 +19,7 @@ def next_step(result: Study) -> NextStep | None:
     if result.analog.comparison.loses_samples:
         return NextStep("see how short a correlation time the device needs.", "solve", {})
     if outputs.verdict == "inconclusive":
-        inputs = min(outputs.inputs_needed or 0, result.examples["test"] or 0)
-        more = {"samples": outputs.samples_needed, "inputs": inputs if inputs > settings.inputs else None}
-        more = {name: count for name, count in more.items() if count}
-        return NextStep("decide it with more Monte Carlo samples or inputs.", "study", more) if more else None
+        return _to_decide(result)
     if not result.has_hardware:
         return NextStep("add the device's limits and the circuit.", "study", {"ideal": False})
     if outputs.verdict == "equivalent":
@@ -50,6 +47,20 @@ def advice(result: Study) -> str:
     elif result.has_hardware:
         steps = _for_the_hardware(result)
     return f"What to try: {'; '.join(steps)}." if steps else ""
+
+
+def _to_decide(result: Study) -> NextStep | None:
+    outputs = result.analog.comparison.outputs
+    needed = outputs.inputs_needed or 0
+    available = result.examples["test"] or 0
+    if needed > 2 * available and not outputs.samples_needed and result.has_hardware:  # the count is rough
+        return NextStep(
+            "the test set is too small to decide it, so find a circuit that is clearly within.", "solve", {}
+        )
+    inputs = min(needed, available)
+    more = {"samples": outputs.samples_needed, "inputs": inputs if inputs > result.sampling.inputs else None}
+    more = {name: count for name, count in more.items() if count}
+    return NextStep("decide it with more Monte Carlo samples or inputs.", "study", more) if more else None
 
 
 def _may_verify(result: Study) -> bool:

@@ -258,7 +258,7 @@ def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, neede
     replace, comparison = dataclasses.replace, result.analog.comparison
     unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
     analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
-    assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:] == step
+    assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:3] == step
 
 
 def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):

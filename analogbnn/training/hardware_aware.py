@@ -13,10 +13,12 @@ from analogbnn.nn.network import evaluating, find, learned_layers
 from analogbnn.nn.posterior import Proportional
 from analogbnn.training.loop import Check, Training
 from analogbnn.training.reachable import Reachable
+from crossbar.cell_kinds import cell_of
 from crossbar.model.tile_model import TileModel, drawn
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in, needs_calibration, without
 from crossbar.programming.spec import Spec, specify
+from crossbar.tile import Moments
 
 _CLOSE_ENOUGH = 0.01  # nats an example
 
@@ -104,10 +106,23 @@ def _with_the_circuit(weight_map: nn.Module, arguments: tuple, y: torch.Tensor) 
         input_range = plain.abs().max() if hardware.scaling == "fixed" else plain.new_ones(())
         is_unsigned = hardware.unsigned_inputs is True and bool(plain.min() >= 0)
         model = TileModel.of(weights, input_range, unsigned=is_unsigned).with_widest_ranges(plain)
-        return drawn(model(reads).less(model.of_cells_alone(reads)))
+        cells = model.of_cells_alone(reads)
+        circuit = model(reads).less(cells)
+        return drawn(circuit._replace(fresh=circuit.fresh * _not_absorbed(circuit, cells, constraint.spec)))
 
     def errors(vectors: torch.Tensor) -> torch.Tensor:
         reads = vectors.flatten(0, -2).to(arrays[0].offset).chunk(len(arrays), dim=1)
         return torch.cat([*map(error_of, arrays, reads)], dim=1).view(*vectors.shape[:-1], -1).to(y)
 
     return y + operation.through(x, errors)
+
+
+def _not_absorbed(circuit: Moments, cells: Moments, spec: Spec) -> torch.Tensor | float:
+    """The share of each column's circuit noise that the optimised mapping cannot take off the cells' variance. A
+    network that drew all of it would learn to do without stds of its own, and so lose its uncertainty.
+
+    Where one gain scales both noises, as on intrinsic cells, the mapping sets it so that their sum is right.
+    """
+    if cell_of(spec).is_always_noisy:
+        return 0.0
+    return (1 - cells.fresh.mean(0) / circuit.fresh.mean(0).clamp_min(1e-20)).clamp(0, 1)

@@ -135,12 +135,23 @@ def test_training_draws_the_programming_error_that_a_chip_has_at_the_pairs_level
     assert ((drawn - posterior.mean) / noise).std().item() == pytest.approx(3, rel=0.04)
 
 
+@pytest.mark.parametrize("std", [1e-4, 1.0])
+def test_training_draws_the_greater_of_the_posteriors_noise_and_the_circuits(std):
+    bnn = analogbnn.to_bayesian(nn.Linear(30, 20, bias=False), std)
+    hardware, x = Hardware.ideal(output_noise=1.0), torch.ones(4000, 30)
+    with device_in_the_loop(bnn.eval(), specify(devices.load("gaussian"), hardware)), torch.no_grad():
+        drawn = bnn(x).var(0).mean().item()
+    of_the_circuit = bnn.map.posterior.mean.abs().max().item() ** 2
+    assert drawn == pytest.approx(max(30 * std**2, of_the_circuit), rel=0.1)
+
+
 @pytest.mark.slow
-def test_training_for_rram_closes_the_gap(run):
-    summary = run("deploy", "--device", "rram", "--train-for-device", "--no-optimise", "--samples", 100)
-    before = summary["remedy"]["before"]
-    assert summary["outputs"]["high"] < before["outputs"]["low"] / 5
-    assert summary["analog"]["nll"] < before["analog"]["nll"] - 0.05
+def test_training_for_rram_closes_the_gap_and_keeps_the_uncertainty(run):
+    summary = run("deploy", "--device", "rram", "--train-for-device", "--samples", 100)
+    free = summary["remedy"]["software"]
+    assert summary["outputs"]["distance"] < summary["remedy"]["before"]["outputs"]["distance"]
+    assert summary["analog"]["nll"] < free["nll"] + 0.03
+    assert 0.5 < summary["analog"]["epistemic_entropy"] / free["epistemic_entropy"] < 2
     assert summary["remedy"]["changes"]["nll"]["change"] == pytest.approx(
         summary["analog"]["nll"] - summary["remedy"]["software"]["nll"]
     )

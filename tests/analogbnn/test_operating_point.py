@@ -193,12 +193,12 @@ def test_solve_confirms_no_chip_whose_noise_is_frozen():
 @pytest.mark.slow
 def test_a_design_for_decisions_keeps_them_at_its_own_samples():
     model, x, y = digits()
-    options = {"level": "decisions", "keep": "tiles", "engine": "gaussian", "optimise": False}
+    options = {"level": "decisions", "keep": "tiles", "engine": "gaussian"}
     found = analogbnn.solve(model, x[1000:], y[1000:], "mtj", Hardware(output_noise=0.29), x[:1000], **options)
-    chip = analogbnn.deploy(model, devices.load("mtj"), found.hardware, x[:1000], engine="gaussian")
+    chip = analogbnn.deploy(model, devices.load("mtj"), found.hardware, x[:1000], engine="gaussian", optimise=True)
     picks = [sum(chip(x[1000:]).softmax(1) for _ in range(found.cost.samples)).argmax(1) for _ in range(10)]
     accuracy, software = ((each == y[1000:]).float().mean() for each in (torch.stack(picks), model(x[1000:]).argmax(1)))
-    assert found.cost.samples > 1 and software - accuracy < 0.02
+    assert found.cost.samples == found.hardware.cost.samples and software - accuracy < 0.02
 
 
 @pytest.mark.parametrize("sharpness", [1, 6])

@@ -172,11 +172,12 @@ def test_blocks_that_are_drawn_again_are_those_that_were_kept(bnn, monkeypatch):
 @pytest.mark.slow
 def test_a_thousand_inputs_and_outputs_fit_in_2_gb(tmp_path):
     code = """
-import resource, torch, analogbnn
+import re, torch, analogbnn
 x, bnn = torch.randn(1000, 8), analogbnn.to_bayesian(torch.nn.Linear(8, 1000))
 found = analogbnn.study(bnn, x, torch.randint(1000, (1000,)), "gaussian", inputs=1000, samples=100, ideal=True)
 analogbnn.write_report(found, ".")
-print(found.summary["outputs"]["verdict"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not getrusage, whose peak starts at that of the process that started this one.
+print(found.summary["outputs"]["verdict"], re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 """
     verdict, kibibytes = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert verdict == "equivalent" and int(kibibytes) < 2e9 / 1024

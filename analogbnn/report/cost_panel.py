@@ -13,7 +13,9 @@ ENERGY_NOTE = (
 
 
 def show_area(area: float | None) -> str:
-    return "-" if area is None else f"{area * 1e6:.3g} mm²"
+    if area is None:
+        return "-"
+    return f"{area * 1e6:.3g} mm²" if area < 1e-4 else f"{area * 1e6:,.0f} mm²"
 
 
 def show_cost(name: str, value: float | None) -> str:

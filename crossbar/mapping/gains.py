@@ -154,7 +154,8 @@ class TileOfWeights:
     def _trials(self) -> torch.Tensor:
         """(trials, outputs). They run from clipping the largest means, up to what the ADC or the noise may ask for."""
         shares = self.mean / self.copies[:, None]
-        top = shares.abs().amax(0)
+        # A dead channel's means are nearly 0 beside its noise, for which no ADC range would do at so small a gain.
+        top = shares.abs().amax(0).maximum(self.reach / self.copies.sum())
         high = 1.25 * top
         if self.spec.hardware.adc_bits and top.any():
             modest = (self.reach / top)[top > 0].quantile(0.25).clamp_min(1e-30)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from crossbar.cell_kinds.tunable import choose_ceiling
-from crossbar.converters import Dac
+from crossbar.converters import HEADROOM, Dac
 from crossbar.encoding import Encoding
 from crossbar.mapping.basis import encoding_for, inputs_by_tile
 from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
@@ -180,6 +180,10 @@ class _Placing:
         for inputs in by_tile(self.reads.x, self.spec.hardware.scaling, self.tiles):
             rows = inputs.rows
             full_power = 1.0 if inputs.scale is None else float(self.reads.mean_of(inputs.scale**2))
+            x = inputs.x[:_READS_FOR_REACH]
+            reach = (x @ mean[rows]).abs().amax(0)
+            if self.variance is not None:  # a dead channel has nothing else
+                reach = reach.maximum(HEADROOM * (x.square() @ self.variance[rows]).amax(0).sqrt())
             tile = TileOfWeights(
                 spec=self.spec,
                 mean=furthest[rows],
@@ -190,7 +194,7 @@ class _Placing:
                 power=self.power[rows],
                 rounding_power=rounding_power[rows].minimum(self.power[rows]),
                 full_power=full_power * float(full_input) ** 2,
-                reach=(inputs.x[:_READS_FOR_REACH] @ mean[rows]).abs().amax(0) / full_input.clamp_min(1e-30),
+                reach=reach / full_input.clamp_min(1e-30),
                 price=self.problem.price,
                 coherence=self.problem.coherence,
             )

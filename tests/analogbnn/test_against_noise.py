@@ -62,6 +62,20 @@ def test_it_is_no_worse_than_the_nearest_levels_and_keeps_to_its_energy(device, 
     assert energy <= 1.01 * hardware.energy_allowance * plain_energy
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_dead_channel_with_a_std_does_not_keep_the_others_from_their_gains():
+    """Batch normalisation magnifies such a channel, and so any noise that the circuit adds to it."""
+    model = network()
+    model[0].weight.data[:2] *= 1e-15
+    model[0].bias.data[:2] = 0
+    model[2].weight.data[:, :2] *= 100
+    bnn = analogbnn.to_bayesian(model, {"0.weight": 1e-4})
+    nearest, chip = (
+        analogbnn.deploy(bnn, MTJ, Hardware(), TYPICAL, layers=["0"], optimise=each) for each in (False, True)
+    )
+    assert "column gains" in steps_of(chip) and error(chip, model) < error(nearest, model) / 100
+
+
 def test_a_transformers_outliers_are_centred_balanced_and_rotated_away():
     torch.manual_seed(0)
     model, x = nn.Linear(128, 32), torch.randn(900, 128)

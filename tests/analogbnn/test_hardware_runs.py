@@ -142,7 +142,7 @@ def test_training_draws_the_greater_of_the_posteriors_noise_and_the_circuits(std
     with device_in_the_loop(bnn.eval(), specify(devices.load("gaussian"), hardware)), torch.no_grad():
         drawn = bnn(x).var(0).mean().item()
     of_the_circuit = bnn.map.posterior.mean.abs().max().item() ** 2
-    assert drawn == pytest.approx(max(30 * std**2, of_the_circuit), rel=0.1)
+    assert drawn == pytest.approx(max(30 * std**2, of_the_circuit), rel=0.03)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ from crossbar.programming.store import Store
 from crossbar.readout import Readout
 from crossbar.streams import derive
 from crossbar.tiling import split_evenly
-from crossbar.torch_modes import eager, full_precision, keeping_precision, refuse_graph, with_ordinary_tensors
+from crossbar.torch_modes import eager, keeping_precision, refuse_graph, with_ordinary_tensors, without_rounding
 from devices import Device
 from devices.errors import InputError
 
@@ -92,10 +92,11 @@ class Array(nn.Module):
 
     @eager
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        inputs = self.row_inputs(x)
-        with torch.autocast(inputs.device.type, enabled=False), full_precision():
-            y = self._read(self.readout, inputs) if len(x) else inputs.new_zeros(0, self.outputs)
-        return y.to(x.dtype) if x.is_floating_point() else y
+        readout = self.readout
+        with without_rounding(readout.offset):
+            inputs = self.row_inputs(x)
+            y = self._read(readout.forward, inputs) if inputs.numel() else inputs.new_zeros(0, self.outputs)
+        return y.to(x.dtype) if x.dtype != y.dtype and x.is_floating_point() else y
 
     def look_up(self, rows: torch.Tensor) -> torch.Tensor:
         """(reads,) of row numbers to (reads, outputs): each read drives that row alone, as an embedding does."""
@@ -103,10 +104,10 @@ class Array(nn.Module):
 
     def calibrate(self, x: torch.Tensor) -> None:
         """Set the converters' ranges from typical inputs of (reads, inputs). Later calls can only widen them."""
-        inputs = self.row_inputs(x)
-        if not len(inputs):
-            raise InputError("calibration needs at least one input")
-        with torch.autocast(inputs.device.type, enabled=False):
+        with without_rounding(self.readout.offset):
+            inputs = self.row_inputs(x)
+            if not len(inputs):
+                raise InputError("calibration needs at least one input")
             self.readout.observe(self._cells_of_any_copy(), inputs)
 
     def calibrate_look_up(self) -> None:
@@ -151,8 +152,8 @@ class Array(nn.Module):
     @property
     def size(self) -> tuple[int, int]:
         """Its rows and columns of cells, with any copies."""
-        rows, columns = self.cells[0].mean.shape
-        return rows, columns
+        readout = self.readout
+        return readout.row_tiles[-1].stop, readout.column_tiles[-1].stop
 
     @property
     def noisy(self) -> bool:
@@ -275,13 +276,15 @@ class Array(nn.Module):
 
     def row_inputs(self, x: torch.Tensor) -> torch.Tensor:
         """x, checked, as it reaches the DAC."""
-        inputs, dtype = self.inputs, self.readout.offset.dtype
+        inputs = self.inputs
+        like = self.readout.offset
         if not isinstance(x, torch.Tensor) or x.ndim != 2 or x.shape[1] != inputs or x.is_complex():
             got = f"shape {tuple(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
             raise InputError(f"the input must be a real tensor of shape (reads, {inputs}), not {got}")
-        if x.device != self.readout.offset.device:
-            raise InputError(f"the input is on {x.device}, and the array on {self.readout.offset.device}")
-        x = x.detach().to(dtype)
+        if x.device != like.device:
+            raise InputError(f"the input is on {x.device}, and the array on {like.device}")
+        if x.requires_grad or x.dtype != like.dtype:
+            x = x.detach().to(like.dtype)
         if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is quicker, but may overflow
             raise InputError("the input holds NaN or infinite values")
         return self.encoding.rows(x) if self.encoding else x

@@ -1,7 +1,7 @@
 """Programmed cells, as a read sees them."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -56,13 +56,13 @@ class Cells(nn.Module):
         cells.scales, cells.shapes = self.scales.new_zeros(len(self.shapes), rows, columns), self.shapes
         return cells
 
-    def terms(self, rows: slice) -> Iterator[tuple[torch.Tensor, torch.Tensor, Shape]]:
+    def terms(self, rows: slice) -> list[tuple[torch.Tensor, torch.Tensor, Shape]]:
         """The cells as a sum of `mean + scale * e`, in which only the first term has a mean."""
         mean = self.mean[rows]
-        if not self.shapes:
-            yield mean, torch.zeros_like(mean), Shape("uniform")
-        for index, (scale, shape) in enumerate(zip(self.scales, self.shapes, strict=True)):
-            yield torch.zeros_like(mean) if index else mean, scale[rows], shape
+        zeros = mean.new_zeros(()).expand_as(mean)
+        planes = enumerate(zip(self.scales, self.shapes, strict=True))
+        found = [(zeros if index else mean, scale[rows], shape) for index, (scale, shape) in planes]
+        return found or [(mean, zeros, Shape("uniform"))]
 
     def variance(self, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor:
         squares = self.scales[:, rows].square()

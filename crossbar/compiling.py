@@ -3,11 +3,13 @@
 import hashlib
 import os
 import threading
+import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 import torch
 
 # Torch's pool is OpenMP's. In any other pool the kernels would compete with its threads, which spin while they wait.
@@ -21,16 +23,35 @@ _HELPERS = hashlib.sha256(
 )
 
 
+class Kernel(NamedTuple):
+    """A loop over `prange`. Each of its two forms is compiled when it is first used."""
+
+    serial: Callable[..., Any]
+    parallel: Callable[..., Any]
+
+
 def compiled(**options: bool) -> Callable[[Callable[..., Any]], Any]:
     def compile_function(function: Callable[..., Any]) -> Any:
-        # Numba's cache goes by this name, and does not notice a changed helper in another file.
-        function.__qualname__ += f"_{_HELPERS.hexdigest()[:8]}"
+        own = types.FunctionType(function.__code__, function.__globals__, function.__name__)
+        # Numba's cache goes by this name, and notices neither the options nor a changed helper in another file.
+        own.__qualname__ = "_".join([function.__qualname__, *options, _HELPERS.hexdigest()[:8]])
         try:
-            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(own)
         except RuntimeError:  # no cache folder is writable
-            return numba.njit(nogil=True, error_model="numpy", **options)(function)
+            return numba.njit(nogil=True, error_model="numpy", **options)(own)
 
     return compile_function
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    return Kernel(compiled()(function), compiled(parallel=True)(function))
+
+
+def flat(x: torch.Tensor) -> tuple[np.ndarray, int]:
+    """The memory of some columns of a matrix, and the step from row to row. Numba vectorises only contiguous loops."""
+    if x.is_contiguous() or x.stride(1) != 1:
+        return x.numpy().ravel(), x.shape[1]
+    return x.as_strided(((len(x) - 1) * x.stride(0) + x.shape[1],), (1,)).numpy(), x.stride(0)
 
 
 def threads_for(work: int) -> int:
@@ -38,14 +59,16 @@ def threads_for(work: int) -> int:
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS) if work >= _FEWEST_TO_SHARE else 1
 
 
-def launch(kernel: Callable[..., Any], threads: int, *arguments: Any) -> Any:
-    """Run a parallel kernel, and leave both libraries' thread counts as they were; numba's pool resets torch's."""
+def launch(loop: Kernel, threads: int, *arguments: Any) -> Any:
+    """It leaves both libraries' thread counts as they were; numba's pool resets torch's."""
+    if threads == 1:
+        return loop.serial(*arguments)
     with _LAUNCH:
         of_torch, of_numba = torch.get_num_threads(), numba.get_num_threads()
         if threads != of_numba:
             numba.set_num_threads(threads)
         try:
-            return kernel(*arguments)
+            return loop.parallel(*arguments)
         finally:
             if threads != of_numba:
                 numba.set_num_threads(of_numba)

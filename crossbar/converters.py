@@ -34,9 +34,13 @@ class Converter:
         if self.bits is None:
             return values
         levels, clipped = quantise(values, bound, self.bits)
-        self.conversions += values.numel()
-        self.clipped += clipped
+        self.count(values.numel(), clipped)
         return levels
+
+    def count(self, conversions: int, clipped: int) -> None:
+        if self.bits:
+            self.conversions += conversions
+            self.clipped += clipped
 
     def step(self, bound: torch.Tensor) -> torch.Tensor:
         """The least significant bit."""

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.compiling import compiled, launch, threads_for
+from crossbar.compiling import kernel, launch, threads_for
 
 
 def largest_code(bits: int) -> int:
@@ -45,7 +45,7 @@ def quantise(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torc
     return torch.from_numpy(out), launch(_quantise, threads_for(given.size), *arrays, bounds.reshape(-1), top)
 
 
-@compiled(parallel=True)
+@kernel
 def _quantise(out: np.ndarray, values: np.ndarray, bounds: np.ndarray, top: float) -> int:
     steps, divisors = np.empty_like(values[0]), np.empty_like(values[0])
     for k in range(len(steps)):

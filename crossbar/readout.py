@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from crossbar.cells import Cells
 from crossbar.converters import Adc, Dac
 from crossbar.engines import Engine
 from crossbar.engines.products import product
+from crossbar.fused_read import FusedRead, can_fuse
 from crossbar.nonidealities import active_in
 from crossbar.nonidealities.nonideality import Timing
 from crossbar.programming.spec import Spec
@@ -67,6 +69,8 @@ class Readout(nn.Module):
         self.engine = engine
         self.engines = [engine.for_bank(cells, spec) for cells in banks]
         self.memories = nn.ModuleList(each for each in self.engines if each.correlated)  # those with a state to store
+        self.fuses = can_fuse(banks, spec, self.non_idealities)
+        self._fused: FusedRead | None = None
         self.rows_looked_up = 0  # on all streams
         self._warns_of_clipping = True  # once, and not within a run whose owner reports its final count
 
@@ -100,9 +104,10 @@ class Readout(nn.Module):
         return SignalPath(self.spec, self.row_tiles, self.column_tiles, self.dac, self.adc, *of_path, of_chip=tensors)  # type: ignore[misc]
 
     def forward(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
-        if len(x) <= (size := self._chunk_size(x)):
-            y = self._read_chunk(banks, x)
+        if self.fuses and x.is_cpu:
+            y = self._read_fused(banks[0], x)
         else:
+            size = self._chunk_size(x)
             y = x.new_empty(len(x), len(self.offset))
             for chunk, part in zip(x.split(size), y.split(size), strict=True):
                 part.copy_(self._read_chunk(banks, chunk))
@@ -180,6 +185,11 @@ class Readout(nn.Module):
             setattr(self, name, torch.empty_like(self.output_ranges[0]) if prefix + name in state else None)
         super()._load_from_state_dict(state, prefix, *more)
 
+    def _read_fused(self, cells: Cells, x: torch.Tensor) -> torch.Tensor:
+        if self._fused is None or not self._fused.is_of(self._buffers):
+            self._fused = FusedRead(self._buffers, self.spec, self.row_tiles)
+        return self._fused(x, partial(self._currents, 0, cells), self.dac, self.adc, self._chunk_size(x))
+
     def _read_chunk(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
         path, first, total = self.path, int(self.reads), None
         for inputs in path.inputs(x):
@@ -194,19 +204,22 @@ class Readout(nn.Module):
             total = y if total is None else total.add_(y)
         assert total is not None
         self.reads.add_(len(x))
-        return total.contiguous()
+        return total
 
     def _read(self, cells: Cells, tile: Tile, inputs: TileInputs) -> tuple[torch.Tensor, torch.Tensor]:
         """The inputs as the DAC gives them, and the outputs as the ADC does."""
         x = inputs.x
         for each in self.non_idealities:
             x = each.on_inputs(x, tile)
-        drive = self._driven(x, tile)
-        if cells.kept(Cells.are_silent, inputs.rows):
-            y = product(drive, cells.mean[inputs.rows])
-        else:
-            y = self.engines[tile.bank].product(drive, cells, inputs.rows, tile.key, tile.first_read)
+        y = self._currents(tile.bank, cells, self._driven(x, tile), inputs.rows, tile.key, tile.first_read)
         return x, tile.recombined(self._converted(y, tile))
+
+    def _currents(
+        self, bank: int, cells: Cells, drive: torch.Tensor, rows: slice, key: int, first_read: int
+    ) -> torch.Tensor:
+        if cells.kept(Cells.are_silent, rows):
+            return product(drive, cells.mean[rows])
+        return self.engines[bank].product(drive, cells, rows, key, first_read)
 
     def _driven(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         drive = tile.pulses(x)
@@ -234,11 +247,14 @@ class Readout(nn.Module):
         return tile
 
     def _chunk_size(self, x: torch.Tensor) -> int:
-        return max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(x.shape[1], len(self.offset)))
+        widest = max(self.row_tiles[-1].stop, self.column_tiles[-1].stop)
+        return max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // widest)
 
     def _about_clipping(self) -> str | None:
         for name, converter in (("DAC", self.dac), ("ADC", self.adc)):
-            if converter.clipped and not self.calibrated:
+            if not converter.clipped:
+                continue
+            if not self.calibrated:
                 return (
                     "the converters of an uncalibrated array clipped: they are set for inputs in [-1, 1]; "
                     "pass `calibration` or call calibrate()"

@@ -9,7 +9,7 @@ from devices.errors import InputError
 
 def derive(seed: int, *names: str | int) -> int:
     """A 63-bit key that belongs to one use of a seed, such as one array's read noise."""
-    if not isinstance(seed, numbers.Integral):
+    if not isinstance(seed, (int, numbers.Integral)):
         raise InputError(f"seed must be an integer, not {seed!r}")
     return _hashed(int(seed), *names)
 

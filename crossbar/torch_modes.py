@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -50,6 +50,17 @@ def full_precision() -> Iterator[None]:
                 undo.callback(setattr, part, name, before)
                 setattr(part, name, value)
         yield
+
+
+def without_rounding(x: torch.Tensor) -> AbstractContextManager:
+    """Full precision, and no autocast. On the processor both usually hold already, which is quicker to find out."""
+    matmul = getattr(torch.backends.mkldnn, "matmul", None)
+    if x.is_cpu and not torch.is_autocast_enabled("cpu") and (not matmul or matmul.fp32_precision in ("none", "ieee")):
+        return nullcontext()
+    both = ExitStack()
+    both.enter_context(torch.autocast(x.device.type, enabled=False))
+    both.enter_context(full_precision())
+    return both
 
 
 def with_ordinary_tensors(function: _Function) -> _Function:

@@ -24,7 +24,7 @@ class ExactEngine(Engine):
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
         first, *rest = (
             noisy_product(x, mean, scale, inverse_cdf_table(shape), derive(key, "plane", k), first_read, rows.start)
-            for k, (mean, scale, shape) in enumerate(cells.terms(rows))
+            for k, (mean, scale, shape) in enumerate(cells.kept(Cells.terms, rows))
         )
         return sum(rest, start=first)
 

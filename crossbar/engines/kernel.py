@@ -15,7 +15,7 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.compiling import compiled, launch, threads_for
+from crossbar.compiling import compiled, kernel, launch, threads_for
 from crossbar.engines import layout
 from crossbar.engines.rows import add_remembering, add_row, add_row_of_reads, fill_row, row_gradients
 from crossbar.engines.vectors import LANES
@@ -52,7 +52,7 @@ def row_bits(key: np.uint64, read: np.uint64, row: np.uint64) -> np.uint64:
     return _mix(_stream(key, read) + (row + np.uint64(1)) * _GOLDEN)
 
 
-@compiled(parallel=True)
+@kernel
 def _accumulate(
     out: np.ndarray,
     x: np.ndarray,
@@ -88,7 +88,7 @@ def _accumulate(
                 add_row(arrays, np.intp(read) * columns, row * columns, inputs[read, row], _mix(streams[read] + step))
 
 
-@compiled(parallel=True)
+@kernel
 def _accumulate_narrow(
     out: np.ndarray,
     x: np.ndarray,
@@ -122,14 +122,14 @@ def _accumulate_narrow(
                     wanted[k, column] = sums[column, k]
 
 
-@compiled(parallel=True)
+@kernel
 def _fill(out: np.ndarray, table: np.ndarray, key: np.uint64, first_read: np.uint64, row: np.uint64) -> None:
     codes = column_codes(out.shape[1])
     for read in numba.prange(len(out)):
         fill_row((out, codes, table), np.intp(read) * out.shape[1], row_bits(key, first_read + np.uint64(read), row))
 
 
-@compiled(parallel=True)
+@kernel
 def _accumulate_remembering(
     out: np.ndarray,
     x: np.ndarray,
@@ -158,7 +158,7 @@ def _accumulate_remembering(
                 add_remembering(arrays, offsets, x[read, row], bits)
 
 
-@compiled(parallel=True)
+@kernel
 def _pull_back(
     of_x: np.ndarray,
     of_scale: np.ndarray,
@@ -198,24 +198,20 @@ def noisy_product(
     """
     if x.is_cuda:
         return gpu_kernels().noisy_product(x, mean, scale, table, key, first_read, first_row)
-    threads = threads_for(len(x) * mean.numel())
+    inputs = np.ascontiguousarray(x.numpy())
+    columns = mean.shape[1]
+    threads = threads_for(inputs.size * columns)
     stream = map(np.uint64, (key, first_read, first_row))
-    if mean.shape[1] <= _NARROW:
-        out = x.new_empty(len(x), mean.shape[1])
-        launch(
-            _accumulate_narrow,
-            threads,
-            *(each.contiguous().numpy() for each in (out, x, mean, scale)),
-            table,
-            *stream,
-            threads,
-        )
-        return out
+    if columns <= _NARROW:
+        out = np.empty((len(inputs), columns), inputs.dtype)
+        cells = [np.ascontiguousarray(each.numpy()) for each in (mean, scale)]
+        launch(_accumulate_narrow, threads, out, inputs, *cells, table, *stream, threads)
+        return torch.from_numpy(out)
     cells = _in_whole_vectors(mean, scale)
-    out = x.new_empty(len(x), cells[0].shape[1])
-    block = max(1, min(_READS_A_BLOCK, len(x) // threads))
-    launch(_accumulate, threads, out.numpy(), x.contiguous().numpy(), *cells, table, *stream, block)
-    return out[:, : mean.shape[1]]
+    out = np.empty((len(inputs), cells[0].shape[1]), inputs.dtype)
+    block = max(1, min(_READS_A_BLOCK, len(inputs) // threads))
+    launch(_accumulate, threads, out, inputs, *cells, table, *stream, block)
+    return torch.from_numpy(out[:, :columns])
 
 
 def unit_draws(

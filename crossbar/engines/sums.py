@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from crossbar.cells import Cells
-from crossbar.compiling import compiled, launch, threads_for
+from crossbar.compiling import compiled, flat, kernel, launch, threads_for
 from crossbar.engines.draws import GAUSSIAN
 from crossbar.engines.kernel import column_codes, row_bits
 from crossbar.engines.rows import fill_row
@@ -26,7 +26,7 @@ def split_dominant(x: torch.Tensor, variances: Variances, fan_in: float) -> tupl
     squares = x.new_empty(x.shape)
     split = torch.empty(len(x), dtype=torch.bool)
     fourth = x.new_empty(len(x))
-    arrays = squares.numpy(), split.numpy(), fourth.numpy(), *_flat(x), variances.by_row.numpy()
+    arrays = squares.numpy(), split.numpy(), fourth.numpy(), *flat(x), variances.by_row.numpy()
     launch(_split_dominant, threads_for(x.numel()), *arrays, fan_in)
     return squares, split, fourth
 
@@ -56,16 +56,10 @@ def add_dominant(
     count = 0
     threads = threads_for(4 * len(reads) * out.shape[1])
     for plane, (scales, shape) in enumerate(zip(cells.scales, cells.shapes, strict=True) if len(reads) else ()):
-        arrays = out.numpy(), reads, *_flat(x), squares.numpy(), scales[first_row:].numpy(), inverse_cdf_table(shape)
+        arrays = out.numpy(), reads, *flat(x), squares.numpy(), scales[first_row:].numpy(), inverse_cdf_table(shape)
         counters = map(np.uint64, (derive(key, "plane", plane), first_read, first_row))
         count = launch(_add_dominant, threads, *arrays, *counters, threads)
     return count
-
-
-def _flat(x: torch.Tensor) -> tuple[np.ndarray, int]:
-    """The memory of some columns of a matrix, and the step from row to row. Numba vectorises only contiguous loops."""
-    x = x if x.stride(1) == 1 else x.contiguous()
-    return x.as_strided(((len(x) - 1) * x.stride(0) + x.shape[1],), (1,)).numpy(), x.stride(0)
 
 
 @compiled(fastmath=True)
@@ -79,7 +73,7 @@ def _sums(squares: np.ndarray, by_row: np.ndarray) -> tuple[np.float32, np.float
     return second, fourth, most
 
 
-@compiled(parallel=True)
+@kernel
 def _split_dominant(
     squares: np.ndarray,
     split: np.ndarray,
@@ -106,7 +100,7 @@ def _split_dominant(
             second, fourth, bounds[read] = _sums(own, by_row)
 
 
-@compiled(parallel=True)
+@kernel
 def _add_noise(
     out: np.ndarray,
     relative: np.ndarray,
@@ -134,7 +128,7 @@ def _add_noise(
                     own[column] += np.sqrt(variances[column]) * column_std[column] * draws[column]
 
 
-@compiled(parallel=True)
+@kernel
 def _add_dominant(
     out: np.ndarray,
     reads: np.ndarray,

@@ -89,6 +89,11 @@ class NonIdeality(Settings):
     def hardware_off(cls) -> dict[str, Any]:
         return dict.fromkeys(cls.model_fields) | cls.shared_off
 
+    @classmethod
+    def acts_on_reads(cls) -> bool:
+        hooks = "on_inputs", "on_pulses", "on_currents"
+        return any(getattr(cls, hook) is not getattr(NonIdeality, hook) for hook in hooks)
+
     @abstractmethod
     def is_active(self, spec: Spec) -> bool: ...
 

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.compiling import compiled, launch, threads_for
+from crossbar.compiling import kernel, launch, threads_for
 
 
 def patches(x: torch.Tensor, spans: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> torch.Tensor:
@@ -33,7 +33,7 @@ def _places(sizes: Sequence[int], strides: Sequence[int]) -> np.ndarray:
     return functools.reduce(np.add.outer, along).ravel()
 
 
-@compiled(parallel=True)
+@kernel
 def _gather(out: np.ndarray, memory: np.ndarray, corners: np.ndarray, offsets: np.ndarray) -> None:
     for patch in numba.prange(len(corners)):
         for k in range(len(offsets)):

@@ -1,0 +1,216 @@
+"""The usual read on the processor, in one pass before each engine's product and one after it.
+
+It stands for the DAC, the output noise and the ADC of one bank of differential pairs. `Readout` has the plain version,
+which takes any non-ideality and runs on a GPU too; the two have the same draws.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from crossbar.cells import Cells
+from crossbar.compiling import compiled, flat, kernel, launch, threads_for
+from crossbar.converters import Adc, Converter, Dac
+from crossbar.engines.draws import GAUSSIAN
+from crossbar.engines.kernel import column_codes, row_bits
+from crossbar.engines.rows import fill_row
+from crossbar.engines.table import inverse_cdf_table
+from crossbar.engines.vectors import LANES
+from crossbar.nonidealities.adc_quantisation import AdcQuantisation
+from crossbar.nonidealities.dac_quantisation import DacQuantisation
+from crossbar.nonidealities.nonideality import NonIdeality
+from crossbar.nonidealities.output_noise import OutputNoise
+from crossbar.programming.spec import Spec
+from crossbar.quantisation import largest_code
+from crossbar.streams import derive
+
+_FUSED = DacQuantisation, OutputNoise, AdcQuantisation
+
+Currents = Callable[[torch.Tensor, slice, int, int], torch.Tensor]  # of (pulses, rows, key, first read)
+
+
+def can_fuse(banks: Sequence[Cells], spec: Spec, non_idealities: Sequence[NonIdeality]) -> bool:
+    is_one_read = len(banks) == 1 and not banks[0].serial and spec.hardware.mapping == "differential"
+    return is_one_read and all(isinstance(each, _FUSED) for each in non_idealities if each.acts_on_reads())
+
+
+class FusedRead:
+    """Holds a readout's buffers as numpy views, since a small read would spend most of its time in making them."""
+
+    def __init__(self, buffers: dict[str, Any], spec: Spec, row_tiles: list[slice]) -> None:
+        self._places = _places_of(buffers)
+        own = {name: values.numpy() for name, values in buffers.items() if values is not None}
+        self.key = own["key"]
+        self.reads = own["reads"]
+        self.input_range = own["input_range"]
+        self.units = own["units"][0]
+        self.output_noise = OutputNoise.of(spec.hardware).output_noise or 0.0
+        none = np.empty((len(row_tiles), 0), self.units.dtype)
+        by_tile = own["output_ranges"][0], own.get("tile_offsets", none), own.get("tile_gains", none)
+        self.tiles = [
+            (rows, _scaled_by(spec.hardware.scaling, rows, row_tiles[-1].stop), columns)
+            for rows, *columns in zip(row_tiles, *by_tile, strict=True)
+        ]
+
+    def is_of(self, buffers: dict[str, Any]) -> bool:
+        return self._places == _places_of(buffers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy's views would not be of its own readout's buffers, so it starts without."""
+        return type(None), ()
+
+    def __call__(self, x: torch.Tensor, currents: Currents, dac: Dac, adc: Adc, reads_a_chunk: int) -> torch.Tensor:
+        inputs = np.ascontiguousarray(x.numpy())
+        y = np.empty((len(inputs), len(self.units)), inputs.dtype)
+        for start in range(0, len(y), reads_a_chunk):
+            chunk = slice(start, start + reads_a_chunk)
+            self._read(y[chunk], inputs[chunk], currents, dac, adc)
+        return torch.from_numpy(y)
+
+    def _read(self, y: np.ndarray, x: np.ndarray, currents: Currents, dac: Dac, adc: Adc) -> None:
+        key = derive(int(self.key), "bank", 0)
+        first_read = int(self.reads)
+        bound = float(self.input_range)
+        noise = self.output_noise, bound, self.units, inverse_cdf_table(GAUSSIAN)
+        scales = np.empty(len(x), x.dtype)
+        threads = threads_for(y.size)
+        for rows, scaled_by, columns in self.tiles:
+            drive = np.empty((len(x), rows.stop - rows.start), x.dtype)
+            of_dac = rows.start, *scaled_by, bound, _top(dac), dac.unsigned
+            dac.count(drive.size, launch(_drive, threads_for(drive.size), drive, scales, x, *of_dac))
+            found = flat(currents(torch.from_numpy(drive), rows, key, first_read))
+            stream = derive(key, OutputNoise.name), first_read, rows.start
+            of_adc = *columns, scales, _top(adc), threads
+            adc.count(y.size, launch(_add_converted, threads, y, *found, *noise, *stream, *of_adc))
+        self.reads[()] = first_read + len(x)
+
+
+def _places_of(buffers: dict[str, Any]) -> list[int]:
+    return [0 if values is None else values.data_ptr() for values in buffers.values()]
+
+
+def _scaled_by(scaling: str, rows: slice, all_rows: int) -> tuple[int, int]:
+    """The rows whose largest magnitude a tile's inputs are divided by."""
+    return {"fixed": (0, 0), "per-read": (0, all_rows), "per-tile": (rows.start, rows.stop)}[scaling]
+
+
+def _top(converter: Converter) -> int:
+    """0 for a perfect one."""
+    return largest_code(converter.bits) if converter.bits else 0
+
+
+@compiled()
+def _largest(values: np.ndarray) -> np.floating:
+    """The magnitudes of finite floats have the order of their bits, and an integer maximum is vectorised."""
+    if values.itemsize != 4:
+        return np.abs(values).max()
+    words = values.view(np.int32)
+    most = np.int32(0)
+    for k in range(len(words)):
+        most = max(most, np.int32(words[k] & np.int32(0x7FFFFFFF)))
+    return np.int32(most).view(np.float32)
+
+
+@kernel
+def _drive(
+    out: np.ndarray,
+    scales: np.ndarray,
+    x: np.ndarray,
+    first_row: int,
+    scaled_from: int,
+    scaled_to: int,
+    bound: float,
+    codes: int,
+    unsigned: bool,
+) -> int:
+    """Fills in those rows as the DACs give them, and what each read was divided by. Gives the number that clipped."""
+    number = x.dtype.type
+    tiny = np.finfo(x.dtype).tiny
+    top = number(codes)
+    step = number(bound) / max(top, number(1))
+    divisor = max(step, tiny)
+    clipped = 0
+    for read in numba.prange(len(out)):
+        own = out[read]
+        given = x[read, first_row:]
+        scales[read] = _largest(x[read, scaled_from:scaled_to]) if scaled_to else 1
+        scale = max(scales[read], tiny)
+        count = np.int32(0)
+        for row in range(len(own)):
+            own[row] = given[row] / scale
+        if unsigned and codes:
+            for row in range(len(own)):
+                count = np.int32(count + np.int32(own[row] < 0))
+                own[row] = max(own[row], number(0))
+        if codes:
+            for row in range(len(own)):
+                code = np.rint(own[row] / divisor)
+                count = np.int32(count + np.int32(abs(code) > top))
+                own[row] = min(max(code, -top), top) * step
+        clipped += int(count)
+    return clipped
+
+
+@kernel
+def _add_converted(
+    total: np.ndarray,
+    y: np.ndarray,
+    stride: int,
+    output_noise: float,
+    input_range: float,
+    units: np.ndarray,
+    table: np.ndarray,
+    key: int,
+    first_read: int,
+    first_row: int,
+    ranges: np.ndarray,
+    offsets: np.ndarray,
+    gains: np.ndarray,
+    scales: np.ndarray,
+    codes: int,
+    threads: int,
+) -> int:
+    """total += (adc(y + noise) - offsets) gains scales, and the number that clipped. The first row of tiles overwrites
+    the total. `offsets` and `gains` may be empty."""
+    reads, columns = total.shape
+    number = total.dtype.type
+    top = number(codes)
+    hashes = column_codes(columns + -columns % LANES)
+    noise, steps, divisors = np.empty_like(ranges), np.empty_like(ranges), np.empty_like(ranges)
+    for k in range(columns):
+        noise[k] = number(output_noise) * (units[k] * number(input_range))
+        steps[k] = ranges[k] / max(top, number(1))
+        divisors[k] = max(steps[k], np.finfo(total.dtype).tiny)
+    clipped = 0
+    for thread in numba.prange(threads):
+        draws = np.empty(len(hashes), np.float32)
+        for read in range(np.intp(thread) * reads // threads, (np.intp(thread) + 1) * reads // threads):
+            own = y[read * stride :]
+            sums = total[read]
+            count = np.int32(0)
+            if output_noise:
+                bits = row_bits(np.uint64(key), np.uint64(first_read + read), np.uint64(first_row))
+                fill_row((draws, hashes, table), 0, bits)
+                for k in range(columns):
+                    own[k] += noise[k] * draws[k]
+            if codes:
+                for k in range(columns):
+                    code = np.rint(own[k] / divisors[k])
+                    count = np.int32(count + np.int32(abs(code) > top))
+                    own[k] = min(max(code, -top), top) * steps[k]
+            for k in range(len(offsets)):
+                own[k] -= offsets[k]
+            for k in range(len(gains)):
+                own[k] *= gains[k]
+            scale = scales[read]
+            if first_row:
+                for k in range(columns):
+                    sums[k] += own[k] * scale
+            else:
+                for k in range(columns):
+                    sums[k] = own[k] * scale
+            clipped += int(count)
+    return clipped

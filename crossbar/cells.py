@@ -1,6 +1,8 @@
 """Programmed cells, as a read sees them."""
 
 import json
+import math
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +12,7 @@ from torch import nn
 from devices import Shape
 
 _Found = TypeVar("_Found")
+_FEWEST_UNWRITTEN = 1 << 16
 
 
 class Plane(NamedTuple):
@@ -44,7 +47,9 @@ class Cells(nn.Module):
         return self._kept[key]
 
     def write(self, rows: slice, part: "Cells") -> None:
-        self.mean[rows], self.scales[:, rows] = part.mean, part.scales
+        self.mean[rows] = part.mean
+        if part.scales.any() or not self.are_silent(rows):
+            self.scales[:, rows] = part.scales
         self._kept.clear()
 
     def are_silent(self, rows: slice) -> bool:
@@ -52,8 +57,9 @@ class Cells(nn.Module):
 
     def blank(self, rows: int, columns: int) -> "Cells":
         """Cells of this kind and that size, all 0."""
-        cells = Cells(self.mean.new_zeros(rows, columns), [], self.serial)
-        cells.scales, cells.shapes = self.scales.new_zeros(len(self.shapes), rows, columns), self.shapes
+        cells = Cells(_unwritten_zeros(self.mean, rows, columns), [], self.serial)
+        cells.scales = _unwritten_zeros(self.scales, len(self.shapes), rows, columns)
+        cells.shapes = self.shapes
         return cells
 
     def terms(self, rows: slice) -> list[tuple[torch.Tensor, torch.Tensor, Shape]]:
@@ -80,3 +86,11 @@ class Cells(nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Cells":
         self._kept.clear()
         return super()._apply(fn, recurse)
+
+
+def _unwritten_zeros(like: torch.Tensor, *size: int) -> torch.Tensor:
+    """They take memory only where they are written to, so silent cells have half the size."""
+    if not like.is_cpu or math.prod(size) < _FEWEST_UNWRITTEN:
+        return like.new_zeros(size)
+    memory = mmap.mmap(-1, math.prod(size) * like.element_size(), access=mmap.ACCESS_COPY)
+    return torch.frombuffer(memory, dtype=like.dtype).view(size)

@@ -29,35 +29,34 @@ def straight_through(value: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor
 
 
 def quantise(values: torch.Tensor, bound: torch.Tensor, bits: int) -> tuple[torch.Tensor, int]:
-    """What the codes of (reads, columns) stand for, and the number that clipped. On the processor, with one bound or
-    one for each column, that is one pass."""
-    if values.is_cuda or bound.ndim > 1:
+    """What the codes of (reads, columns) stand for, and the number that clipped. On the processor that is one pass."""
+    if values.is_cuda:
         codes, clipped = to_codes(values, bound, bits)
         return codes.mul_(bound / largest_code(bits)), clipped
     given = values.contiguous().numpy()
     out = np.empty_like(given)
-    bounds = bound.numpy()
     arrays = out, given
-    if not bounds.ndim:  # as long rows, whatever the width
+    if not bound.ndim:  # as long rows, whatever the width
         width = math.gcd(given.size, 1024) if given.size % 64 == 0 else given.shape[1]
         arrays = out.reshape(-1, width), given.reshape(-1, width)
     top = given.dtype.type(largest_code(bits))
-    return torch.from_numpy(out), launch(_quantise, threads_for(given.size), *arrays, bounds.reshape(-1), top)
+    steps = np.empty((bound.shape[:-1].numel(), arrays[0].shape[1]), given.dtype)
+    np.divide(bound.numpy(), top, out=steps)
+    return torch.from_numpy(out), launch(_quantise, threads_for(given.size), *arrays, steps, top)
 
 
 @kernel
-def _quantise(out: np.ndarray, values: np.ndarray, bounds: np.ndarray, top: float) -> int:
-    steps, divisors = np.empty_like(values[0]), np.empty_like(values[0])
-    for k in range(len(steps)):
-        steps[k] = bounds[k % len(bounds)] / top
-        divisors[k] = max(steps[k], np.finfo(values.dtype).tiny)
+def _quantise(out: np.ndarray, values: np.ndarray, steps: np.ndarray, top: float) -> int:
+    """`steps` has one row, or one for each read."""
+    tiny = np.finfo(values.dtype).tiny
     clipped = 0
     for read in numba.prange(len(values)):
+        own = steps[np.intp(read) % len(steps)]
         count = np.int32(0)
-        for k in range(len(steps)):
-            code = np.rint(values[read, k] / divisors[k])
+        for k in range(len(own)):
+            code = np.rint(values[read, k] / max(own[k], tiny))
             count = np.int32(count + np.int32(abs(code) > top))
-            out[read, k] = min(max(code, -top), top) * steps[k]
+            out[read, k] = min(max(code, -top), top) * own[k]
         clipped += int(count)
     return clipped
 

@@ -146,8 +146,14 @@ class Readout(nn.Module):
             for inputs, (bank, cells) in itertools.product(path.inputs(chunk), enumerate(banks)):
                 tile = path.tile(bank, inputs.number, cells.serial)
                 means, drive = self._averaged(cells, tile, inputs)
-                reach = self.adc.reach(means, product(drive.square(), cells.variance(inputs.rows)))
-                tile.output_range.clamp_(min=path.widest_ranges(reach))
+                squares = drive.square()
+                variance = cells.variance(inputs.rows)
+                if not self.adc.set_by_hand:  # most reads stay within the range even at each row's largest variance
+                    bound = self.adc.reach(means, squares @ variance.amax(1, keepdim=True))
+                    may_widen = (bound.sub_(tile.output_range).amax(1) > 0).nonzero()[:, 0]
+                    means, squares = means[may_widen], squares[may_widen]
+                if len(means):
+                    tile.output_range.clamp_(min=path.widest_ranges(self.adc.reach(means, product(squares, variance))))
 
     def observe_rows(self, banks: Sequence[Cells]) -> None:
         """Set the ranges for reads that drive one row, whichever it is."""

@@ -4,13 +4,14 @@ python scripts/benchmark.py [--compute cuda] [--crosssim FOLDER] [PART...]
 """
 
 import argparse
-import cProfile
 import importlib.util
 import itertools
-import pstats
+import os
+import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,6 +28,7 @@ import devices
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from analogbnn.zoo.catalogue import find_model
+from analogbnn.zoo.trained_models import trained
 from crossbar import Array, Hardware
 
 Row = tuple[str, str, str]  # the work, the figure, and what stands behind it
@@ -244,12 +246,16 @@ def scaling(place: str) -> Iterator[Row]:
 
 
 def working_memory(job: Callable[[], object]) -> int:
-    """The most bytes that torch holds at once during the job, beyond those before it. The kernels allocate none."""
+    """The most bytes that torch holds at once during the job, and that numpy does, beyond those before it."""
+    tracemalloc.start()
+    job()
+    of_numpy = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     with torch.profiler.profile(profile_memory=True, activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         job()
     record: Any = profile.profiler
     events = sorted((e.start_ns(), e.nbytes()) for e in record.kineto_results.events() if e.name() == "[memory]")
-    return max(itertools.accumulate(size for _, size in events))
+    return of_numpy + max(itertools.accumulate((size for _, size in events), initial=0))
 
 
 def calls(place: str) -> Iterator[Row]:
@@ -273,34 +279,59 @@ def mapping(place: str) -> Iterator[Row]:
         yield "a stored chip of nearest levels", f"{path.stat().st_size / layer.weight.numel():.2f} bytes a weight", ""
 
 
-def deploy(place: str) -> Iterator[Row]:
-    """The whole command but its imports. It trains the network first if that is not in the cache."""
-    from analogbnn.cli.app import app
-    from analogbnn.zoo.trained_models import trained
-
-    model, profile = find_model("utkface"), cProfile.Profile()
-    trained(model, model.load(None), model.training)
+def whole_command(work: str, place: str, *options: str) -> Row:
+    """In a process of its own, with its imports. A second run of the benchmark finds the mapping in the cache."""
     with tempfile.TemporaryDirectory() as folder:
-        profile.runcall(
-            app, ["deploy", "--model", "utkface", "--compute", place, "--out", folder], standalone_mode=False
-        )
-    timings: Any = pstats.Stats(profile)
-    seconds = [(name, figures[3]) for (_, _, name), figures in timings.stats.items()]
-    products = ("launch", "<built-in method torch.conv2d>", "<built-in method torch._C._nn.linear>")
-    inside = sum(each for name, each in seconds if name in products) / timings.total_tt
-    others = sum(each for name, each in seconds if name.startswith("<") and "torch." in name and name not in products)
-    behind = f"of {timings.total_tt:.0f} s; torch's other operations take {others / timings.total_tt:.0%}"
-    yield "`deploy` of a cached `utkface`", f"{inside:.0%} in kernels and products", behind
+        start = time.perf_counter()
+        command = [sys.executable, Path(__file__).with_name("deploy.py"), *options, "--compute", place, "--out", folder]
+        _, status, used = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+        minutes = (time.perf_counter() - start) / 60
+    if status:
+        sys.exit(f"{work}: the command failed")
+    return f"{work}, the whole command", f"{minutes:.1f} minutes", f"{used.ru_maxrss / 2**20:.1f} GB at most"
 
 
-PARTS = {
-    part.__name__: part
-    for part in (exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, calls, mapping, deploy)
-}
+def data_file(name: str) -> str:
+    return str(Path(os.environ["ANALOGBNN_DATA"], name))
+
+
+def utkface(place: str) -> Iterator[Row]:
+    model = find_model("utkface")
+    trained(model, model.load(None), model.training)
+    for engine in ("exact", "auto"):
+        yield whole_command(f"a trained `utkface`, {engine}", place, "--model", "utkface", "--engine", engine)
+
+
+def distilbert(place: str) -> Iterator[Row]:
+    model = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    yield whole_command("DistilBERT", place, "--model", model, "--data", data_file("sst2/dev.tsv"))
+
+
+def distilgpt2(place: str) -> Iterator[Row]:
+    text = data_file("wikitext-2/test.txt")
+    yield whole_command("distilgpt2", place, "--model", "hf:distilbert/distilgpt2", "--data", text)
+
+
+def large(place: str) -> Iterator[Row]:
+    """Qwen2.5-0.5B's architecture, with random weights and GPT-2's tokeniser."""
+    import transformers
+
+    sizes = {"hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24, "vocab_size": 151_936}
+    config = transformers.Qwen2Config(**sizes, num_attention_heads=14, num_key_value_heads=2, tie_word_embeddings=True)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.manual_seed(0)
+        transformers.Qwen2ForCausalLM(config).save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained(folder)
+        text = data_file("wikitext-2/test.txt")
+        yield whole_command("494 million weights", place, "--model", f"hf:{folder}", "--data", text)
+
+
+USUAL = exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, calls, mapping
+PARTS = {part.__name__: part for part in (*USUAL, utkface, distilbert, distilgpt2, large)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all, and on a GPU the first two")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all but the last four")
     parser.add_argument("--compute", default="cpu")
     parser.add_argument("--crosssim", metavar="FOLDER", help="a clone of sandialabs/cross-sim, to time beside ours")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="timings of each job, of which the best counts")
@@ -314,6 +345,6 @@ if __name__ == "__main__":
         sys.path.insert(0, arguments.crosssim)
     warnings.simplefilter("ignore")
     print(f"On {arguments.compute}, with {torch.get_num_threads()} threads\n\n| Work | Figure | |\n|---|---|---|")
-    for chosen in arguments.parts or [*PARTS][: None if arguments.compute == "cpu" else 2]:
+    for chosen in arguments.parts or [*PARTS][: len(USUAL) if arguments.compute == "cpu" else 2]:
         for row in PARTS[chosen](arguments.compute):
             print(f"| {' | '.join(row)} |", flush=True)

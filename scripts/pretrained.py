@@ -1,31 +1,24 @@
-"""Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | smollm2 | resnet |
-speed
+"""Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | smollm2 | resnet
 
-All but the last print a table of docs/results.md. They need $ANALOGBNN_DATA, and download their model.
+It prints rows of docs/results.md. It needs $ANALOGBNN_DATA, and downloads its model.
 """
 
 import argparse
 import copy
 import gc
-import itertools
 import os
 import resource
 import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from timeit import timeit
 
 import numpy as np
 import torch
-from sklearn.datasets import load_sample_images
 from torch import nn
 
-import analogbnn
 import devices
-from analogbnn.nn.batches import call
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
@@ -40,7 +33,6 @@ from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.trained_models import trained
-from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from crossbar import Hardware
 from devices.extras import require
 
@@ -141,38 +133,14 @@ def on_aihwkit(network: nn.Module) -> nn.Module:
     return swapped(copy.deepcopy(network), swap)
 
 
-def speed(cards: list[str]) -> Iterator[str]:
-    """A whole chip on the auto engine, over the ordinary network's time. Each weight has a std of its own."""
-    (model, path), resnet = loaded("distilbert"), ResNet18().eval()
-    resnet.load_state_dict(imagenet_weights())
-    photographs = torch.stack([torch.tensor(each) for each in load_sample_images().images]).permute(0, 3, 1, 2)
-    crops = torch.cat([photographs[..., k : k + 224, 2 * k : 2 * k + 224] / 64 - 2 for k in range(0, 200, 50)])
-    cases = {"DistilBERT": (model.build(), model.load(path).data.test[500:564].inputs), "ResNet-18": (resnet, crops)}
-    for (name, (network, inputs)), card in itertools.product(cases.items(), cards):
-        matrices = {key: each for key, each in network.named_parameters() if each.ndim > 1}
-        stds = {key: 0.05 * each.std() * (0.5 + torch.rand_like(each)) for key, each in matrices.items()}
-        bnn, start = analogbnn.to_bayesian(network, stds), time.perf_counter()
-        chip = analogbnn.deploy(bnn, devices.load(card), Hardware(), inputs, engine="auto")
-        seconds = time.perf_counter() - start
-        with torch.no_grad():
-            times = [[timeit(partial(call, each, inputs), number=1) for each in (chip, network)] for _ in range(4)]
-        yield f"{name} | `{card}` | {np.divide(*np.min(times, axis=0)):.1f}x | {seconds:.0f}"
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=[*MODELS, "resnet", "speed"])
+    parser.add_argument("part", choices=[*MODELS, "resnet"])
     parser.add_argument("--device", action="append", help="by default mtj, pcm and aihwkit, for its model of PCM")
     parser.add_argument("--posterior", action="append", choices=["none", "laplace"], help="by default both")
     given = parser.parse_args()
     require("transformers", "this script")
     warnings.simplefilter("ignore")
-    cards = given.device or ["mtj", "pcm", *["aihwkit"] * (given.part != "speed")]
-    if given.part == "speed":
-        header, rows = "Network | Device | Time over the ordinary network's", speed(cards)
-    else:
-        header = "Posterior | On | Scores | Energy | Peak GB so far"
-        rows = figures(given.part, cards, given.posterior or ["none", "laplace"])
-    print(f"| {header} | Seconds to map and program |\n|{'---|' * (header.count('|') + 2)}")
-    for row in rows:
+    print(f"| Posterior | On | Scores | Energy | Peak GB so far | Seconds to map and program |\n|{'---|' * 6}")
+    for row in figures(given.part, given.device or ["mtj", "pcm", "aihwkit"], given.posterior or ["none", "laplace"]):
         print(f"| {row} |", flush=True)

@@ -9,7 +9,16 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.nn.batches import Inputs, beside, call, count, split, values_an_example, without_padding
+from analogbnn.nn.batches import (
+    Inputs,
+    beside,
+    call,
+    count,
+    in_order_of_length,
+    split,
+    values_an_example,
+    without_padding,
+)
 from analogbnn.nn.examples import Data
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.operations.operation import Dense
@@ -24,7 +33,7 @@ _BATCH, _VALUES_A_BATCH = 64, 1 << 18
 def calibration_batches(typical: Data, most: int = _BATCH) -> Iterator[Inputs]:
     for part in typical.parts():
         size = min(most, _BATCH, _VALUES_A_BATCH // max(1, values_an_example(part.inputs)))
-        yield from split(part.inputs, max(1, size))
+        yield from split(in_order_of_length(part.inputs), max(1, size))
 
 
 def calibrate(network: nn.Module, maps: dict[Layer, ArrayMap], typical: Data, seed: int, progress: Progress) -> None:

@@ -72,13 +72,14 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
 
 
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
-    scales = torch.cat([cells.scales for cells in array.cells])
     shape = array.spec.shape
     x = array.row_inputs(x)
-    scales = scales * array.readout.path.row_gains
     # Every read and every output in turn, paired at random.
-    chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), scales.shape[2]))
-    terms = (scales[:, :, columns].double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
+    chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), array.size[1]))
+    scales = torch.cat([cells.scales[:, :, columns] for cells in array.cells])
+    if isinstance(gains := array.readout.path.row_gains, torch.Tensor):
+        scales *= gains[:, columns]
+    terms = (scales.double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
     terms = terms[(terms != 0).any(1)]
     if not len(terms):
         return Diagnosis(array.inputs, None, None, None, 0.0, 0.0, None)

@@ -20,6 +20,7 @@ from analogbnn.nn.batches import (
     beside,
     call,
     count,
+    in_order_of_length,
     split,
     tokens_an_example,
     values_an_example,
@@ -34,7 +35,7 @@ from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
 from analogbnn.tasks.language_modelling import LanguageModelling, tokens_of
-from analogbnn.tasks.monte_carlo import draw
+from analogbnn.tasks.monte_carlo import draw, is_stochastic
 from analogbnn.tasks.output_scales import scales_of
 from analogbnn.tasks.task import Task, random_signs
 from crossbar.mapping.problem import Reads
@@ -88,7 +89,7 @@ def sensitivities(
     first = next(_batches(typical))
     run([first], forward)
     examples = _share_out_memory([*watchers.values()], count(first), len(typical))
-    batches = [*_batches(typical.sample(examples, derive(seed, "sensitivity")))]
+    batches = [*_batches(typical.sample(examples, derive(seed, "sensitivity")), in_order_of_length)]
     try:
         run(batches, partial(_backward, watched, task, output_weights(software, task, typical)))
     except (RuntimeError, InputError):  # the model has a step without gradients, or no tensor as its output
@@ -108,7 +109,9 @@ def output_weights(network: nn.Module, task: Task | None, typical: Data) -> torc
     if isinstance(task, LanguageModelling):
         return torch.ones(())
     some = next(typical.sample(_EXAMPLES_FOR_SCALES, 0).parts())
-    scales = scales_of([[draw(network, some.inputs, 1, task, seed) for seed in range(2)]], network, task)
+    first = draw(network, some.inputs, 1, task, 0)
+    second = draw(network, some.inputs, 1, task, 1) if is_stochastic(network, task, some) else first
+    scales = scales_of([[first, second]], network, task)
     of_noise = _OF_A_SHIFT / (2 * np.maximum(scales.noise, 1e-30) ** 2)  # two samples show half of a variance
     return torch.from_numpy(np.where(scales.varies, of_noise, 1 / scales.spread**2))
 
@@ -126,13 +129,13 @@ def _backward(network: nn.Module, task: Task | None, weights: torch.Tensor, batc
         probe.backward()
 
 
-def _batches(typical: Data) -> Iterator[Inputs]:
+def _batches(typical: Data, ordered: Callable[[Inputs], Inputs] = lambda inputs: inputs) -> Iterator[Inputs]:
     for part in typical.parts():
         by_size = (
             _TOKENS_A_BATCH // tokens_an_example(part.inputs),
             _VALUES_A_BATCH // max(1, values_an_example(part.inputs)),
         )
-        yield from split(part.inputs, max(1, min(_BATCH, len(typical) // _FEWEST_BATCHES, *by_size)))
+        yield from split(ordered(part.inputs), max(1, min(_BATCH, len(typical) // _FEWEST_BATCHES, *by_size)))
 
 
 def _share_out_memory(watchers: list["_Watcher"], examples_seen: int, available: int) -> int:

@@ -1,7 +1,8 @@
 """The work of one sample of a prediction in each layer, as a mean over the inputs."""
 
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call, count, split, take, token_mask, tokens_an_example
+from analogbnn.nn.batches import Inputs, beside, call, count, split, take, tensors_in, token_mask, tokens_an_example
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import unconverted
 from analogbnn.nn.examples import Data, first_example
@@ -22,6 +23,8 @@ from analogbnn.tasks.task import Task
 
 _BATCH, _TOKENS_A_BATCH = 64, 512
 _PLAIN_KINDS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
+
+Reads = dict[str, float]  # by label
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,9 @@ def workload(
     alone, twice = reads_of(one), reads_of(take(one, torch.zeros(2, dtype=torch.int64)))
     shared = {label for label, reads in alone.items() if twice[label] < 1.5 * reads}
     totals = dict.fromkeys(counted, 0.0)
-    for batch in _batches(data):
-        for label, reads in reads_of(batch).items():
-            totals[label] += reads * (count(batch) if label in shared else 1)
+    for examples, found in _of_each_batch(data, reads_of):
+        for label, reads in found.items():
+            totals[label] += reads * (examples if label in shared else 1)
     layers = {
         label: _work(
             module, totals[label] / len(data), isinstance(module, Layer) and (bayesian is None or label in bayesian)
@@ -94,6 +97,22 @@ def workload(
     }
     most_reads = max((layer.reads for layer in layers.values()), default=1.0)
     return Workload(layers, tuple(sizes), is_stochastic, most_reads * sum(sizes.values()))
+
+
+def _of_each_batch(data: Data, reads_of: Callable[[Inputs], Reads], may_repeat: bool = True) -> list[tuple[int, Reads]]:
+    """Its examples and its reads. Of batches with the same shapes and padding, only the 1st, 2nd, 4th and so on are
+    run. If any of those differ, the values choose the route, and all are run."""
+    alike: dict[tuple, list[Reads]] = defaultdict(list)
+    found = []
+    for batch in _batches(data):
+        mask = token_mask(batch)
+        known = alike[*(each.shape for each in tensors_in(batch)), mask is None or (*mask.sum(1).tolist(),)]
+        is_run = not may_repeat or (len(known) + 1).bit_count() == 1
+        known.append(reads_of(batch) if is_run else known[0])
+        if may_repeat and known[-1] != known[0]:
+            return _of_each_batch(data, reads_of, may_repeat=False)
+        found.append((count(batch), known[-1]))
+    return found
 
 
 def _matrix_size(network: nn.Module, name: str) -> int:
@@ -124,7 +143,7 @@ def _batches(data: Data) -> Iterator[Inputs]:
         yield from split(part.inputs, size if mask is None else max(1, min(size, tokens - 1)))
 
 
-def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> dict[str, float]:
+def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> Reads:
     found = dict.fromkeys(counted, 0.0)
     mask = token_mask(batch)
 

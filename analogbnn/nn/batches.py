@@ -97,6 +97,16 @@ def token_mask(inputs: Inputs) -> torch.Tensor | None:
     return None if mask is not None and getattr(of_decoder, "shape", None) == mask.shape else mask
 
 
+def by_length(inputs: Inputs) -> torch.Tensor:
+    """The examples' numbers, from the fewest tokens to the most. Batches in that order have little padding."""
+    mask = _mask(inputs, "attention_mask")
+    return torch.arange(count(inputs)) if mask is None else mask.sum(1).cpu().argsort(stable=True)
+
+
+def in_order_of_length(inputs: Inputs) -> Inputs:
+    return inputs if _mask(inputs, "attention_mask") is None else take(inputs, by_length(inputs))
+
+
 def output_mask(inputs: Inputs) -> torch.Tensor | None:
     """Likewise, of the tokens that the outputs are for: a decoder's, if there is one."""
     has_decoder = isinstance(inputs, Mapping) and any(str(name).startswith("decoder_input") for name in inputs)

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, setup_of
+from analogbnn.deployment.chip_layers import arrays_by_label, hardware_of, maps_by_label, setup_of
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
 from analogbnn.deployment.defaults import analog_layers, calibration_size, for_nearest_levels, prediction_samples
 from analogbnn.deployment.deployment_plan import MappingOptions
@@ -23,7 +23,7 @@ from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_exa
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
-from analogbnn.nn.randomness import sampling
+from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
 from analogbnn.studies.rounds import Rounds
@@ -294,9 +294,11 @@ class Testbench:
         statistics = Statistics()
         scores = dict[str, float]()
         if self.task and self.scored:
-            statistics = measure(
-                network, self.task, test, seed, samples, label, self.progress, parts if metrics else None
-            )
+            if self._is_the_software(network) and not metrics:
+                statistics = self._software_scores.statistics
+            else:
+                predictions = parts if metrics else None
+                statistics = measure(network, self.task, test, seed, samples, label, self.progress, predictions)
             reference = statistics if network is self.reference else self._software_scores.statistics
             scores = scores_of(self.task, statistics) | self.task.scores_beside(reference, statistics)
             scores |= self.task.paired_scores(
@@ -306,8 +308,13 @@ class Testbench:
             parts = unscored_predictions(network, self.task, test, seed, samples, label, self.progress)
         if taken := sorted(metrics.keys() & scores.keys()):
             raise InputError(f"the metric {taken[0]!r} has the name of one of the task's own scores; give it another")
-        predictions = Predictions.joined(parts) if metrics else None
-        return Side({}, statistics, scores | (metric_values(metrics, predictions) if predictions else {}), predictions)
+        joined = Predictions.joined(parts) if metrics else None
+        return Side({}, statistics, scores | (metric_values(metrics, joined) if joined else {}), joined)
+
+    def _is_the_software(self, chip: nn.Module) -> bool:
+        """A deterministic network on ideal hardware is, which its distances then check."""
+        is_ideal = chip is not self.subject.chip and hardware_of(chip) == Hardware.ideal()
+        return is_ideal and not (self.is_stochastic or draws_noise(chip))
 
     def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
         """The rise in error, on the whole test set; or, if the compared inputs are at least half of it, on those, whose

@@ -8,7 +8,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, count, take, token_mask, values_an_example
+from analogbnn.nn.batches import (
+    Inputs,
+    beside,
+    by_length,
+    count,
+    in_order_of_length,
+    take,
+    token_mask,
+    values_an_example,
+)
 from analogbnn.nn.examples import Data, Examples, Stream
 from analogbnn.nn.held_weights import is_drawn_by_runs, one_copy
 from analogbnn.nn.outputs import output_of
@@ -146,6 +155,8 @@ def _in_batches(
     if (mask := token_mask(inputs)) is not None:
         size = min(size, max(1, _TOKENS_A_BATCH // mask.shape[1]))
     size = 1 if singly else size
+    places = (by_length(inputs)[:, None] * samples + torch.arange(samples)).flatten().numpy()
+    inputs = in_order_of_length(inputs)
     for start in range(0, total, size):
         stop = min(start + size, total)
         first, chosen = start // samples, torch.arange(start, stop) // samples
@@ -158,7 +169,7 @@ def _in_batches(
                 raise InputError(f"the {label} gave NaN or +inf among its {name}")
             if name not in draws:
                 draws[name] = np.empty((total, *values.shape[1:]), values.numpy().dtype)
-            draws[name][start:stop] = values.numpy()
+            draws[name][places[start:stop]] = values.numpy()
         progress(label, stop, total)
     return {name: values.reshape(-1, samples, *values.shape[1:]) for name, values in draws.items()}
 

@@ -19,13 +19,12 @@ from analogbnn.tasks.task import Task
 def shares_draws(network: nn.Module, task: Task | None, one_input: Inputs) -> bool:
     """Draws that are a row's own double when the batch does. Those from another generator than a layer's or torch's
     cannot be counted, and show only if they leave all rows equal."""
-    few, _ = _probe(network, task, one_input, rows=2, seed=0)
-    more, first = _probe(network, task, one_input, rows=4, seed=0)
-    if more < 2 * few:
+    few, first = _probe(network, task, one_input, rows=2, seed=0)
+    if few and _probe(network, task, one_input, rows=4, seed=0)[0] < 2 * few:
         return True
     if not _has_equal_rows(first):
         return False
-    _, second = _probe(network, task, one_input, rows=4, seed=1)
+    _, second = _probe(network, task, one_input, rows=2, seed=1)
     return _has_equal_rows(second) and not torch.equal(first, second)
 
 

@@ -67,7 +67,7 @@ class Store(nn.Module):
         self.setup = spec.hardware.model_dump(mode="json", exclude=_UNSEEN, exclude_none=True)
         self.setup |= _without_nones(own_settings(spec.hardware))
         self.setup["device"] = hashlib.sha256(card.encode()).hexdigest()
-        self._compression = 0 if spec.fixed_error else 1  # programming errors leave nothing to compress
+        self._compression = 1 if spec.levels and not spec.fixed_error else 0  # only levels repeat
         self.dtype = dtype
         self.blocks = _Blocks()
         self.totals = np.zeros(3)

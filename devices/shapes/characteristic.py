@@ -16,6 +16,8 @@ _BLUR = 0.2  # in standard deviations; it makes the inversion converge for a dis
 
 def of_sums(shape: Shape, terms: Floats) -> np.ndarray:
     """For each row of (sums, terms), the function of sum_i terms_i e_i over its std, at FREQUENCIES."""
+    if shape.family == "gaussian":
+        return np.tile(np.exp(-(FREQUENCIES**2) / 2).astype(complex), (len(terms), 1))
     grid, curvature = _table(shape)
     found = np.empty((len(terms), len(FREQUENCIES)), complex)
     for k, row in enumerate(terms):

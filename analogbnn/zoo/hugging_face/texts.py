@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from analogbnn.nn.batches import Inputs, take
+from analogbnn.nn.batches import Inputs, by_length, take
 from analogbnn.nn.declared import NO_TARGET, is_multi_label, setting, with_decoder_inputs
 from analogbnn.nn.examples import Examples
 from analogbnn.tasks.classification import Classification
@@ -82,8 +82,7 @@ def _at_most(path: Path, rows: int, most: int = MOST_ROWS) -> torch.Tensor:
 
 
 def _by_length(examples: Examples) -> Examples:
-    """So that a batch has little padding."""
-    return examples[examples.inputs["attention_mask"].sum(1).argsort(stable=True)]
+    return examples[by_length(examples.inputs)]
 
 
 def _tokenised(path: Path, texts: list[list[str]], chosen: torch.Tensor, network: Any, tokeniser: Any) -> Inputs:

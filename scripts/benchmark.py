@@ -283,7 +283,15 @@ def whole_command(work: str, place: str, *options: str) -> Row:
     """In a process of its own, with its imports. A second run of the benchmark finds the mapping in the cache."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        command = [sys.executable, Path(__file__).with_name("deploy.py"), *options, "--compute", place, "--out", folder]
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("deploy.py")),
+            *options,
+            "--compute",
+            place,
+            "--out",
+            folder,
+        ]
         _, status, used = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
         minutes = (time.perf_counter() - start) / 60
     if status:

@@ -1,5 +1,7 @@
 """The manual's ways from other libraries' posteriors, against those libraries' own samples."""
 
+import runpy
+
 import pytest
 import torch
 from torch import nn
@@ -12,9 +14,8 @@ Y = (X[:, 0] > 0).long()
 
 
 @pytest.fixture
-def manual(pages):
-    names = {}
-    exec(pages["docs/pretrained.md"].blocks("python")[1], names)
+def manual(root):
+    names = runpy.run_path(root / "examples" / "other_posteriors.py")
     torch.manual_seed(0)
     return names
 

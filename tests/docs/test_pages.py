@@ -2,7 +2,9 @@
 
 import inspect
 import re
+import runpy
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,13 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
 
 # An example that is a file is run by the commands that use it.
 test_python_examples_run.applies = lambda page: {*page.blocks("python")} - {*page.files.values()}
+
+
+@pytest.mark.parametrize("example", sorted(Path(__file__).parents[2].glob("examples/*.py")), ids=lambda path: path.name)
+def test_the_example_programs_run(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(example)
+    assert capsys.readouterr().out
 
 
 def test_links_lead_somewhere_and_each_example_file_is_used(page):

@@ -1,0 +1,75 @@
+"""The fused read against the plain one."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+
+import devices
+from crossbar import Array, Hardware
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*clip")
+
+
+def both(device="mtj", engine="exact", dtype=torch.float32, **settings):
+    """Calibrated on few inputs, so that both converters clip."""
+    torch.manual_seed(0)
+    mean, x = torch.randn(37, 300, dtype=dtype), torch.randn(200, 300, dtype=dtype)
+    few = x[:5].abs() if settings.get("unsigned_inputs") else x[:5]
+    fused = Array(mean, mean.abs() / 10, devices.load(device), Hardware(**settings), engine=engine, calibration=few)
+    plain = copy.deepcopy(fused)
+    assert fused.readout.fuses
+    plain.readout.fuses = False
+    return fused, plain, x
+
+
+def assert_same(fused, plain, x):
+    """Torch may fuse a multiplication with an addition, which moves a rare value to the next code."""
+    assert (~torch.isclose(fused(x), plain(x), rtol=1e-5, atol=1e-4)).float().mean() < 1e-3
+    for name in ("dac", "adc"):
+        ours, theirs = (getattr(each.readout, name) for each in (fused, plain))
+        assert ours.conversions == theirs.conversions and abs(ours.clipped - theirs.clipped) <= 1
+    assert fused.readout.reads == plain.readout.reads
+
+
+@pytest.mark.parametrize(
+    ("scaling", "unsigned"), [*itertools.product(("fixed", "per-read", "per-tile"), (False, True))]
+)
+def test_with_each_kind_of_input(scaling, unsigned):
+    fused, plain, x = both(input_scaling=scaling, unsigned_inputs=unsigned)
+    assert_same(fused, plain, x)
+    assert fused.readout.adc.clipped
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"device": "pcm", "engine": "gaussian"},
+        {"dtype": torch.float64, "input_scaling": "per-tile"},
+        {"dac_bits": None},
+        {"adc_bits": None},
+        {"output_noise": None},
+    ],
+    ids=str,
+)
+def test_with_other_cells_types_and_circuits(settings):
+    assert_same(*both(**settings))
+
+
+def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
+    fused, plain, x = both()
+    assert_same(fused, plain, x)
+    gains, offsets = torch.rand(2, 2, 37)
+    for each in (fused, plain):
+        each.calibrate(3 * x)
+        each.readout.tile_gains = gains
+        each.readout.tile_offsets = offsets
+    assert_same(fused, plain, x)
+    assert_same(copy.deepcopy(fused), copy.deepcopy(plain), x)
+    assert fused.readout.reads == 2 * len(x)
+
+
+@pytest.mark.parametrize("settings", [{"output_saturation": 20}, {"adc_offset": 1}, {"slices": 2}], ids=str)
+def test_what_it_does_not_have_takes_the_plain_read(settings):
+    assert not Array(torch.ones(2, 2), torch.ones(2, 2), devices.load("mtj"), Hardware(**settings)).readout.fuses

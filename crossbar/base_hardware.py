@@ -69,7 +69,7 @@ class BaseHardware(Settings):
     layers: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     def __hash__(self) -> int:
-        return hash(self.model_dump_json())
+        return hash(tuple(value for value in vars(self).values() if not isinstance(value, dict)))
 
     @field_validator("layers", mode="before")
     @classmethod

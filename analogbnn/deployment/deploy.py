@@ -43,6 +43,8 @@ def deploy(
     typical = None if calibration is None else as_data(network, calibration, name="calibration")
     mapper = Mapper(network, layers, typical, seed)
     chip = mapper.program(device, Hardware() if hardware is None else hardware, options, is_last=True)
+    for parameter in chip.parameters():  # so that training the network on leaves the chip as it is
+        parameter.data = parameter.data.clone()
     if caution := about_scatter(mapper.tied_layers, maps_by_label(chip)):
         warnings.warn(caution, stacklevel=3)
     return chip

@@ -19,7 +19,7 @@ from analogbnn.deployment.deployment_plan import (
 )
 from analogbnn.deployment.distillation import distil
 from analogbnn.deployment.dry_run import bypassed_layers
-from analogbnn.deployment.memory import check_memory
+from analogbnn.deployment.memory import check_memory, release_freed_memory
 from analogbnn.deployment.optimisation import (
     Design,
     Sensitivities,
@@ -150,7 +150,9 @@ class Mapper:
             _refuse_without_calibration(plan, must_choose)
         if design is None and (options.optimise or must_choose):
             design = self.design(device, hardware, options.optimise)
+        release_freed_memory()
         maps = self._maps(plan, design, is_last)
+        release_freed_memory()
         return self._with_maps(maps)
 
     def _maps(self, plan: DeploymentPlan, design: Design | None, is_last: bool) -> dict[Layer, ArrayMap]:
@@ -176,7 +178,7 @@ class Mapper:
         return maps
 
     def _with_maps(self, maps: dict[Layer, ArrayMap]) -> nn.Module:
-        """A copy of the network. Layers that are not on the chip stay as the network has them."""
+        """A copy that shares the network's parameters. Layers that are not on the chip stay as the network has them."""
         chip = self.software
         if any(layer not in maps and not draws_noise(layer) for layer in find(chip, Layer)):
             chip = balanced_layers(self.network, names_in(self.network, self.software, maps))
@@ -184,8 +186,6 @@ class Mapper:
         by_label = {layer.label: array_map for layer, array_map in maps.items()}
         for layer in find(chip, Layer):
             layer.map = by_label.get(layer.label, layer.map)
-        for parameter in chip.parameters():
-            parameter.data = parameter.data.clone()
         if digital := [name for name, place in placement(chip).items() if place != "analog"]:
             warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=6)
         return with_turns(chip).eval()

@@ -1,9 +1,13 @@
-"""Refusing a chip that would not fit in this machine's memory, before any work is done."""
+"""Making room for a chip, and refusing one that would not fit in this machine's memory."""
+
+import ctypes
+import platform
 
 import psutil
 
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers
 from analogbnn.nn.low_rank import posterior_of
+from analogbnn.nn.randomness import draws_noise
 from crossbar.cell_kinds import cell_of
 from devices.errors import InputError
 
@@ -22,8 +26,14 @@ def check_memory(plan: DeploymentPlan, layers: list[TiedLayers]) -> None:
     )
 
 
+def release_freed_memory() -> None:
+    """Glibc keeps what is freed between blocks in use, which after a backward pass can be as much as the weights."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _bytes_of(plan: DeploymentPlan, tied: TiedLayers) -> int:
     spec = plan.spec(tied)
-    of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else 1
+    of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else int(draws_noise(tied.first))
     in_software = posterior_of(tied.first).mean.element_size()
     return tied.first.size.numel() * (in_software + 4 * (spec.slices + of_noise))

@@ -313,7 +313,7 @@ class Testbench:
 
     def _is_the_software(self, chip: nn.Module) -> bool:
         """A deterministic network on ideal hardware is, which its distances then check."""
-        is_ideal = chip is not self.subject.chip and hardware_of(chip) == Hardware.ideal()
+        is_ideal = chip is not self.subject.chip and hardware_of(chip) == self.as_mapped(Hardware.ideal(), False)
         return is_ideal and not (self.is_stochastic or draws_noise(chip))
 
     def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:

@@ -35,6 +35,8 @@ from crossbar.streams import derive
 from devices.errors import InputError
 
 _TOKENS_A_CALL = 512
+_TOKENS_IN_A_PAIR = 256  # both networks' whole distributions are then in memory
+_LOGITS_AT_A_TIME = 1 << 22
 _PROMPTS, _PROMPT_TOKENS, _NEW_TOKENS = 3, 12, 12
 _LEAK_OVER_ROUNDING = 100
 _OF_EACH_TOKEN = Classification()
@@ -68,7 +70,7 @@ class LanguageModelling(Task):
         return categorical_probe(logits, counted)
 
     def draw(self, network: nn.Module, inputs: Inputs) -> dict[str, torch.Tensor]:
-        parts = [_reduced(*_predictions(network, part), self._probes(part)) for part in _in_calls(inputs)]
+        parts = [each for part in _in_calls(inputs) for each in self._reduced_parts(network, part)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def against(self, reference: nn.Module) -> Task:
@@ -186,15 +188,23 @@ class LanguageModelling(Task):
         """Between the two mean distributions over the whole vocabulary, for each token: how often their likeliest
         tokens agree, and KL(reference || other) in nats."""
         agreeing, divergence, tokens = 0.0, 0.0, 0
-        for number, inputs in enumerate(some for part in data.parts() for some in _in_calls(part.inputs)):
+        calls = (some for part in data.parts() for some in _in_calls(part.inputs, _TOKENS_IN_A_PAIR))
+        for number, inputs in enumerate(calls):
             ours, theirs = (
                 _log_mean(network, inputs, samples, derive(seed, number, side))
                 for side, network in enumerate((reference, other))
             )
             agreeing += float((ours.argmax(1) == theirs.argmax(1)).sum())
-            divergence += float((ours.exp() * (ours - theirs)).nan_to_num_(0).sum(dtype=torch.float64))
+            divergence += float(theirs.neg_().add_(ours).mul_(ours.exp()).nan_to_num_(0).sum(dtype=torch.float64))
             tokens += len(ours)
         return {"top1_agreement": agreeing / tokens, "token_kl": divergence / tokens}
+
+    def _reduced_parts(self, network: nn.Module, inputs: Inputs) -> list[dict[str, torch.Tensor]]:
+        """A few sequences at a time, since each step copies their logits."""
+        found = _predictions(network, inputs)
+        size = max(1, _LOGITS_AT_A_TIME // found[0][0].numel())
+        parts = zip(*(each.split(size) for each in found), split(inputs, size), strict=True)
+        return [_reduced(logits, following, counted, self._probes(own)) for logits, following, counted, own in parts]
 
     def _probes(self, inputs: Inputs) -> Probes | None:
         return None
@@ -244,8 +254,8 @@ def tokens_of(inputs: Inputs) -> torch.Tensor:
     return tokens
 
 
-def _in_calls(inputs: Inputs) -> Iterator[Inputs]:
-    return split(inputs, max(1, _TOKENS_A_CALL // tokens_of(inputs).shape[1]))
+def _in_calls(inputs: Inputs, tokens: int = _TOKENS_A_CALL) -> Iterator[Inputs]:
+    return split(inputs, max(1, tokens // tokens_of(inputs).shape[1]))
 
 
 def _logits(network: nn.Module, inputs: Inputs) -> torch.Tensor:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import torch
 
 from crossbar.cell_kinds import cell_of
+from crossbar.compiling import kernel, launch, threads_for
 from crossbar.mapping.problem import noise_loss
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in, without
@@ -82,9 +84,11 @@ class TileOfWeights:
     def best_gains(self) -> torch.Tensor:
         """A tile's columns share one ADC range in current. So each range is tried, with every column's best gain within
         it."""
-        gains = self._trials()
-        of_cells = self._of_copies if self.spec.hardware.copies else self._of_cells
-        fixed, least, most = (torch.stack(same) for same in zip(*map(of_cells, gains), strict=True))
+        gains = self._trials().contiguous()
+        if self.spec.hardware.copies:
+            fixed, least, most = (torch.stack(same) for same in zip(*map(self._of_copies, gains), strict=True))
+        else:
+            fixed, least, most = self._of_cells(gains)
         bits = self.spec.hardware.adc_bits
         noise = (OutputNoise.of(self.spec.hardware).output_noise or 0.0) ** 2 / (self.column_copies * self.reads)
         limit = self.spec.hardware.columns and max(1, self.spec.hardware.columns // self.column_copies)
@@ -115,29 +119,33 @@ class TileOfWeights:
         variance = wanted[columns].maximum(circuit + least).minimum(circuit + most)
         return noise_loss(variance, wanted[columns]) + _OF_ABSORBED_NOISE * circuit
 
-    def _of_cells(self, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """At each output: the fixed squared error, and the least and the most read variance."""
-        span = self.copies[:, None] * gain
-        wanted = self.mean / span
-        share = wanted.clamp(-1, 1)
-        fixed = ((self.power * self.rounding_power).sqrt() * self.copies**2) @ wanted.sub_(share).square_()
-        if self.spec.steps:
-            codes = share * (self.copies[:, None] * (self.spec.steps * self.column_copies))
-            fixed += (
-                self.rounding_power @ (codes - codes.round()).square_() / (self.spec.steps * self.column_copies) ** 2
-            )
-        table = ByShare(*(each.to(gain) for each in by_share(self.spec)))
-        per_device = self.power * self.copies / self.column_copies
-        if not (table.error_at_least.any() or table.least.any()):
-            return fixed * gain**2, torch.zeros_like(gain), table.most[0].expand_as(gain)
-        places = places_of(share)
-        least = per_device @ table.least[places] * gain**2 / self.reads
-        error = per_device @ table.error_at_least[places]
-        if (wanted_variance := self._wanted) is None:
-            return (fixed + error) * gain**2, least, least
-        most = per_device @ table.most[places] * gain**2 / self.reads
-        raised = ((wanted_variance - least) / (most - least).clamp_min(1e-30)).clamp(0, 1)
-        return (fixed + torch.lerp(error, per_device @ table.error_at_most[places], raised)) * gain**2, least, most
+    def _of_cells(self, gains: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """For each trial and output: the fixed squared error, and the least and the most read variance."""
+        table = torch.stack(by_share(self.spec), dim=1).to(gains)
+        is_exact = not (by_share(self.spec).error_at_least.any() or by_share(self.spec).least.any())
+        steps = (self.spec.steps or 0) * self.column_copies
+        by_row = (
+            self.copies,
+            self.copies * steps,
+            (self.power * self.rounding_power).sqrt() * self.copies**2,
+            self.rounding_power / max(steps, 1) ** 2,
+            self.power * self.copies / self.column_copies,
+        )
+        fixed = torch.zeros_like(gains)
+        sums = gains.new_zeros(*gains.shape, table.shape[1])
+        arrays = fixed, sums, self.mean, gains, torch.stack(by_row, dim=1), table[: 0 if is_exact else None]
+        threads = threads_for(len(gains) * self.mean.numel())
+        launch(_sum_over_rows, threads, *(each.to(gains).contiguous().numpy() for each in arrays))
+        squares = gains**2
+        if is_exact:
+            return fixed * squares, torch.zeros_like(gains), by_share(self.spec).most[0].to(gains).expand_as(gains)
+        found = ByShare(*sums.unbind(2))
+        least = found.least * squares / self.reads
+        if (wanted := self._wanted) is None:
+            return (fixed + found.error_at_least) * squares, least, least
+        most = found.most * squares / self.reads
+        raised = ((wanted - least) / (most - least).clamp_min(1e-30)).clamp(0, 1)
+        return (fixed + torch.lerp(found.error_at_least, found.error_at_most, raised)) * squares, least, most
 
     def _of_copies(self, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Likewise, where `mean` is as far as the draws reach. Only what is clipped of them is a fixed error."""
@@ -175,3 +183,30 @@ class TileOfWeights:
         return torch.cat(
             [clipping, near * (high.maximum(near) / near) ** (torch.linspace(0, 1, beyond + 1)[1:, None] ** 2)]
         )
+
+
+@kernel
+def _sum_over_rows(
+    fixed: np.ndarray, sums: np.ndarray, mean: np.ndarray, gains: np.ndarray, by_row: np.ndarray, table: np.ndarray
+) -> None:
+    """For each trial and column, `fixed` gets the clipped and the rounded part of each mean's share of its full scale,
+    squared, and `sums` gets the `table`'s row for that share. `by_row` has each input's copies, its steps from 0 to the
+    full scale, and the weights of those three."""
+    one = mean.dtype.type(1)
+    half = mean.dtype.type(_SHARES / 2)
+    for trial in numba.prange(len(gains)):
+        own, gain, totals = fixed[trial], gains[trial], sums[trial]
+        places = np.empty(len(own), np.uint32)
+        for row in range(len(mean)):
+            copies, steps, of_clipped, of_rounded, of_table = by_row[row]
+            means = mean[row]
+            for column in range(len(own)):
+                wanted = means[column] / (copies * gain[column])
+                share = min(max(wanted, -one), one)
+                clipped = wanted - share
+                rounded = share * steps - np.rint(share * steps)
+                own[column] += of_clipped * clipped * clipped + of_rounded * rounded * rounded
+                places[column] = min(np.uint32(np.int32(np.rint(share * half + half))), np.uint32(_SHARES))
+            for column in range(len(own) if len(table) else 0):
+                for figure in range(4):
+                    totals[column, figure] += of_table * table[places[column], figure]

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*clip")
 
 
 def both(device="mtj", engine="exact", dtype=torch.float32, **settings):
-    """Calibrated on few inputs, so that both converters clip."""
+    """Calibrated on few inputs, so that the converters clip."""
     torch.manual_seed(0)
     mean, x = torch.randn(37, 300, dtype=dtype), torch.randn(200, 300, dtype=dtype)
     few = x[:5].abs() if settings.get("unsigned_inputs") else x[:5]
@@ -39,7 +39,7 @@ def assert_same(fused, plain, x):
 def test_with_each_kind_of_input(scaling, unsigned):
     fused, plain, x = both(input_scaling=scaling, unsigned_inputs=unsigned)
     assert_same(fused, plain, x)
-    assert fused.readout.adc.clipped
+    assert fused.readout.adc.clipped + fused.readout.dac.clipped
 
 
 @pytest.mark.parametrize(

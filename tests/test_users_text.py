@@ -35,7 +35,9 @@ def test_in_a_fit(run, shown, tmp_path):
     rng, states = np.random.default_rng(0), [*NAMES, "\x1b[2J"]
     table = {NAMES[0]: np.repeat(states, 200), NAMES[1]: rng.normal(np.repeat(np.arange(1, 8), 200), 0.01)}
     pd.DataFrame(table).to_csv(file := tmp_path / f"{NAMES[0]}$x^.csv", index=False)
-    summary = run("fit", file, "--state", NAMES[0], "--value", NAMES[1], "--unit", "uS", "--interval", 1)
+    summary = run(
+        "fit", file, "--state", NAMES[0], "--value", NAMES[1], "--unit", "uS", "--interval", 1, "--family", "gaussian"
+    )
     page, terminal = shown()
     assert [state["state"] for state in summary["states"]] == states
     assert all(name in page for name in (*NAMES, file.name)) and "=1+1" in terminal and "[bold]" in terminal

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from analogbnn.stats.intervals import skew_allowance
 
@@ -102,4 +102,4 @@ def padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _student(probability: float, freedom: np.ndarray) -> np.ndarray:
     distinct, places = np.unique(freedom, return_inverse=True)
-    return stats.t.isf(probability, distinct)[places]
+    return -special.stdtrit(distinct, probability)[places]

@@ -45,7 +45,7 @@ class Regression(Task):
     uncertainty_measure = "the predictive standard deviation"
     bounded_measure = "the absolute error in units of the targets' spread, cut off at 1"
 
-    def __post_init__(self, data: None) -> None:
+    def __post_init__(self) -> None:
         if not (math.isfinite(self.shift) and 0 < self.scale < math.inf):
             raise InputError("shift must be finite, and scale finite and above 0")
 

@@ -1,7 +1,7 @@
 """All that training and the studies know about a task."""
 
 from abc import ABC, abstractmethod
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -23,9 +23,8 @@ Statistics = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task(ABC):
-    """A likelihood and its scores. `data` is accepted for programs that pass it, and is not used."""
+    """A likelihood and its scores."""
 
-    data: InitVar[None] = None
     predictive_measure: ClassVar[str]
     predictive_margin: ClassVar[float]
     uncertainty_measure: ClassVar[str | None] = None

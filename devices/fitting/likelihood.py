@@ -8,6 +8,7 @@ over them.
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -35,8 +36,10 @@ class Fitted:
     def cdf(self, x: Floats) -> Floats:
         return self.shape.cdf((x - self.mean) / self.std)
 
-    def log_probabilities(self, edges: Floats) -> Floats:
-        return np.log((1 - OUTLIER_SHARE) * np.diff(self.cdf(edges)).clip(0) + outlier_mass(edges))
+    def log_probabilities(self, edges: Floats, outliers: Floats | None = None) -> Floats:
+        """`outliers` is the edges' `outlier_mass`, if that is at hand."""
+        outliers = outlier_mass(edges) if outliers is None else outliers
+        return np.log((1 - OUTLIER_SHARE) * np.maximum(np.diff(self.cdf(edges)), 0) + outliers)
 
 
 class Candidate(Protocol):
@@ -74,9 +77,10 @@ class Parametric:
     ) -> Fitted:
         """`hold` keeps one coordinate at a value, for a profile of the likelihood."""
         weights = counts / counts.sum()
+        outliers = outlier_mass(edges)
 
         def cost(free: Floats) -> float:
-            return -float(weights @ self._unpack(free).log_probabilities(edges))
+            return -float(weights @ self._unpack(free).log_probabilities(edges, outliers))
 
         bounds = [(-3.0, 3.0), (-12.0, 3.0), *((each.low, each.high) for each in self.coordinates)]
         if hold:
@@ -87,8 +91,7 @@ class Parametric:
         return self._unpack(min(results, key=lambda result: result.fun).x)
 
     def _unpack(self, free: Floats) -> Fitted:
-        shape = Shape(self.family, tuple(self.parameters(free[2:]).tolist()))
-        return Fitted(shape, float(free[0]), float(np.exp(free[1])), free)
+        return Fitted(_shape_at(self, *free[2:].tolist()), float(free[0]), float(np.exp(free[1])), free)
 
     def _starts(self, edges: Floats, weights: Floats) -> list[Floats]:
         """From the mean and the std; and from the quartiles too, if outliers have inflated the std."""
@@ -96,3 +99,9 @@ class Parametric:
         places = [(0.0, 0.0)] + ([(median, np.log((high - low) / 2.56))] if 1e-5 < high - low < 1.3 else [])
         points = itertools.product(*(each.starts for each in self.coordinates))
         return [np.array([*place, *point]) for point in points for place in places]
+
+
+@lru_cache(maxsize=16)
+def _shape_at(candidate: Parametric, *coordinates: float) -> Shape:
+    """The gradient's steps in location and scale take the same one."""
+    return Shape(candidate.family, tuple(candidate.parameters(np.array(coordinates)).tolist()))

@@ -39,7 +39,7 @@ class Mixture:
     def moments(self) -> tuple[float, float, float, float]:
         mean = self.weights @ self.means
         d, v = self.means - mean, self.stds**2
-        second, third, fourth = np.stack([d**2 + v, d**3 + 3 * d * v, d**4 + 6 * d**2 * v + 3 * v**2]) @ self.weights
+        second, third, fourth = np.array([d**2 + v, d**3 + 3 * d * v, d**4 + 6 * d**2 * v + 3 * v**2]) @ self.weights
         return float(mean), float(second), float(third / second**1.5), float(fourth / second**2 - 3)
 
     def _scores(self, x: Floats) -> Floats:

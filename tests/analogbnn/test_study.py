@@ -37,6 +37,11 @@ def bnn():
 
 
 @pytest.fixture(scope="module")
+def expected(bnn):
+    return analogbnn.study(bnn, X, Y, **QUICK)
+
+
+@pytest.fixture(scope="module")
 def result(bnn):
     return analogbnn.study(bnn, X, Y, hardware=Hardware(adc_bits=3), budget=True, chips=2, shifted=4 * X, **QUICK)
 
@@ -81,7 +86,7 @@ def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
     pd.testing.assert_frame_equal(both.distances.loc["pcm"], alone.distances)
     assert [*both.summary["devices"]] == ["mtj (1)", "pcm", "mtj (3)"]
     assert "pcm: Main cause: " in analogbnn.write_report(both, tmp_path / "both").read_text()
-    summary = run("deploy", "--device", "mtj", "--device", "laplace", *FLAGS)
+    summary = run("deploy", "--device", "mtj", "--device", "laplace", "--no-optimise", *FLAGS)
     assert [each["device"]["name"] for each in summary["devices"].values()] == ["mtj", "laplace"]
     assert "The devices side by side" in (tmp_path / "out" / "report.html").read_text()
     with h5py.File(tmp_path / "out" / "samples.h5") as file:
@@ -133,8 +138,8 @@ class Mappings(TensorDataset):
         (DataLoader(Mappings(X[:, :2], X[:, 2:], Y), 64), None),
     ],
 )
-def test_every_form_of_input_gives_the_tensors_result(bnn, x, y):
-    expected, found = analogbnn.study(bnn, X, Y, **QUICK), analogbnn.study(Keywords(bnn), x, y, **QUICK)
+def test_every_form_of_input_gives_the_tensors_result(bnn, expected, x, y):
+    found = analogbnn.study(Keywords(bnn), x, y, **QUICK)
     pd.testing.assert_frame_equal(found.distances.iloc[:, :3], expected.distances.iloc[:, :3])
     pd.testing.assert_frame_equal(found.scores, expected.scores, atol=0.04)
     chip = analogbnn.deploy(Keywords(bnn, lambda logits: (logits, 0.0)), devices.load("mtj"), calibration=x)

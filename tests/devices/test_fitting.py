@@ -96,7 +96,7 @@ def test_intervals_cover_the_truth(text, lag1):
 
 
 def test_correlation_time_is_that_of_the_autoregression():
-    fit = devices.fit(noise("gaussian", 200_000, 0.9), interval=1e-3)
+    fit = devices.fit(noise("gaussian", 200_000, 0.9), interval=1e-3, family="gaussian")
     assert fit.device.correlation.time == pytest.approx(-1e-3 / np.log(0.9), rel=0.1)
     assert fit.device.correlation.independent_interval == pytest.approx(1e-3 * np.log(0.05) / np.log(0.9), rel=0.15)
     assert fit.family == "gaussian" and warned(fit, "Hz") and not warned(fit, "stationary")
@@ -131,7 +131,7 @@ def cells(mean, std, count, spread=0.0, text="gaussian", reads=1500):
 
 
 def test_noise_that_follows_conductance_makes_an_intrinsic_card():
-    fit = devices.fit({g: cells(g, g / 50, 25, spread=0.2) for g in (10, 20, 40)}, unit="uS")
+    fit = devices.fit({g: cells(g, g / 50, 25, spread=0.2) for g in (10, 20, 40)}, unit="uS", family="gaussian")
     card = fit.device
     assert (card.kind, fit.family, fit.one_shape) == ("intrinsic", "gaussian", True)
     assert card.read_noise.std([10e-6, 30e-6]) == pytest.approx([0.2e-6, 0.6e-6], rel=0.15)
@@ -140,13 +140,14 @@ def test_noise_that_follows_conductance_makes_an_intrinsic_card():
 
 
 def test_one_cell_a_state_gives_a_constant_std_and_different_shapes_are_noticed():
-    fit = devices.fit({10: cells(10, 0.1, 1, reads=9000), 40: cells(40, 0.7, 1, text="uniform", reads=9000)}, unit="uS")
+    states = {10: cells(10, 0.1, 1, reads=9000), 40: cells(40, 0.7, 1, text="uniform", reads=9000)}
+    fit = devices.fit(states, unit="uS", family="gaussian")
     assert fit.device.read_noise.std.values == pytest.approx([0.5e-6], rel=0.02)
     assert warned(fit, "one cell a state") and not fit.one_shape
 
 
 def test_noise_that_follows_a_setting_makes_a_tunable_card():
-    card = devices.fit({std: cells(30, std, 2) for std in (0.1, 0.5, 2)}, unit="uS").device
+    card = devices.fit({std: cells(30, std, 2) for std in (0.1, 0.5, 2)}, unit="uS", family="gaussian").device
     assert card.kind == "tunable"
     assert (card.noise_range.minimum, card.noise_range.maximum) == pytest.approx((1e-7, 2e-6), rel=0.05)
 
@@ -160,7 +161,7 @@ def test_programming_and_relaxation_fill_their_own_parts_of_a_card():
     moved = {
         g: g + RNG(g).normal(size=(400, 1)) + (RNG(g + 1).normal(-0.1 * g, 0.3, (400, 1))) * [0, 1, 2] for g in (6, 18)
     }
-    card = devices.fit(moved, unit="uS", kind="relaxation", ages=[0, 10, 1000], card=card).device
+    card = devices.fit(moved, unit="uS", kind="relaxation", ages=[0, 10, 1000], card=card, family="gaussian").device
     assert card.drift.ages == (10, 1000)
     assert card.drift.shift[1](12e-6) == pytest.approx(-2.4e-6, rel=0.05)
     assert card.drift.std[0](12e-6) == pytest.approx(0.3e-6, rel=0.1)

@@ -32,7 +32,7 @@ SMALLER = {
     "scripts/deploy.py": "--no-optimise",
     "analogbnn stress": "--seeds 1 --workers 1",
     "analogbnn sweep": "--workers 1",
-    "analogbnn solve": "--workers 1 --no-optimise",
+    "analogbnn solve": "--workers 1 --no-optimise --keep copies,samples",
     "scripts/benchmark.py": "--rounds 1 exact zeros threads gaussian training scaling calls",
     "scripts/error_rates.py": "--runs 1 needed seeds",
     "scripts/validate_chips.py": "tsinghua --chips 2",  # the other chip has a test of its own
@@ -42,7 +42,9 @@ SMALLER = {
     "pytest": "--collect-only --quiet",  # the tests themselves run with all the others
 }
 # These take minutes at any size, so they are only started.
-SMALLER |= dict.fromkeys(("pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help")
+SMALLER |= dict.fromkeys(
+    ("py utkface", "pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
+)
 
 
 SMALL_SWEEP = "epochs = 1\nsamples = 4\ninputs = 4\noptimise = false\n"  # other processes are out of `small`'s reach
@@ -55,7 +57,7 @@ def stage(command):
 def commands_of(page, wanted):
     """Less the bare names of commands, and those with a placeholder."""
     elsewhere = page.path.name == "extending.md"
-    if wanted == "quick" and page.path.name == "results.md":  # they are the guides', for other models and devices
+    if wanted == "quick" and page.path.name in ("README.md", "results.md"):  # they are the guides' commands
         return []
     return [
         command
@@ -151,6 +153,11 @@ def test_commands_on_real_data(follow):
 test_quick_commands.applies = lambda page: commands_of(page, "quick")
 test_slow_commands.applies = lambda page: commands_of(page, "slow")
 test_commands_on_real_data.applies = lambda page: commands_of(page, "real_data")
+
+
+def test_the_readmes_commands_are_those_of_other_pages(pages):
+    others = {command for name, page in pages.items() if name != "README.md" for command in page.commands}
+    assert {command for command in pages["README.md"].commands if command.startswith("analogbnn")} <= others
 
 
 def test_the_demo_runs(small, run, root):

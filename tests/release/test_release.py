@@ -176,6 +176,7 @@ def test_every_export_takes_the_arguments_that_it_took(released):
         each[2] = changed.get(each[0], each[2])
     next(each for each in now["devices.Device"] if each[0] == "version")[2] = "1"  # a new card has the newest format
     for name, before in released["signatures"].items():
+        before = [each for each in before if each[0] != "data"]  # a task's, which the manual said to leave out
         positional = [each for each in before if each[1] == "POSITIONAL_OR_KEYWORD"]
         assert now[name][: len(positional)] == positional, name
         assert [each for each in before if each not in now[name]] == [], name

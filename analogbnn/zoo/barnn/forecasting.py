@@ -37,7 +37,7 @@ class Forecasting(Task):
     predictive_measure = "energy distance"
     predictive_margin = MARGIN
 
-    def __post_init__(self, data: None) -> None:
+    def __post_init__(self) -> None:
         if not (
             self.horizon >= 1
             and self.stride >= 1

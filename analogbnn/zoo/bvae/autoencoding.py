@@ -40,7 +40,7 @@ class Autoencoding(Task):
     predictive_measure = "total variation of a pixel"
     predictive_margin = VARIATION_MARGIN
 
-    def __post_init__(self, data: None) -> None:
+    def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
             raise InputError(unknown("objective", self.objective, list(OBJECTIVES)))
         if not isinstance(self.beta, numbers.Real) or not 0 <= self.beta < math.inf:

@@ -35,7 +35,7 @@ class Multimodal(Task):
     predictive_measure = "energy distance"
     predictive_margin = MARGIN
 
-    def __post_init__(self, data: None) -> None:
+    def __post_init__(self) -> None:
         if not isinstance(self.entropy_weight, numbers.Real) or not 0 <= self.entropy_weight < math.inf:
             raise InputError(
                 f"entropy_weight must be a finite number that is not negative, not {self.entropy_weight!r}"

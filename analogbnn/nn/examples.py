@@ -26,9 +26,9 @@ class Examples:
     def parts(self, seed: int = 0) -> Iterator["Examples"]:
         yield self
 
-    def sample(self, count: int, seed: int) -> "Examples":
-        """At most `count` examples, without repeats."""
-        return self[_chosen(len(self), count, seed)]
+    def sample(self, count: int, seed: int, skip: int = 0) -> "Examples":
+        """At most `count` examples, without repeats, and none of the `skip` that this seed would choose first."""
+        return self[sampled_places(len(self), count, seed, skip)]
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Stream:
     def parts(self, seed: int = 0) -> Iterator[Examples]:
         return iter(self.read(seed))
 
-    def sample(self, count: int, seed: int) -> "Data":
+    def sample(self, count: int, seed: int, skip: int = 0) -> "Data":
         """The examples that `Examples.sample` would choose, in memory."""
-        chosen = _chosen(len(self), count, seed)
+        chosen = sampled_places(len(self), count, seed, skip)
         kept, start = [], 0
         for part in self.parts():
             if len(here := chosen[(start <= chosen) & (chosen < start + len(part))]):
@@ -84,5 +84,5 @@ def fingerprint(*sets: Data) -> str:
     return digest.hexdigest()
 
 
-def _chosen(size: int, count: int, seed: int) -> torch.Tensor:
-    return torch.randperm(size, generator=torch.Generator().manual_seed(seed))[:count]
+def sampled_places(size: int, count: int, seed: int, skip: int = 0) -> torch.Tensor:
+    return torch.randperm(size, generator=torch.Generator().manual_seed(seed))[skip : skip + count]

@@ -101,7 +101,7 @@ def study(
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
     Scores take all of (x, y), and distances take `samples` draws for each of `inputs` of them: by default, as many as
-    the verdict needs. `calibration` holds typical inputs, by default some of x. `task` is by default a classification
+    the verdict needs. `calibration` holds typical inputs, by default up to half of x. `task` is by default a classification
     for integer targets, and otherwise a regression. `optimise`, `distil` and `write_verify` choose the mapping.
     `budget` simulates each non-ideality and layer, to check the error budget, and `chips` programs that many, for their
     yield. With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
@@ -268,9 +268,7 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
     uses_calibration = (
         needs_calibration(device, hardware) or bench.sampling.recalibrate or any(result.analog.mapping.values())
     )
-    found: dict[str, Any] = {
-        "calibrated_on_test": uses_calibration and subject.calibration is None and subject.train is None
-    }
+    found: dict[str, Any] = {"calibrated_on_test": uses_calibration and bench.holds_out}
     if subject.unconstrained is not None or bench.sampling.recalibrate:
         network = bench.network if subject.unconstrained is None else subject.unconstrained
         settings = bench.sampling.replace(recalibrate=False)

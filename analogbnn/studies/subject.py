@@ -37,7 +37,7 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Subject:
-    """Without `calibration`, the ranges are set on some of `train`, or failing that of `test`.
+    """Without `calibration`, a chip is calibrated on some of `train`, or failing that on up to half of `test`.
 
     `validation` sets the likelihood's own parameters. `unconstrained` is the network before hardware-aware training.
     `chip` is mapped already. If it `is_cached`, its mappings are kept on disk.
@@ -92,6 +92,10 @@ class Subject:
         name = type(network).__name__
         provenance = Provenance(name, f"A {name}, studied as it was given.", cautions=tuple(filter(None, cautions)))
         return cls(network, task, test, provenance, typical, shifted=unusual, unconstrained=unconstrained)
+
+    @property
+    def calibrates_on_test(self) -> bool:
+        return self.calibration is None and self.train is None
 
     def fingerprint(self) -> str:
         """A hash of the network, the task and the data. A forward that has changed shows in the outputs."""

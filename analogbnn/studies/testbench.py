@@ -19,7 +19,7 @@ from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import names_in
-from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
+from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example, sampled_places
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
@@ -112,7 +112,9 @@ class Testbench:
         self.task = subject.task
         if self.task and subject.validation is not None:
             self.task = self.task.fitted(self.network, subject.validation)
-        self.examples = subject.test.sample(sampling.inputs, self.seed("test inputs"))
+        self.holds_out = self._must_hold_out(hardware)
+        inputs = min(sampling.inputs, self._uncalibrated) if self.holds_out else sampling.inputs
+        self.examples = subject.test.sample(inputs, self.seed("test inputs"))
         self.example = first_example(self.examples)
         self.scored = self.task is not None and (self.example.targets is not None or not self.task.needs_targets)
         self.is_stochastic = is_stochastic(self.network, self.task, self.examples)
@@ -122,9 +124,10 @@ class Testbench:
 
     def for_hardware(self, hardware: Hardware | None) -> "Testbench":
         """This bench, or one like it whose predictions take that hardware's samples, in that hardware's way."""
-        wanted = prediction_samples(hardware, self.is_stochastic), bool(hardware and hardware.copies)
+        samples = prediction_samples(hardware, self.is_stochastic)
+        wanted = samples, bool(hardware and hardware.copies), self._must_hold_out(hardware)
         for bench in (self, self._last_sibling):
-            if bench and wanted == (bench.prediction_samples, bench.holds_weights):
+            if bench and wanted == (bench.prediction_samples, bench.holds_weights, bench.holds_out):
                 return bench
         self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
         return self._last_sibling
@@ -152,9 +155,21 @@ class Testbench:
     def calibration(self) -> Data:
         if self.subject.calibration is not None:
             return self.subject.calibration
-        train = self.subject.train
-        size = calibration_size(self.example.inputs, from_the_test_set=train is None)
-        return (self.subject.test if train is None else train).sample(size, self.seed("calibration"))
+        if (train := self.subject.train) is not None:
+            size = calibration_size(self.example.inputs, from_the_test_set=False)
+            return train.sample(size, self.seed("calibration"))
+        test = self.subject.test
+        return test.sample(len(test), self.seed("test inputs"), skip=min(self._uncalibrated, len(test) - 1))
+
+    def _must_hold_out(self, hardware: Hardware | None) -> bool:
+        """A mapping errs less on its own calibration inputs, ten times less on a few dozen. No verdict takes those."""
+        return hardware is not None and self.subject.chip is None and self.subject.calibrates_on_test
+
+    @cached_property
+    def _uncalibrated(self) -> int:
+        """How many of the test examples are left, if it is they that calibrate."""
+        test = self.subject.test
+        return len(test) - min(len(test) // 2, calibration_size(first_example(test).inputs, from_the_test_set=True))
 
     @cached_property
     def rounds(self) -> Rounds:
@@ -328,6 +343,9 @@ class Testbench:
             before, after, again = map(reference.errors, (reference.samples, samples, reference.again))
         else:
             before, after = (side.statistics["decision_error"] for side in (self._software_scores, chip))
+            if self.holds_out:
+                unseen = sampled_places(len(before), self._uncalibrated, self.seed("test inputs")).numpy()
+                before, after = before[unseen], after[unseen]
             again = None
         check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk)
         return replace(comparison, decisions=comparison.decisions.with_checks(check))

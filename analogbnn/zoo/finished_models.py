@@ -55,7 +55,7 @@ def laplace_examples(examples: Examples) -> int:
 
 def without_training_set(test: Examples, known: Examples | None, posterior: str | None, shift: Shift | None) -> Splits:
     """`known` holds other examples than the test's, to calibrate on and to fit a posterior to. Without them the chip is
-    calibrated on the test inputs; but Laplace reads the targets, so it takes a third of the test set away."""
+    calibrated on some test inputs; but Laplace reads the targets, so it takes a third of the test set away."""
     if known is None and posterior != "laplace":
         return Splits(test, test, test, shift=shift)
     if known is None:

@@ -189,6 +189,14 @@ def test_the_search_and_the_confirmation_share_no_input(linear):
     assert len(searched) == len(confirmed) == 150 and not searched & confirmed
 
 
+def test_without_calibration_inputs_a_third_is_set_aside_for_that(linear):
+    subject = Subject.of_arguments(linear[0], linear[1], None, None, None)
+    trials = Trials(subject, Sampling(), Goal(), None)
+    parts = trials.bench.examples, trials.subject.test, trials.bench.mapper.typical
+    values = [{*data.inputs[:, 0].tolist()} for data in parts]
+    assert [*map(len, values)] == [100] * 3 and len(set.union(*values)) == 300
+
+
 @pytest.mark.in_full
 def test_a_device_that_no_circuit_helps_is_a_result_that_names_the_cause(linear, solved, tmp_path):
     analogbnn.write_report(solved[0], tmp_path)

@@ -55,7 +55,7 @@ def test_a_study_has_frames_that_agree_with_its_summary_and_its_report(result, b
     assert result.summary["budget"]["effects"][0]["effect"] == "ADC" and len(result.summary["chips"]["distances"]) == 2
     page = analogbnn.write_report(result, tmp_path).read_text()
     assert json.loads((tmp_path / "summary.json").read_text()) == result.summary
-    assert all(text in page for text in ("Error budget", "Chip-to-chip", "Out of distribution", "on the test inputs"))
+    assert all(text in page for text in ("Error budget", "Chip-to-chip", "Out of distribution", "of the test inputs"))
     assert "--" not in page.partition("</style>")[2]
 
 
@@ -287,3 +287,20 @@ def test_a_patch_embedding_does_not_make_a_transformer_as_slow_as_a_convolutiona
 
     assert seconds(patches, dense) == pytest.approx(seconds(dense), rel=0.05)
     assert seconds(patches) > 2 * seconds(dense)
+
+
+@pytest.mark.parametrize("as_loader", [False, True])
+def test_without_calibration_inputs_the_verdict_is_that_of_new_inputs(as_loader):
+    """Error feedback on 20 inputs of 64 values errs far less on those very inputs."""
+    torch.manual_seed(0)
+    layer, x = nn.Linear(64, 16), torch.randn(240, 64)
+    hardware = Hardware(levels=4, output_noise=None, adc_bits=None, dac_bits=None, energy_allowance=1.5)
+
+    def distance(inputs, **more):
+        found = analogbnn.study(layer, inputs, hardware=hardware, samples=2, **more)
+        assert found.summary["examples"]["test"] == len(getattr(inputs, "dataset", inputs))
+        return found.summary["outputs"]["distance"]
+
+    by_default = distance(DataLoader(x[:40], 16) if as_loader else x[:40])
+    on_new, on_its_own = (distance(each, calibration=x[:20]) for each in (x[40:], x[:20]))
+    assert on_its_own < 0.6 * on_new and 0.8 * on_new < by_default < 1.5 * on_new

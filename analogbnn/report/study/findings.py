@@ -51,8 +51,8 @@ def cautions(result: Study) -> list[str]:
     found = [*about_the_noise(result), *origin_caution(result.device)]
     if result.calibrated_on_test:
         found.append(
-            "The chip was calibrated on the test inputs, so it may do worse on new ones. Pass other typical inputs as "
-            "`calibration`."
+            "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts take only the "
+            "others, but the scores take all. More calibration inputs would also give a better chip."
         )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
         share = 1 - result.analog.cost.analog_share

@@ -149,8 +149,6 @@ def run_solve(
         Hardware.model_validate(design[key]) if key in design else None for key in ("hardware", "nearest")
     )
     cautions = [*subject.provenance.cautions, *design["confirmation"]["warnings"]]
-    if subject.calibration is None and subject.train is None:
-        cautions.append("The chips were calibrated on the test inputs, which flatters them. Pass `calibration`.")
     temperature = None
     if device.drift:
         temperature = working.temperature if device.drift.activation_energy else device.drift.temperature

@@ -9,8 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from analogbnn.deployment.cost import Cost
-from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
+from analogbnn.deployment.defaults import calibration_size
+from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.stats.checks import SURE_SHARE
@@ -71,18 +74,23 @@ class Confirmation:
 
 
 class Trials:
-    """The search runs on the validation set, or else on every other test example. `folder` keeps what is finished."""
+    """The search runs on the validation set, or else on every other test example. Without other inputs to calibrate on,
+    every third is set aside for that first. `folder` keeps what is finished."""
 
     def __init__(
         self, subject: Subject, sampling: Sampling, goal: Goal, folder: Path | None, progress: Progress = silent
     ) -> None:
         self.sampling, self.goal, self._folder, self._progress = sampling, goal, folder, progress
+        inputs: Data | None = None if subject.validation is subject.test else subject.validation
+        if subject.calibrates_on_test:
+            size = calibration_size(first_example(subject.test).inputs, from_the_test_set=True)
+            typical = _in_turn(subject.test, True, False, False).sample(size, derive(sampling.seed, "calibration"))
+            subject = replace(subject, calibration=typical, test=_in_turn(subject.test, False, True, True))
         self._whole = Testbench(subject, sampling, progress)  # whose mapper they all share
-        inputs, self.subject = subject.validation, subject
+        self.subject = subject
         if inputs is None or len(inputs) < min(_FEWEST_TO_VALIDATE, len(subject.test) // 2):
-            inputs = _every_other(subject.test, 0)  # type: ignore[assignment]
-            self.subject = replace(subject, test=_every_other(subject.test, 1))
-        assert inputs is not None
+            inputs = _in_turn(subject.test, True, False)
+            self.subject = replace(subject, test=_in_turn(subject.test, False, True))
         if goal.level != "decisions" and len(self.subject.test) > (most := max(_MOST_SCORED, sampling.inputs)):
             self.subject = replace(self.subject, test=self.subject.test.sample(most, derive(sampling.seed, "scored")))
         quick = sampling.replace(engine="gaussian", distil=False, samples=None, seed=derive(sampling.seed, "search"))
@@ -191,12 +199,15 @@ def _load(distance: Distance) -> float:
     return min(max([main.margin_used, *unpassed]), HOPELESS)
 
 
-def _every_other(data: Data, first: int) -> Data:
-    def read(seed: int) -> Iterator[Examples]:
-        start = first
-        for part in data.parts(seed):
-            if start < len(part):
-                yield part[start::2]
-            start = (start - len(part)) % 2
+def _in_turn(data: Data, *is_taken: bool) -> Data:
+    """The examples that a repeating pattern takes."""
 
-    return data[first::2] if isinstance(data, Examples) else Stream(read)
+    def read(seed: int) -> Iterator[Examples]:
+        start = 0
+        for part in data.parts(seed):
+            places = torch.tensor(is_taken)[torch.arange(start, start + len(part)) % len(is_taken)].nonzero()[:, 0]
+            if len(places):
+                yield part[places]
+            start += len(part)
+
+    return next(read(0)) if isinstance(data, Examples) else Stream(read)

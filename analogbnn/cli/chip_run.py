@@ -25,7 +25,6 @@ from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.own.users_code import named_metrics
 from analogbnn.zoo.trained_models import check_run, trained_subject
 from crossbar import Hardware
-from crossbar.cell_kinds import cell_of
 from crossbar.engines.kernel import gpu_kernels
 from crossbar.programming.spec import Spec, specify
 from devices import Device
@@ -113,17 +112,14 @@ class ChipRun:
 
     def _say_how_long(self, problem: Problem, what: str) -> None:
         model, data = self.model, problem.data
-        calibration = min(len(data.train), calibration_size(data.test[:1].inputs, data.train is data.test))
+        is_test = data.train is data.test
+        calibration = min(len(data.train) // (2 if is_test else 1), calibration_size(data.test[:1].inputs, is_test))
         laplace = laplace_examples(data.validation) if model.posterior == "laplace" else 0
         is_bayesian = model.posterior != "none"
         samples = prediction_samples(self.hardware, is_bayesian)
         given = model.build(), data.test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
-
-        def is_noisy(card: Device) -> bool:
-            return cell_of(specify(card, circuit)).is_always_noisy or bool(circuit.output_noise)
-
-        seconds = sum(study_seconds(*given, is_noisy(card)) for card in self.cards)
+        seconds = sum(study_seconds(*given, specify(card, circuit)) for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil
         about = (
             "under a minute"

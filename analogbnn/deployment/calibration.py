@@ -16,6 +16,7 @@ from analogbnn.nn.batches import (
     count,
     in_order_of_length,
     split,
+    tokens_an_example,
     values_an_example,
     without_padding,
 )
@@ -28,11 +29,13 @@ from crossbar import Array
 from crossbar.streams import derive
 
 _BATCH, _VALUES_A_BATCH = 64, 1 << 18
+_TOKENS_A_BATCH = 1024  # a language model gives a vocabulary of logits for each
 
 
 def calibration_batches(typical: Data, most: int = _BATCH) -> Iterator[Inputs]:
     for part in typical.parts():
         size = min(most, _BATCH, _VALUES_A_BATCH // max(1, values_an_example(part.inputs)))
+        size = min(size, _TOKENS_A_BATCH // tokens_an_example(part.inputs))
         yield from split(in_order_of_length(part.inputs), max(1, size))
 
 

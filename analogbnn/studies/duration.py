@@ -10,20 +10,26 @@ from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.testbench import Sampling
+from crossbar.cell_kinds import cell_of
+from crossbar.nonidealities import active_in
+from crossbar.programming.spec import Spec
 
 # In passes of the ordinary network. An optimised chip has up to twice the cells, and a convolution's reads cost a chip
 # more than a dense layer's.
 _EXACT_CHIP = 15.0
-_NOISY_CHIP = 2.5
+_NOISY_CHIP = 2.3
 _QUIET_CHIP = 1.1
 _NOISY_SOFTWARE = 2.0
-_OPTIMISED = 2.0
+_OPTIMISED = 1.5
 _CONVOLUTIONS = 2.5
+_CALIBRATING = 1.5
 _SENSITIVITY = 4.0
 _LAPLACE = 40.0
+_CHECKS = 6  # passes over the compared inputs, to count the reads and to see what varies
+_LONGEST_SENSITIVITY = 60.0  # seconds; a larger network is given fewer reads
 # In seconds for each weight.
-_TO_PROGRAM = 1e-6
-_TO_OPTIMISE = 4e-6
+_TO_PROGRAM = 0.3e-6
+_TO_OPTIMISE = 1.7e-6
 
 
 def seconds_an_example(network: nn.Module, examples: Examples) -> float:
@@ -45,26 +51,27 @@ def study_seconds(
     prediction_samples: int,
     laplace: int,
     bayesian: bool,
-    noisy: bool,
+    spec: Spec,
 ) -> float:
-    """`laplace` counts its examples. `noisy` says whether the device has read noise even where a weight has no std."""
+    """`laplace` counts its examples."""
     inputs = min(settings.inputs, len(test))
     for_distances = (settings.samples or USUAL_SAMPLES) * inputs
-    once = len(test) + 2 * inputs
     sampled = prediction_samples * len(test) + for_distances
+    has_noisy_cells = bayesian or cell_of(spec).is_always_noisy
+    varies = has_noisy_cells or any(each.adds_noise for each in active_in(spec))
 
     weights = sum(map(torch.numel, network.parameters()))
     of_convolutions = sum(each.numel() for each in network.parameters() if each.ndim > 2)
     slower = 1 + (_CONVOLUTIONS - 1) * of_convolutions / weights
-    quiet_chip = slower * _QUIET_CHIP * once
-    noisy_chip = slower * (_EXACT_CHIP if settings.engine == "exact" else _NOISY_CHIP) * sampled
+    of_a_read = (_EXACT_CHIP if settings.engine == "exact" else _NOISY_CHIP) if has_noisy_cells else _QUIET_CHIP
+    plain_chip = slower * of_a_read * (sampled if varies else len(test) + inputs)
 
-    software = _NOISY_SOFTWARE * (sampled + for_distances + _LAPLACE * laplace) if bayesian else once
-    ideal_chip = noisy_chip if bayesian else quiet_chip
-    plain_chip = noisy_chip if bayesian or noisy else quiet_chip
-    passes = software + ideal_chip + plain_chip + calibration
-    seconds_a_weight = 1.5 * _TO_PROGRAM  # the ideal chip takes half
-    if settings.optimise:
-        passes += _OPTIMISED * plain_chip + _SENSITIVITY * calibration
-        seconds_a_weight += _TO_OPTIMISE + _TO_PROGRAM
-    return passes * seconds_an_example(network, test) + weights * seconds_a_weight
+    software = _NOISY_SOFTWARE * (sampled + for_distances + _LAPLACE * laplace) if bayesian else len(test)
+    ideal_chip = plain_chip if bayesian else inputs
+    passes = software + ideal_chip + plain_chip + _CALIBRATING * calibration + _CHECKS * inputs
+    an_example = seconds_an_example(network, test)
+    seconds = passes * an_example + 2 * _TO_PROGRAM * weights
+    if not settings.optimise:
+        return seconds
+    sensitivity = min(_SENSITIVITY * calibration * an_example, _LONGEST_SENSITIVITY)
+    return seconds + _OPTIMISED * plain_chip * an_example + sensitivity + _TO_OPTIMISE * weights

@@ -101,8 +101,8 @@ def study(
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
     Scores take all of (x, y), and distances take `samples` draws for each of `inputs` of them: by default, as many as
-    the verdict needs. `calibration` holds typical inputs, by default up to half of x. `task` is by default a classification
-    for integer targets, and otherwise a regression. `optimise`, `distil` and `write_verify` choose the mapping.
+    the verdict needs. `calibration` holds typical inputs, by default up to half of x. `task` is by default a
+    classification for integer targets, and else a regression. `optimise`, `distil` and `write_verify` set the mapping.
     `budget` simulates each non-ideality and layer, to check the error budget, and `chips` programs that many, for their
     yield. With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
     `unconstrained` is the network before hardware-aware training. `progress` is called with (what is being done, steps

@@ -10,7 +10,10 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment import mapper
+from analogbnn.deployment.calibration import calibration_batches
+from analogbnn.nn.examples import Examples
 from crossbar import Hardware
+from crossbar.cells import Cells, Plane
 
 MTJ = devices.load("mtj")
 X = torch.randn(200, 12, generator=torch.Generator().manual_seed(0))
@@ -58,3 +61,22 @@ def test_a_stored_chip_of_nearest_levels_takes_two_bytes_a_weight(tmp_path):
     chip = analogbnn.deploy(nn.Linear(768, 768), MTJ, Hardware(), torch.randn(64, 768))
     analogbnn.save_chip(chip, tmp_path / "chip.h5")
     assert (tmp_path / "chip.h5").stat().st_size < 2 * 768**2
+
+
+def test_calibration_takes_few_tokens_at_a_time_and_in_order_of_length():
+    mask = torch.arange(128) < torch.randint(1, 129, (100, 1), generator=torch.Generator().manual_seed(0))
+    batches = [*calibration_batches(Examples({"input_ids": mask.long(), "attention_mask": mask.long()}))]
+    assert max(batch["input_ids"].numel() for batch in batches) <= 1024
+    assert torch.equal(torch.cat([batch["attention_mask"].sum(1) for batch in batches]), mask.sum(1).sort().values)
+
+
+def test_cells_that_start_silent_take_noise_and_lose_it_again():
+    part = Cells(torch.ones(300, 300), [Plane(torch.zeros(300, 300), devices.Shape("gaussian"))])
+    cells = part.blank(600, 300)
+    cells.write(slice(300), part)
+    assert cells.are_silent(slice(None)) and cells.mean.sum() == 300**2
+    part.scales[0, 5, 5] = 1
+    cells.write(slice(300), part)
+    assert cells.scales.sum() == 1
+    cells.write(slice(300), part.blank(300, 300))
+    assert cells.are_silent(slice(None))

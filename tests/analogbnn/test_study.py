@@ -22,6 +22,7 @@ from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
+from crossbar.programming.spec import specify
 
 QUICK = {"samples": 10, "inputs": 20}
 FLAGS = ("--epochs", 2, "--samples", 5, "--inputs", 5)
@@ -272,7 +273,8 @@ def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):
 
     def seconds(bayesian, noisy, samples):
         settings = Sampling(engine="auto", samples=samples, inputs=20, optimise=False)
-        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 10, 0, bayesian, noisy)
+        spec = specify(devices.load("mtj"), Hardware() if noisy else Hardware.ideal())
+        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 10, 0, bayesian, spec)
 
     assert seconds(False, False, 10) == seconds(False, False, 1000) < seconds(False, True, 10) < seconds(True, True, 10)
     assert seconds(False, True, 1010) - seconds(False, True, 10) >= 1000 * 20  # no chip beats the float network
@@ -283,24 +285,25 @@ def test_a_patch_embedding_does_not_make_a_transformer_as_slow_as_a_convolutiona
     dense, patches = nn.Linear(100, 100), nn.Conv1d(3, 10, 3)
 
     def seconds(*layers):
-        return duration.study_seconds(nn.Sequential(*layers), Examples(X, X), 0, Sampling(), 1, 0, False, True)
+        spec = specify(devices.load("pcm"), Hardware())
+        return duration.study_seconds(nn.Sequential(*layers), Examples(X, X), 0, Sampling(), 1, 0, False, spec)
 
     assert seconds(patches, dense) == pytest.approx(seconds(dense), rel=0.05)
     assert seconds(patches) > 2 * seconds(dense)
 
 
 @pytest.mark.parametrize("as_loader", [False, True])
+@pytest.mark.filterwarnings("ignore:.*clip")
 def test_without_calibration_inputs_the_verdict_is_that_of_new_inputs(as_loader):
-    """Error feedback on 20 inputs of 64 values errs far less on those very inputs."""
+    """Inputs differ in size, so new ones clip where those that set the ranges cannot."""
     torch.manual_seed(0)
-    layer, x = nn.Linear(64, 16), torch.randn(240, 64)
-    hardware = Hardware(levels=4, output_noise=None, adc_bits=None, dac_bits=None, energy_allowance=1.5)
+    layer, x = nn.Linear(64, 16), torch.randn(240, 64) * torch.rand(240, 1) ** 2
+    hardware = Hardware(output_noise=None, input_scaling="fixed", levels=256)
 
     def distance(inputs, **more):
         found = analogbnn.study(layer, inputs, hardware=hardware, samples=2, **more)
         assert found.summary["examples"]["test"] == len(getattr(inputs, "dataset", inputs))
         return found.summary["outputs"]["distance"]
 
-    by_default = distance(DataLoader(x[:40], 16) if as_loader else x[:40])
-    on_new, on_its_own = (distance(each, calibration=x[:20]) for each in (x[40:], x[:20]))
-    assert on_its_own < 0.6 * on_new and 0.8 * on_new < by_default < 1.5 * on_new
+    by_default = distance(DataLoader(x[:12], 5) if as_loader else x[:12])
+    assert by_default > 10 * distance(x[:12], calibration=x[:12])

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 import torch
 
+from crossbar.cell_kinds import cell_of
 from crossbar.cell_kinds.tunable import choose_ceiling
 from crossbar.converters import HEADROOM, Dac
 from crossbar.encoding import Encoding
@@ -172,6 +173,8 @@ class _Placing:
             )
             return torch.from_numpy(nearest.largest).to(mean).expand(len(self.tiles), -1)
         rounding_power = torch.cat([each.power for each in self.feedbacks]).to(mean) if self.feedbacks else self.power
+        # An intrinsic cell's noise follows its gain, and may be far less than is wanted.
+        has_its_wanted_noise = bool(self.spec.hardware.copies) or not cell_of(self.spec).is_always_noisy
         furthest, found = mean, []
         if self.spec.hardware.copies and self.variance is not None:
             furthest = mean + ROOM * (self.variance * self.copies[:, None] * self.recipe.column_copies).sqrt().copysign(
@@ -182,7 +185,7 @@ class _Placing:
             full_power = 1.0 if inputs.scale is None else float(self.reads.mean_of(inputs.scale**2))
             x = inputs.x[:_READS_FOR_REACH]
             reach = (x @ mean[rows]).abs().amax(0)
-            if self.variance is not None:  # a dead channel has nothing else
+            if self.variance is not None and has_its_wanted_noise:  # a dead channel has nothing else
                 reach = reach.maximum(HEADROOM * (x.square() @ self.variance[rows]).amax(0).sqrt())
             tile = TileOfWeights(
                 spec=self.spec,

@@ -168,9 +168,9 @@ def test_batches_may_differ_in_length(tmp_path):
 @pytest.mark.slow
 def test_blocks_that_are_drawn_again_are_those_that_were_kept(bnn, monkeypatch):
     monkeypatch.setattr(monte_carlo, "VALUES_A_BLOCK", 100)
-    kept = analogbnn.study(bnn, X[:20], Y[:20], **QUICK)
+    kept = analogbnn.study(bnn, X[:20], Y[:20], calibration=X[20:], **QUICK)
     monkeypatch.setattr(samples, "KEPT_VALUES", 200)
-    again = analogbnn.study(bnn, X[:20], Y[:20], **QUICK)
+    again = analogbnn.study(bnn, X[:20], Y[:20], calibration=X[20:], **QUICK)
     pd.testing.assert_frame_equal(kept.distances, again.distances)
     assert (len(kept.targets), len(again.targets), len(again.analog.draws["outputs"])) == (20, 6, 6)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.prediction import Losses, losses_by_layer, outcomes, summed
-from analogbnn.studies.testbench import Testbench
+from analogbnn.studies.testbench import Chip, Testbench
 from analogbnn.studies.verdicts import Distance
 from crossbar.engines import engine_named
 from crossbar.mapping.mapping_steps import Recipe
@@ -47,8 +47,9 @@ class ErrorBudget:
     suggestion: Suggestion | None
 
 
-def error_budget(bench: Testbench, design: Design, setup: Setup, measured: Distance, of_shape: Distance) -> ErrorBudget:
+def error_budget(bench: Testbench, design: Design, setup: Setup, chip: Chip, of_shape: Distance) -> ErrorBudget:
     """`of_shape` is the ideal device's distance."""
+    measured = chip.comparison.outputs
     bench.progress("The error budget", 0, 1)
     layers = losses_by_layer(design, setup)
     losses = summed(layers)
@@ -56,12 +57,14 @@ def error_budget(bench: Testbench, design: Design, setup: Setup, measured: Dista
     low = measured.distance if measured.low is None else measured.low
     high = measured.distance if measured.high is None else measured.high
     distance = measured.distance if measured.distance > 0 else min(predicted, max(high, 0.0))  # by chance
-    is_trusted = low / _TRUSTED_WITHIN <= predicted <= high * _TRUSTED_WITHIN
+    divergence = chip.scores.get("token_kl")  # for a language model, it is this that the tile model predicts
+    least, most = (low, high) if divergence is None else (divergence, divergence)
+    is_trusted = least / _TRUSTED_WITHIN <= predicted <= most * _TRUSTED_WITHIN
     gains = {}
     if measured.verdict != "equivalent" and low > 0 and not is_trusted:
         shape_may_show = engine_named(bench.sampling.engine).draws_shape and of_shape.verdict != "equivalent"
         gains = _gains_without(
-            bench, design, setup, _suspects(setup, losses, predicted < low, shape_may_show), distance
+            bench, design, setup, _suspects(setup, losses, predicted < least, shape_may_show), distance
         )
     causes = _reconciled(losses, gains, distance)
     factors = {name: causes[name] / loss if loss else 0.0 for name, loss in losses.items()}
@@ -101,6 +104,7 @@ def _gains_without(
     for kind in suspects:
         chip = bench.program(*without([kind], *setup), options=options, design=design)
         left = bench.rounds.judge(chip, f"chip without {kind.term}", most=1)[1].outputs
+        del chip  # before the next is programmed
         gains[kind.name] = min(max(distance - (left.distance if left.high is None else left.high), 0.0), distance)
     if AdcQuantisation in suspects:
         of_errors = sum(gains[kind.name] for kind in suspects if kind.within_adc and kind is not AdcQuantisation)

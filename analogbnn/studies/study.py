@@ -228,7 +228,11 @@ def run_study(
     if not analyses.brief:
         result = replace(result, **_of_the_hardware(bench, result, chip, analyses))
         result = replace(result, **_of_the_network(bench, result, chip, samples, extras))
-        del chip, samples
+        del chip, samples  # what follows may program others
+        if design and result.has_hardware:
+            setup = Setup(device, result.analog.hardware)
+            budget = error_budget(bench, design, setup, result.analog, chips[IDEAL].comparison.outputs)
+            result = replace(result, error_budget=budget)
         if result.has_hardware and result.loses_uncertainty and not bench.holds_weights:
             result = replace(result, with_copies=with_copies(bench, device, result.analog.hardware))
     return replace(result, seconds=time.monotonic() - start)
@@ -280,8 +284,6 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
     if result.has_hardware:
         design = bench.design(device, hardware)
         setup = Setup(device, hardware)
-        distances = (each.comparison.outputs for each in (result.analog, result.chips[IDEAL]))
-        found["error_budget"] = error_budget(bench, design, setup, *distances)
         comparison = result.analog.comparison
         if has_unknown_levels(setup) and any(each.verdict != "different" for each in comparison.levels.values()):
             distance = max(comparison.outputs.distance, 0.0)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
+from analogbnn.deployment.calibration import calibration_batches
 from analogbnn.deployment.chip_layers import arrays_by_label
 from analogbnn.deployment.deploy import deploy
 from analogbnn.nn.batches import Inputs, beside, call
@@ -67,7 +68,8 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
         for array_map in find(chip, ArrayMap):
             hooks.enter_context(array_map.register_forward_pre_hook(keep_some))
         for part in data.parts():
-            call(chip, beside(chip, part[torch.from_numpy(rng.permutation(len(part))[:_INPUTS])].inputs))
+            for batch in calibration_batches(part[torch.from_numpy(rng.permutation(len(part))[:_INPUTS])]):
+                call(chip, beside(chip, batch))
     return {label: _of_array(array, torch.cat(reads[array]), rng) for label, array in arrays.items() if reads[array]}
 
 

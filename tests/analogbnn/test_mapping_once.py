@@ -2,6 +2,7 @@
 
 import types
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -14,6 +15,8 @@ from analogbnn.deployment.calibration import calibration_batches
 from analogbnn.nn.examples import Examples
 from crossbar import Hardware
 from crossbar.cells import Cells, Plane
+from crossbar.compiling import launch
+from crossbar.mapping.gains import _sum_over_rows
 
 MTJ = devices.load("mtj")
 X = torch.randn(200, 12, generator=torch.Generator().manual_seed(0))
@@ -80,3 +83,23 @@ def test_cells_that_start_silent_take_noise_and_lose_it_again():
     assert cells.scales.sum() == 1
     cells.write(slice(300), part.blank(300, 300))
     assert cells.are_silent(slice(None))
+
+
+def test_the_sums_behind_the_gains_are_those_of_plain_numpy():
+    rng = np.random.default_rng(0)
+    mean, gains, by_row, table = (
+        rng.normal(size=(9, 5)),
+        0.5 + rng.random((3, 5)),
+        rng.random((9, 5)),
+        rng.random((513, 4)),
+    )
+    by_row[:, :2] = [2, 30]
+    fixed, sums = np.zeros((3, 5)), np.zeros((3, 5, 4))
+    launch(_sum_over_rows, 1, fixed, sums, mean, gains, by_row, table)
+    wanted = mean / (2 * gains[:, None])
+    share = wanted.clip(-1, 1)
+    expected = by_row[:, 2] @ (wanted - share) ** 2 + by_row[:, 3] @ (30 * share - np.rint(30 * share)) ** 2
+    np.testing.assert_allclose(fixed, expected)
+    np.testing.assert_allclose(
+        sums, np.einsum("r,trcf->tcf", by_row[:, 4], table[np.rint(256 * share + 256).astype(int)])
+    )

@@ -22,9 +22,10 @@ from analogbnn.nn.randomness import sampling
 from analogbnn.report.charts import png
 from analogbnn.report.content import Picture
 from analogbnn.stats.intervals import spread
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.size import parameter_count
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.bvae.autoencoding import mosaic

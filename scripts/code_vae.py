@@ -17,8 +17,9 @@ import devices
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
 from analogbnn.stats.intervals import spread
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options

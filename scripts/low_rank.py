@@ -15,9 +15,10 @@ import devices
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.stats.intervals import spread
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.size import parameter_count
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES, auroc
 from analogbnn.tasks.task import Statistics

@@ -22,8 +22,9 @@ import devices
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Task

@@ -1,5 +1,6 @@
 """One network, surveyed once, from which any number of chips are mapped and programmed."""
 
+import copy
 import warnings
 from functools import cached_property, partial
 
@@ -87,6 +88,13 @@ class Mapper:
         assert self.typical is not None
         task = self.task or task_of(self.software, self.typical)
         return sensitivities(self.software, self.tied_layers, self.typical, task, self.seed, self.progress)
+
+    def calibrated_on(self, typical: Data) -> "Mapper":
+        """One that programs this one's designs, with statistics and ranges from other inputs."""
+        other = copy.copy(self)
+        other.typical = typical
+        vars(other).pop("survey", None)
+        return other
 
     @with_ordinary_tensors
     def design(self, device: Device, hardware: Hardware, optimise: bool) -> Design:
@@ -193,10 +201,10 @@ class Mapper:
 
 def balanced_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
     """The software network whose weights a chip is programmed with."""
-    copy = as_layers(network, layers)
-    for low_rank in find(copy, LowRankLayer):
+    software = as_layers(network, layers)
+    for low_rank in find(software, LowRankLayer):
         low_rank.balance()
-    return copy
+    return software
 
 
 def _refuse_without_calibration(plan: DeploymentPlan, must_choose: bool) -> None:

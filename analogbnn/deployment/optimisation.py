@@ -126,7 +126,7 @@ def optimised_maps(
     targets = {}
     for tied in (each for each in layers if each.source is None):
         others = [other for other in layers if other.source is tied]
-        if tied not in candidates:
+        if tied not in candidates or tied not in found:
             maps[tied] = map_for_any_inputs(plan, tied)
             maps |= {other: other.map_of(transposed(maps[tied]), plan.hardware) for other in others}
             continue

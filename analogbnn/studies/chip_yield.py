@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy import stats
 
 from analogbnn.stats.intervals import Spread, spread
-from analogbnn.studies.testbench import Chip
+from analogbnn.studies.sides import Chip
 from analogbnn.studies.verdicts import Distance
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.prediction import Losses, losses_by_layer, outcomes, summed
-from analogbnn.studies.testbench import Chip, Testbench
+from analogbnn.studies.sides import Chip
+from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance
 from crossbar.engines import engine_named
 from crossbar.mapping.mapping_steps import Recipe

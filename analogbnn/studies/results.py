@@ -16,10 +16,11 @@ from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.detection import Detection
 from analogbnn.studies.error_budget import ErrorBudget
 from analogbnn.studies.held_comparison import HeldComparison
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.shifted_inputs import OutOfDistribution
+from analogbnn.studies.sides import Chip, Side
 from analogbnn.studies.size import Size
 from analogbnn.studies.subject import Provenance
-from analogbnn.studies.testbench import Chip, Sampling, Side
 from analogbnn.studies.with_copies import KEPT, WithCopies
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Task

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analogbnn.stats.checks import VARIANCE_MARGIN
-from analogbnn.studies.testbench import Side
+from analogbnn.studies.sides import Side
 from analogbnn.tasks.scoring import auroc
 from analogbnn.tasks.task import Statistics, Task
 

@@ -41,10 +41,12 @@ from analogbnn.studies.results import (
 )
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.samples import Samples
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.shifted_inputs import out_of_distribution
+from analogbnn.studies.sides import Chip
 from analogbnn.studies.size import measure_size
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import NO_VERDICT, Comparison
 from analogbnn.studies.with_copies import with_copies
 from analogbnn.tasks.classification import Classification
@@ -199,8 +201,14 @@ def run_study(
     design = bench.design(device, hardware) if hardware and not analyses.brief else None
     chips, samples, extras = {}, {}, {}
     for name, circuit in circuits.items():
-        chip = bench.plain_chip(device, circuit, design) if name in (IDEAL, NEAREST) else bench.program(device, circuit)
-        chips[name], samples[name] = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
+        if name in (IDEAL, NEAREST):
+            chip = bench.plain_chip(device, circuit, design)
+            found = bench.examine(chip, None, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
+        else:
+            chip = bench.program(device, circuit)
+            found = bench.examine(chip, bench.twin(device, circuit), name, rounds)
+        chips[name], samples[name] = found
+        del found
         if not analyses.brief:
             extras[name] = _extras(bench, chip, name, chips[name].comparison)
         if name != [*circuits][-1] and (name == NEAREST or not _can_hold(bench)):  # one chip at a time is in memory
@@ -277,7 +285,7 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
         network = bench.network if subject.unconstrained is None else subject.unconstrained
         settings = bench.sampling.replace(recalibrate=False)
         plain = Testbench(replace(subject, network=network), settings, bench.progress, hardware=hardware)
-        before, _ = plain.examine(plain.program(device, hardware), "chip before mitigation", most=USUAL_SAMPLES)
+        before = _further_chip(plain, device, hardware, 0, "chip before mitigation")
         software = plain.software(before.comparison.samples)
         changes = plain.changes(software, result.analog)
         found["mitigation"] = Mitigation(software, before, changes, subject.unconstrained is not None)
@@ -290,12 +298,14 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
             found["levels_needed"] = levels_needed(design, setup, distance, bench.sampling.optimise)
         found["budget"] = ablations(bench, chip, design, setup) if analyses.budget else None
     if analyses.chips > 1:
-        others = (
-            bench.examine(bench.program(device, hardware, k), f"chip {k + 1}", most=USUAL_SAMPLES)[0]
-            for k in range(1, analyses.chips)
-        )
+        others = (_further_chip(bench, device, hardware, k, f"chip {k + 1}") for k in range(1, analyses.chips))
         found["chip_yield"] = chip_yield([result.analog, *(replace(each, draws={}, statistics={}) for each in others)])
     return found
+
+
+def _further_chip(bench: Testbench, device: Device, hardware: Hardware, number: int, label: str) -> Chip:
+    chip = bench.program(device, hardware, number)
+    return bench.examine(chip, bench.twin(device, hardware, number), label, most=USUAL_SAMPLES)[0]
 
 
 class _Extras(NamedTuple):

@@ -1,12 +1,11 @@
 """A software network with its samples and scores, against which chips are tried on the same inputs and seeds."""
 
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import nn
 
 from analogbnn.deployment.chip_layers import arrays_by_label, hardware_of, maps_by_label, setup_of
@@ -17,76 +16,31 @@ from analogbnn.deployment.mapper import Mapper
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
-from analogbnn.nn.conversion.convert import as_layers
-from analogbnn.nn.conversion.selection import names_in
-from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example, sampled_places
+from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
 from analogbnn.nn.held_weights import as_copies
-from analogbnn.nn.layer import Layer
-from analogbnn.nn.network import find
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import error_check
+from analogbnn.studies.cross_fitting import Folds
 from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.samples import Samples
+from analogbnn.studies.sampling_options import Sampling
+from analogbnn.studies.sides import Chip, Side
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.verdicts import Comparison
 from analogbnn.tasks.metrics import Predictions, metric_changes, metric_values
 from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.scoring import Change, changes, measure, scores_of, unscored_predictions
-from analogbnn.tasks.task import Draws, Statistics
+from analogbnn.tasks.task import Statistics
+from analogbnn.tasks.twins import Twin
 from analogbnn.training.splits import Shift
-from crossbar import Array, Hardware
-from crossbar.mapping.sharing import StepTaken
+from crossbar import Hardware
 from crossbar.streams import derive
-from crossbar.usage import Usage, usage
+from crossbar.usage import usage
 from devices import Device
 from devices.errors import InputError
 
 _SHIFTED_INPUTS = 1000
-
-
-class Sampling(MappingOptions):
-    """How a chip is set up and read: `samples` draws for each of `inputs` test inputs, or as many as the verdict
-    needs."""
-
-    samples: int | None = Field(default=None, ge=2)
-    inputs: int = Field(default=250, ge=1)
-
-    def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
-        """With the layers, the engine and the kind of mapping that a chip of that network has."""
-        maps = maps_by_label(chip)
-        on_arrays = {layer for layer in find(chip, Layer) if layer.map in maps.values()}
-        analog = names_in(network, chip, on_arrays)
-        sizes = {layer.label: layer.size for layer in find(as_layers(network, analog), Layer)}
-        if strange := sorted(layer.label for layer in on_arrays if sizes.get(layer.label) != layer.size):
-            raise InputError(f"`chip` is of another network: this one has no layer {strange[0]!r} of that size")
-        is_optimised = any(each.steps for each in maps.values())
-        return self.replace(analog=analog, engine=find(chip, Array)[0].readout.engine.name, optimise=is_optimised)
-
-
-@dataclass(frozen=True)
-class Side:
-    """One network: many draws for a few test inputs, and, with targets, statistics and scores on all of them."""
-
-    draws: Draws
-    statistics: Statistics
-    scores: dict[str, float]
-    predictions: Predictions | None  # for the user's metrics
-
-    def of_the_first(self, inputs: int) -> Self:
-        return replace(self, draws={name: values[:inputs] for name, values in self.draws.items()})
-
-
-@dataclass(frozen=True)
-class Chip(Side):
-    """`mapping` has the steps that each layer kept."""
-
-    hardware: Hardware
-    mapping: dict[str, list[StepTaken]]
-    comparison: Comparison
-    changes: dict[str, Change]
-    layers: dict[str, Usage]
-    cost: Cost
 
 
 class Testbench:
@@ -113,7 +67,8 @@ class Testbench:
         if self.task and subject.validation is not None:
             self.task = self.task.fitted(self.network, subject.validation)
         self.holds_out = self._must_hold_out(hardware)
-        inputs = min(sampling.inputs, self._uncalibrated) if self.holds_out else sampling.inputs
+        self._folds = Folds(subject.test, self.seed("test inputs"))
+        inputs = min(sampling.inputs, self._folds.held_out) if self.holds_out else sampling.inputs
         self.examples = subject.test.sample(inputs, self.seed("test inputs"))
         self.example = first_example(self.examples)
         self.scored = self.task is not None and (self.example.targets is not None or not self.task.needs_targets)
@@ -158,18 +113,10 @@ class Testbench:
         if (train := self.subject.train) is not None:
             size = calibration_size(self.example.inputs, from_the_test_set=False)
             return train.sample(size, self.seed("calibration"))
-        test = self.subject.test
-        return test.sample(len(test), self.seed("test inputs"), skip=min(self._uncalibrated, len(test) - 1))
+        return self._folds.calibration()
 
     def _must_hold_out(self, hardware: Hardware | None) -> bool:
-        """A mapping errs less on its own calibration inputs, ten times less on a few dozen. No verdict takes those."""
         return hardware is not None and self.subject.chip is None and self.subject.calibrates_on_test
-
-    @cached_property
-    def _uncalibrated(self) -> int:
-        """How many of the test examples are left, if it is they that calibrate."""
-        test = self.subject.test
-        return len(test) - min(len(test) // 2, calibration_size(first_example(test).inputs, from_the_test_set=True))
 
     @cached_property
     def rounds(self) -> Rounds:
@@ -219,19 +166,31 @@ class Testbench:
         """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
         if self.subject.chip is not None and not (number or options):
             return self.subject.chip
-        options = options or self.sampling
-        options = options.replace(seed=derive(options.seed, "chip", number)) if number else options
+        options = _of_chip(number, options or self.sampling)
         return self.mapper.program(device, self.as_mapped(hardware, options.optimise), options, design)
+
+    def twin(self, device: Device, hardware: Hardware, number: int = 0) -> Twin | None:
+        """The same chip, calibrated on other inputs, if some of the test set calibrates it."""
+        if not (self.holds_out and self._folds.size):
+            return None
+        design = self.design(device, hardware) if self.sampling.optimise or hardware.tiles else None
+        with warnings.catch_warnings(action="ignore"):  # the chip itself gives them
+            chip = self._twins_mapper.program(device, self.as_mapped(hardware), _of_chip(number, self.sampling), design)
+        return Twin(chip, self._folds.calibrates())
+
+    @cached_property
+    def _twins_mapper(self) -> Mapper:
+        return self.mapper.calibrated_on(self._folds.twins_calibration())
 
     def plain_chip(self, device: Device, hardware: Hardware, design: Design | None = None) -> nn.Module:
         """With the nearest levels, and nothing else. A `design` says which layers."""
         return self.program(device, hardware, 0, self.sampling.nearest_levels().replace(recalibrate=False), design)
 
     def examine(
-        self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None
+        self, chip: nn.Module, twin: Twin | None, label: str, rounds: Rounds | None = None, most: int | None = None
     ) -> tuple[Chip, Samples]:
         """The distances are from the software network, or from the reference of other `rounds`."""
-        side = self._scored(chip, label)
+        side = self._scored(chip, label, twin)
         arrays = arrays_by_label(chip)
         maps = maps_by_label(chip)
         amend = None if rounds else partial(self._with_error_check, side)
@@ -299,28 +258,24 @@ class Testbench:
             inputs = [part.inputs for part in shift.sample(most, seed).parts()]
         return Stream(lambda _: [Examples(each, target.expand(count(each), *target.shape[1:])) for each in inputs])
 
-    def _scored(self, network: nn.Module, label: str) -> Side:
-        test = self.subject.test
-        seed = self.seed("scores")
-        label = f"{label} for scores"
+    def _scored(self, network: nn.Module, label: str, twin: Twin | None = None) -> Side:
+        if self._is_the_software(network):
+            return self._software_scores
         samples = self.prediction_samples
+        reading = self.subject.test, self.seed("scores"), samples, f"{label} for scores", self.progress
         metrics = self.subject.metrics
         parts = list[Predictions]()
         statistics = Statistics()
         scores = dict[str, float]()
         if self.task and self.scored:
-            if self._is_the_software(network) and not metrics:
-                statistics = self._software_scores.statistics
-            else:
-                predictions = parts if metrics else None
-                statistics = measure(network, self.task, test, seed, samples, label, self.progress, predictions)
+            statistics = measure(network, self.task, *reading, parts if metrics else None, twin)
             reference = statistics if network is self.reference else self._software_scores.statistics
             scores = scores_of(self.task, statistics) | self.task.scores_beside(reference, statistics)
             scores |= self.task.paired_scores(
                 self.reference, network, self.examples, samples, self.seed("paired scores")
             )
         elif metrics:
-            parts = unscored_predictions(network, self.task, test, seed, samples, label, self.progress)
+            parts = unscored_predictions(network, self.task, *reading, twin)
         if taken := sorted(metrics.keys() & scores.keys()):
             raise InputError(f"the metric {taken[0]!r} has the name of one of the task's own scores; give it another")
         joined = Predictions.joined(parts) if metrics else None
@@ -343,9 +298,10 @@ class Testbench:
             before, after, again = map(reference.errors, (reference.samples, samples, reference.again))
         else:
             before, after = (side.statistics["decision_error"] for side in (self._software_scores, chip))
-            if self.holds_out:
-                unseen = sampled_places(len(before), self._uncalibrated, self.seed("test inputs")).numpy()
-                before, after = before[unseen], after[unseen]
             again = None
         check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk)
         return replace(comparison, decisions=comparison.decisions.with_checks(check))
+
+
+def _of_chip(number: int, options: MappingOptions) -> MappingOptions:
+    return options.replace(seed=derive(options.seed, "chip", number)) if number else options

@@ -39,6 +39,9 @@ class Distance:
             return replace(self, checks=tuple(every))
         verdict, failed = overall(every)
         unclear = [check for check in every if check.verdict == verdict == "inconclusive"]
+        if beyond := [check for check in unclear if check.low is not None and check.low > check.margin]:
+            failed = max(beyond, key=lambda check: (check.low or 0) / check.value)
+            unclear = [failed]  # one check that is different decides, where `equivalent` needs them all
         found = replace(
             self,
             verdict=verdict,

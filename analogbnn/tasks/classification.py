@@ -229,7 +229,7 @@ def _disagreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def reliability(statistics: Statistics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each bin's size, mean confidence and accuracy."""
-    order = np.argsort(statistics["confidence"], kind="stable")
+    order = np.argsort(statistics["confidence"])
     bins = np.arange(len(order)) * min(BINS, len(order)) // len(order)
     sizes = np.bincount(bins)
     confidence, accuracy = (np.bincount(bins, statistics[name][order]) / sizes for name in ("confidence", "correct"))

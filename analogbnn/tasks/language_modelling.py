@@ -11,7 +11,7 @@ from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, call, count, output_mask, split, take, tensors_in
 from analogbnn.nn.declared import NO_TARGET
-from analogbnn.nn.examples import Data, Examples, fingerprint
+from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, mean_weights
 from analogbnn.nn.outputs import main_output
@@ -29,6 +29,7 @@ from analogbnn.tasks.classification import (
 )
 from analogbnn.tasks.likelihoods import mixture_nll
 from analogbnn.tasks.metrics import Predictions
+from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction
 from analogbnn.tasks.vocabulary import LIKELIEST, Probes, group_logits, likeliest_of_mean, with_the_rest
 from crossbar.streams import derive
@@ -187,6 +188,8 @@ class LanguageModelling(Task):
     ) -> dict[str, float]:
         """Between the two mean distributions over the whole vocabulary, for each token: how often their likeliest
         tokens agree, and KL(reference || other) in nats."""
+        if other is reference and not is_stochastic(reference, self, first_example(data)):
+            return {"top1_agreement": 1.0, "token_kl": 0.0}
         agreeing, divergence, tokens = 0.0, 0.0, 0
         calls = (some for part in data.parts() for some in _in_calls(part.inputs, _TOKENS_IN_A_PAIR))
         for number, inputs in enumerate(calls):

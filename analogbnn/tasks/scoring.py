@@ -1,6 +1,7 @@
 """Scores on labelled examples, and paired intervals on their differences."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -14,6 +15,8 @@ from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import Order, draw_blocks, in_blocks
 from analogbnn.tasks.shared_draws import shares_draws
 from analogbnn.tasks.task import Statistics, Task
+from analogbnn.tasks.twins import Drawn, Twin, shared_with
+from crossbar.streams import derive
 from devices.errors import InputError
 
 USUAL_PREDICTION_SAMPLES = 10
@@ -37,16 +40,11 @@ def measure(
     label: str = "network",
     progress: Progress = silent,
     predictions: list[Predictions] | None = None,
+    twin: Twin | None = None,
 ) -> Statistics:
     """Each example's statistics, of one prediction from that many samples. Each block's is added to `predictions`."""
-    order = Order.CONSECUTIVE  # which reads a chip's own copies
-    if not is_drawn_by_runs(network) and (
-        shares_weights(network) or shares_draws(network, task, first_example(data).inputs)
-    ):
-        order = Order.RUNS
-    blocks = in_blocks(data, network, task, samples)
     each = []
-    for block, draws in draw_blocks(network, blocks, samples, task, seed, label, progress, order):
+    for block, draws in _drawn(network, task, data, seed, samples, label, progress, twin):
         targets = np.asarray(block.targets)
         each.append(task.statistics(draws, targets))
         if predictions is not None:
@@ -57,14 +55,43 @@ def measure(
 
 
 def unscored_predictions(
-    network: nn.Module, task: Task | None, data: Data, seed: int, samples: int, label: str, progress: Progress
+    network: nn.Module,
+    task: Task | None,
+    data: Data,
+    seed: int,
+    samples: int,
+    label: str,
+    progress: Progress,
+    twin: Twin | None,
 ) -> list[Predictions]:
     """Each block's, where there are no targets."""
-    drawn = draw_blocks(network, in_blocks(data, network, task, samples), samples, task, seed, label, progress)
     return [
         task.prediction(draws, None) if task else Predictions(draws["outputs"].mean(1, dtype=float), None)
-        for _, draws in drawn
+        for _, draws in _drawn(network, task, data, seed, samples, label, progress, twin)
     ]
+
+
+def _drawn(
+    network: nn.Module,
+    task: Task | None,
+    data: Data,
+    seed: int,
+    samples: int,
+    label: str,
+    progress: Progress,
+    twin: Twin | None,
+) -> Drawn:
+    order = Order.CONSECUTIVE  # which reads a chip's own copies
+    may_share = samples > 1 and not is_drawn_by_runs(network)
+    if may_share and (shares_weights(network) or shares_draws(network, task, first_example(data).inputs)):
+        order = Order.RUNS
+    blocks = in_blocks(data, network, task, samples)
+    draw = partial(draw_blocks, samples=samples, task=task, progress=progress, order=order)
+    by_first = partial(draw, network, seed=seed, label=label)
+    if twin is None:
+        return by_first(blocks)
+    by_twin = partial(draw, twin.network, seed=derive(seed, "twin"), label=f"twin of the {label}")
+    return shared_with(twin, blocks, by_first, by_twin)
 
 
 def scores_of(task: Task, statistics: Statistics) -> dict[str, float]:

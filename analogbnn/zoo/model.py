@@ -10,7 +10,7 @@ from torch import nn
 
 from analogbnn.nn.conversion.factorisation import Rank
 from analogbnn.nn.conversion.selection import Choices
-from analogbnn.studies.testbench import Sampling
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
 from devices.errors import InputError

@@ -20,8 +20,8 @@ from analogbnn.nn.network import learned_layers
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
 from analogbnn.studies.rounds import ROUNDS
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.subject import Provenance, Subject
-from analogbnn.studies.testbench import Sampling
 from analogbnn.tasks.monte_carlo import check_size, count_outputs
 from analogbnn.training.hardware_aware import Trained, fine_tuned
 from analogbnn.training.loop import Check, Training

@@ -189,6 +189,14 @@ def test_each_window_starts_with_the_tokenisers_first_token(tmp_path):
     assert (ids[:, 0] == 2).all() and not (ids[:, 1:] == 2).any()
 
 
+def test_a_long_text_calibrates_on_what_follows_the_tokens_that_are_scored(tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(sentences(5000)))
+    with pytest.warns(UserWarning, match="tokens are used"):
+        _, (_, data) = loaded(saved("GPT2LMHeadModel", tmp_path / "model"), tmp_path / "text.txt")
+    scored, typical = ({*map(tuple, each.targets.tolist())} for each in (data.test, data.train))
+    assert (len(scored), len(typical)) == (128, 64) and not scored & typical
+
+
 @pytest.mark.parametrize(
     ("kind", "cells", "score"),
     [

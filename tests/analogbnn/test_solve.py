@@ -16,6 +16,7 @@ import devices
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.deployment.prediction import outcomes
 from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
@@ -25,7 +26,6 @@ from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
 from analogbnn.studies.solving.trials import Trials
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling
 from crossbar import Array, Hardware
 from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify

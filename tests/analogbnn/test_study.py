@@ -18,7 +18,8 @@ from analogbnn.cli import chip_run
 from analogbnn.nn.examples import Examples
 from analogbnn.report.study.advice import next_step
 from analogbnn.studies import duration, samples
-from analogbnn.studies.testbench import Sampling
+from analogbnn.studies.sampling_options import Sampling
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
@@ -260,9 +261,13 @@ def test_an_engine_under_another_name_draws_an_embeddings_shape(monkeypatch):
     assert len(chip(torch.zeros(100, dtype=torch.int64)).unique()) == 2
 
 
-@pytest.mark.parametrize(("needed", "step"), [(150, ("study", {"inputs": 150})), (74_000, ("solve", {}))])
-def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, needed, step):
+@pytest.mark.parametrize(
+    ("needed", "available", "step"),
+    [(150, 200, ("study", {"inputs": 150})), (74_000, 150, ("solve", {})), (74_000, 800, ("study", {"inputs": 800}))],
+)
+def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, needed, available, step):
     replace, comparison = dataclasses.replace, result.analog.comparison
+    result = replace(result, examples={"test": available}, sampling=result.sampling.replace(inputs=50))
     unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
     analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
     assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:3] == step
@@ -307,3 +312,24 @@ def test_without_calibration_inputs_the_verdict_is_that_of_new_inputs(as_loader)
 
     by_default = distance(DataLoader(x[:12], 5) if as_loader else x[:12])
     assert by_default > 10 * distance(x[:12], calibration=x[:12])
+
+
+@pytest.mark.parametrize("as_loader", [False, True])
+@pytest.mark.filterwarnings("ignore:.*clip", "ignore:.*badly calibrated")
+def test_without_calibration_inputs_the_scores_are_those_of_new_inputs(as_loader, monkeypatch):
+    """The mapping fits its few inputs almost exactly, so their errors would be far below the others'."""
+    torch.manual_seed(0)
+    layer = nn.Linear(64, 32)
+    mixing = torch.linalg.qr(torch.randn(64, 64)).Q / torch.arange(1, 65)[:, None]
+    x, others = torch.randn(60, 64) @ mixing, torch.randn(30, 64) @ mixing
+    hardware = Hardware(output_noise=None, levels=4, energy_allowance=1)
+
+    def error(**more):
+        inputs = DataLoader(x, 7) if as_loader else x
+        found = analogbnn.study(layer, inputs, layer(x).detach(), hardware=hardware, samples=2, **more)
+        return found.analog.scores["rmse"]
+
+    on_new_inputs = error(calibration=others)
+    assert error() == pytest.approx(on_new_inputs, rel=0.15)
+    monkeypatch.setattr(Testbench, "twin", lambda *_: None)
+    assert error() < 0.75 * on_new_inputs

@@ -10,9 +10,11 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.stats.checks import Check
 from analogbnn.stats.energy_distance import energy_distances
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.stats.tally import Tally
+from analogbnn.studies.verdicts import Distance
 from crossbar import Hardware
 
 RATES = runpy.run_path(Path(__file__).parents[2] / "scripts" / "error_rates.py")
@@ -219,3 +221,12 @@ def test_a_poor_reference_is_warned_of():
     ):
         found = analogbnn.study(model, X, torch.arange(250) % 3, samples=4, ideal=True)
     assert len(found.summary["warnings"]) == 2
+
+
+def test_a_check_that_lies_beyond_its_margin_says_alone_what_would_decide():
+    level = Distance(0.02, 0.011, 0.029, "inconclusive", 0.005, 0, 0.7, 0.0, None)
+    vague = Check("worst output", 0.7, -0.001, 2.7, 0.025, "inconclusive", None, 320_000)
+    beyond = level.with_checks(vague, Check("average", 0.02, 0.011, 0.029, 0.005, "inconclusive", None, 28))
+    assert (beyond.failed, beyond.inputs_needed) == ("average", 28) and "28 inputs would decide" in beyond.reason
+    within = level.with_checks(Check("average", 0.003, 0.001, 0.006, 0.005, "inconclusive", None, 28), vague)
+    assert within.inputs_needed == 320_000

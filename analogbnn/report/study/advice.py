@@ -10,6 +10,7 @@ from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.programming.spec import specify
 
 LARGE_ERROR = 0.5  # of the read noise: far beyond the margin, which is a shift of 0.1
+_FAIR_CHANCE = 4  # times the inputs, which halves an interval
 
 
 def next_step(result: Study) -> NextStep | None:
@@ -53,7 +54,9 @@ def _to_decide(result: Study) -> NextStep | None:
     outputs = result.analog.comparison.outputs
     needed = outputs.inputs_needed or 0
     available = result.examples["test"] or 0
-    if needed > 2 * available and not outputs.samples_needed and result.has_hardware:  # the count is rough
+    # The count is rough, and many times the inputs have a fair chance whatever it says.
+    is_out_of_reach = needed > 2 * available and available < _FAIR_CHANCE * result.sampling.inputs
+    if is_out_of_reach and not outputs.samples_needed and result.has_hardware:
         return NextStep(
             "the test set is too small to decide it, so find a circuit that is clearly within.", "solve", {}
         )

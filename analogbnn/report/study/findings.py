@@ -52,7 +52,8 @@ def cautions(result: Study) -> list[str]:
     if result.calibrated_on_test:
         found.append(
             "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts take only the "
-            "others, but the scores take all. More calibration inputs would also give a better chip."
+            "others, and a twin of the chip that was calibrated on others scored those. More calibration inputs would "
+            "give a better chip."
         )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
         share = 1 - result.analog.cost.analog_share

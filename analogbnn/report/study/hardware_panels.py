@@ -8,7 +8,7 @@ from analogbnn.report.labels import non_ideality, score_name, show_change, show_
 from analogbnn.studies.ablations import Ablations
 from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.results import Mitigation
-from analogbnn.studies.testbench import Chip
+from analogbnn.studies.sides import Chip
 from analogbnn.studies.verdicts import Comparison, Distance
 
 AIMS = {"nll": 0.02, "calibration_error": 0.01}

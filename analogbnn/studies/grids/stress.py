@@ -15,9 +15,10 @@ from analogbnn.serialising import plain, versions
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.intervals import Verdict, over_seeds, verdict
 from analogbnn.stats.tails import tail_shifts, tail_verdict
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.study import Analyses, run_study
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import count_outputs
 from devices import Device
 

@@ -22,9 +22,10 @@ from analogbnn.studies.grids.grid import Grid, grid_of, is_number
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.grids.workers import Outcome, failed
 from analogbnn.studies.results import numbered_names
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.study import Analyses, DeviceLike, run_study
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
 from crossbar import Hardware

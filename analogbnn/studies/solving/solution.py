@@ -7,9 +7,9 @@ import pandas as pd
 
 from analogbnn.deployment.cost import Cost
 from analogbnn.serialising import plain, versions
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.sheet import Requirement
-from analogbnn.studies.testbench import Sampling
 from crossbar import Hardware
 from devices import Device
 

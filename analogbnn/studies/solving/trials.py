@@ -21,10 +21,11 @@ from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.chip_yield import share_within_the_margin
 from analogbnn.studies.grids.runner import remembered
 from analogbnn.studies.rounds import USUAL_SAMPLES
+from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.study import Analyses, run_study
 from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Sampling, Testbench
+from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance
 from analogbnn.tasks.language_modelling import LanguageModelling
 from crossbar.nonidealities import Setup, active_anywhere

@@ -68,6 +68,8 @@ def make(name: str, options: Options) -> Model:
             raise InputError(f"{name} is for {purpose}, so it needs `data`: {kind.data}")
         test = read(given)
         known = read(options.calibration) if options.calibration else None
+        if known is None and kind.read is texts.windows:
+            known = texts.later_windows(given, network, preprocessor)
         with mistakes_in(name):
             task = task_for(
                 network, test, "regression" if test.targets is not None and test.targets.is_floating_point() else None

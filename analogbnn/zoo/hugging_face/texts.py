@@ -22,6 +22,7 @@ from devices.errors import InputError
 from devices.reading.formats.text import open_text
 
 WINDOW, MOST_WINDOWS, MOST_ROWS, _LONGEST = 128, 128, 10_000, 512
+_LATER_WINDOWS = 64
 _TABLES, _PADDING_MAY_CHANGE = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls"), 1e-3
 _CHARACTERS_A_TOKEN = 16  # more than any tokeniser's average
 
@@ -129,17 +130,30 @@ def _text_of(path: Path, characters: int) -> str:
 
 
 def windows(path: Path, network: Any, tokeniser: Any, options: Options) -> Examples:
-    """The start of the text, in windows that do not overlap. Each starts with what the tokeniser puts before a text."""
-    text = _text_of(path, WINDOW * MOST_WINDOWS * _CHARACTERS_A_TOKEN)
+    """The start of the text."""
+    found = _windows(path, network, tokeniser)
+    if len(found) > MOST_WINDOWS:
+        warnings.warn(f"{path}: its first {found.targets[:MOST_WINDOWS].numel():,} tokens are used", stacklevel=2)
+    return found[:MOST_WINDOWS]
+
+
+def later_windows(path: Path, network: Any, tokeniser: Any) -> Examples | None:
+    """What follows the `windows`, to calibrate on, if the text is long enough."""
+    later = _windows(path, network, tokeniser)[MOST_WINDOWS:]
+    return later if len(later) == _LATER_WINDOWS else None
+
+
+def _windows(path: Path, network: Any, tokeniser: Any) -> Examples:
+    """They do not overlap. Each starts with what the tokeniser puts before a text."""
+    most = MOST_WINDOWS + _LATER_WINDOWS
+    text = _text_of(path, WINDOW * most * _CHARACTERS_A_TOKEN)
     tokens = tokeniser(text, add_special_tokens=False, verbose=False)["input_ids"]
     marked = tokeniser(text[:100], return_special_tokens_mask=True)
     first = marked["input_ids"][: [*marked["special_tokens_mask"], 0].index(0)]
     size = min(WINDOW, _positions(network)) - len(first)
     if len(tokens) < 2 * size:
         raise InputError(f"it has {len(tokens)} tokens, and needs at least {2 * size}")
-    if len(tokens) // size > MOST_WINDOWS:
-        warnings.warn(f"{path}: its first {MOST_WINDOWS * size:,} tokens are used", stacklevel=2)
-    starts = range(0, min(len(tokens) // size, MOST_WINDOWS) * size, size)
+    starts = range(0, min(len(tokens) // size, most) * size, size)
     ids = torch.tensor([first + tokens[start : start + size] for start in starts])
     return Examples(_for(network, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}), ids)
 

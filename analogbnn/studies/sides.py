@@ -1,0 +1,38 @@
+"""What a study finds of one network: in software, or on a chip."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from analogbnn.deployment.cost import Cost
+from analogbnn.studies.verdicts import Comparison
+from analogbnn.tasks.metrics import Predictions
+from analogbnn.tasks.scoring import Change
+from analogbnn.tasks.task import Draws, Statistics
+from crossbar import Hardware
+from crossbar.mapping.sharing import StepTaken
+from crossbar.usage import Usage
+
+
+@dataclass(frozen=True)
+class Side:
+    """One network: many draws for a few test inputs, and, with targets, statistics and scores on all of them."""
+
+    draws: Draws
+    statistics: Statistics
+    scores: dict[str, float]
+    predictions: Predictions | None  # for the user's metrics
+
+    def of_the_first(self, inputs: int) -> Self:
+        return replace(self, draws={name: values[:inputs] for name, values in self.draws.items()})
+
+
+@dataclass(frozen=True)
+class Chip(Side):
+    """`mapping` has the steps that each layer kept."""
+
+    hardware: Hardware
+    mapping: dict[str, list[StepTaken]]
+    comparison: Comparison
+    changes: dict[str, Change]
+    layers: dict[str, Usage]
+    cost: Cost

@@ -45,7 +45,8 @@ class Reference:
     """A reference network's samples, against which any number of others are judged on the same inputs.
 
     A prediction takes `prediction_samples`, and `samples` only sets how well the distances are known. `risk` is the
-    chance of calling a true distance at the margin `equivalent`. The `yardstick` may be taken from another reference.
+    chance of calling a true distance at the margin `equivalent`. An `earlier` round's reference gives its draws, which
+    count among the `samples`, and its `yardstick`, which is far from any margin.
     """
 
     def __init__(
@@ -58,8 +59,9 @@ class Reference:
         seed: int,
         progress: Progress = silent,
         label: str = "software network",
-        yardstick: "bool | Reference" = True,
+        yardstick: bool = True,
         risk: float = RISK_OF_EQUIVALENT,
+        earlier: "Reference | None" = None,
     ) -> None:
         check_size(len(inputs), samples)
         self.count, self.prediction_samples = samples, prediction_samples
@@ -70,13 +72,13 @@ class Reference:
         self.decides = bool(task and task.error_check)
         self.blocks = in_blocks(inputs, network, task, max(samples, 2 * prediction_samples * self.decides))
         self.example = first_example(inputs).inputs
-        self.samples = self._samples(network, "reference", label)
-        self.again = self._samples(network, "floor", f"{label} again")
+        self.samples: Samples = self._samples(network, "reference", label, earlier.samples if earlier else None)
+        self.again: Samples = self._samples(network, "floor", f"{label} again", earlier.again if earlier else None)
         self.scales = scales_of(zip(self.samples, self.again, strict=True), network, task)
         self.null = self._tallies(self.again)
         self._wider: Tallies = {}
-        if isinstance(yardstick, Reference):
-            self._wider = yardstick._wider  # noqa: SLF001
+        if earlier:
+            self._wider = earlier._wider  # noqa: SLF001
         elif yardstick and find(network, MeanFieldMap) and self.scales.varies.any():
             self._wider = self._tallies(self._samples(network, "yardstick", "yardstick"), _with_scaled_stds)
 
@@ -86,9 +88,9 @@ class Reference:
         return all(check.verdict != "different" for check in checks)
 
     def judge(
-        self, network: nn.Module, label: str = "second network", margin: float = MARGIN
+        self, network: nn.Module, label: str = "second network", margin: float = MARGIN, earlier: Samples | None = None
     ) -> tuple[Samples, Comparison]:
-        other = self._samples(network, "other", label)
+        other = self._samples(network, "other", label, earlier)
         return other, self.judge_samples(other, margin)
 
     def judge_samples(self, other: Samples, margin: float = MARGIN) -> Comparison:
@@ -119,14 +121,13 @@ class Reference:
         blocks = zip(self.blocks.parts(), self._decisions(samples).blocks, strict=True)
         return np.concatenate([self.task.errors(decisions, np.asarray(block.targets)) for block, decisions in blocks])
 
-    def _samples(self, network: nn.Module, stream: str, label: str) -> Samples:
+    def _samples(self, network: nn.Module, stream: str, label: str, earlier: Samples | None = None) -> Samples:
         if has_correlated_reads(network) or shares_weights(network):
             order = Order.RUNS
         else:
             order = Order.SINGLY if shares_draws(network, self.task, self.example) else Order.CONSECUTIVE
-        return Samples(
-            network, self.blocks, self.count, self.task, derive(self.seed, stream), label, self._progress, order
-        )
+        settings = self.count, self.task, derive(self.seed, stream), label, self._progress, order
+        return Samples(network, self.blocks, *settings, earlier=earlier.whole() if earlier else None)
 
     def _tallies(self, other: Samples, drawn: _Drawing = iter) -> Tallies:
         ours, again = (Source(each, each.by_runs) for each in (self.samples, self.again))

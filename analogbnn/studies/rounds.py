@@ -44,7 +44,6 @@ class Rounds:
     ) -> None:
         self.level = level
         self.counts = [samples] if samples else _affordable(network, inputs, task, multiply_adds)
-        self._yardstick = yardstick
         self._reference = partial(
             Reference,
             network,
@@ -54,15 +53,16 @@ class Rounds:
             seed=seed,
             progress=progress,
             label=label,
+            yardstick=yardstick,
             risk=RISK_OF_EQUIVALENT if samples else RISK_IN_A_ROUND,
         )
         self._references: dict[int, Reference] = {}
 
     def at(self, samples: int) -> Reference:
-        """The yardstick is far from any margin, so the first round's serves them all."""
+        """It goes on from the round before, so its samples do not depend on which rounds were asked for."""
         if samples not in self._references:
-            first = next(iter(self._references.values()), None)
-            self._references[samples] = self._reference(samples, yardstick=first or self._yardstick)
+            before = [count for count in self.counts if count < samples]
+            self._references[samples] = self._reference(samples, earlier=self.at(before[-1]) if before else None)
         return self._references[samples]
 
     def judge(
@@ -77,8 +77,9 @@ class Rounds:
         `amend` adds checks that need the targets.
         """
         counts = [count for count in self.counts if count <= max(most or count, self.counts[0])]
+        samples = None
         while True:
-            samples, comparison = self.at(counts[0]).judge(network, label)
+            samples, comparison = self.at(counts[0]).judge(network, label, earlier=samples)
             comparison = amend(samples, comparison) if amend else comparison
             asked = [each for level, each in comparison.levels.items() if self.level in (None, level)]
             unclear = [each for each in asked if each.samples_needed or each.inputs_needed]

@@ -20,7 +20,8 @@ KEPT_VALUES = 20_000_000
 @dataclass
 class Samples:
     """Iterating gives each block's draws. The first blocks are kept, up to `KEPT_VALUES` outputs, and the others are
-    drawn again from their seeds whenever they are needed."""
+    drawn again from their seeds whenever they are needed. `earlier` holds an earlier round's samples of all the inputs,
+    which count among these."""
 
     network: nn.Module
     blocks: Data
@@ -31,6 +32,7 @@ class Samples:
     progress: Progress
     order: Order
     run_length: int = 1
+    earlier: Draws | None = None
     _kept: list[Draws] = field(default_factory=list, init=False)
     _full: bool = field(default=False, init=False)
     _whole: bool = field(default=False, init=False)
@@ -51,25 +53,34 @@ class Samples:
             count = max(fewest, self.count // size) * size
             seed = derive(self.seed, "predictions")
             label = f"{self.label}'s predictions"
-            self._apart[size] = replace(self, count=count, seed=seed, label=label, run_length=run_length)
+            self._apart[size] = replace(self, count=count, seed=seed, label=label, run_length=run_length, earlier=None)
         return self._apart[size]
 
     def as_read(self) -> "Samples":
         """One after another, as the chip gives them."""
-        return replace(self, order=Order.CONSECUTIVE) if has_correlated_reads(self.network) else self
+        return replace(self, order=Order.CONSECUTIVE, earlier=None) if has_correlated_reads(self.network) else self
 
     def __iter__(self) -> Iterator[Draws]:
         position = len(self._kept)
         yield from self._kept[:position]
         if self._whole:
             return
-        arguments = self.count, self.task, self.seed, self.label, self.progress, self.order
-        for _, draws in draw_blocks(self.network, self.blocks, *arguments, skip=position, run_length=self.run_length):
+        earlier = self.earlier or {}
+        fresh = self.count - (earlier["outputs"].shape[1] if earlier else 0)
+        start = sum(len(block["outputs"]) for block in self._kept[:position])
+        arguments = fresh, self.task, derive(self.seed, self.count) if earlier else self.seed, self.label, self.progress
+        for block, new in draw_blocks(self.network, self.blocks, *arguments, self.order, position, self.run_length):
+            own = slice(start, start := start + len(block))
+            draws = new | {name: np.concatenate([old[own], new[name]], axis=1) for name, old in earlier.items()}
             if position == len(self._kept) and not self._full:
                 self._keep(draws)
             position += 1
             yield draws
         self._whole = not self._full
+
+    def whole(self) -> Draws | None:
+        """The draws of all the inputs, if they are in memory."""
+        return self.kept() if self._whole else None
 
     def kept(self) -> Draws:
         """The draws of the first inputs: of all, unless they are too many or their outputs differ in number."""

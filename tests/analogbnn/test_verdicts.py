@@ -10,11 +10,15 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.nn.examples import Examples
+from analogbnn.progress import silent
 from analogbnn.stats.checks import Check
 from analogbnn.stats.energy_distance import energy_distances
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.stats.tally import Tally
+from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.verdicts import Distance
+from analogbnn.tasks import monte_carlo
 from crossbar import Hardware
 
 RATES = runpy.run_path(Path(__file__).parents[2] / "scripts" / "error_rates.py")
@@ -230,3 +234,14 @@ def test_a_check_that_lies_beyond_its_margin_says_alone_what_would_decide():
     assert (beyond.failed, beyond.inputs_needed) == ("average", 28) and "28 inputs would decide" in beyond.reason
     within = level.with_checks(Check("average", 0.003, 0.001, 0.006, 0.005, "inconclusive", None, 28), vague)
     assert within.inputs_needed == 320_000
+
+
+def test_a_round_keeps_the_samples_of_the_one_before_and_adds_new_ones(monkeypatch):
+    monkeypatch.setattr(monte_carlo, "VALUES_A_BLOCK", 1000)  # so that the two rounds have other blocks
+    bnn = analogbnn.to_bayesian(nn.Linear(4, 2), std=0.1)
+    rounds = Rounds(bnn, Examples(10 * torch.randn(40, 4)), None, 10, None, 0, silent)
+    later, first = (rounds.at(count).samples.kept()["outputs"] for count in (100, 32))
+    assert later.shape == (40, 100, 2) and np.array_equal(later[:, :32], first)
+    assert all(len(np.unique(each, axis=0)) == 100 for each in later)
+    gap = (later[:, 32:].mean(1) - first.mean(1)) / (later.std(1) * (1 / 32 + 1 / 68) ** 0.5)
+    assert np.abs(gap).max() < 4.5  # each input's new samples are its own

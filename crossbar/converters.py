@@ -96,7 +96,7 @@ class Dac(Converter):
 class Adc(Converter):
     def __init__(self, hardware: BaseHardware) -> None:
         super().__init__(hardware.adc_bits, hardware)
-        self._hardware, self._constants = hardware, hardware.cost
+        self._constants = hardware.cost
 
     def reach(self, mean: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:
         """|mean| + 4 std"""

@@ -95,7 +95,8 @@ def _total_variation(evidence: Evidence, name: str, below: float, above: float) 
     squares, _, most = (each.item() for each in evidence.bounds("chi square", below, above / 2))
     value, bound = (math.sqrt(max(each, 0) * evidence.tallies["weight"].mean.item()) / 2 for each in (squares, most))
     value = min(max(value, lower), lower + (upper - lower) / 3)  # noise raises `upper` more than it lowers `lower`
-    return _Estimate(value, min(low, value), max(min(high, bound), value))
+    value = min(value, 1.0)  # which an estimate from a sample of the classes can pass
+    return _Estimate(value, min(low, value), max(min(high, bound, 1.0), value))
 
 
 def _as_factor(contrast: float) -> float:

@@ -85,6 +85,12 @@ class Comparison:
         return {level: distance for level, distance in found.items() if distance is not None}
 
     @property
+    def leading(self) -> tuple[str, Distance]:
+        """The level that a report leads with: the outputs, unless only a less sensitive one is clearly different."""
+        different = ((level, each) for level, each in self.levels.items() if each.verdict == "different")
+        return next(different, ("outputs", self.outputs))
+
+    @property
     def loses_samples(self) -> bool:
         """Whether correlated reads keep the chip from sampling."""
         return any(check.name == "correlated reads" and check.verdict == "different" for check in self.outputs.checks)

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -17,6 +18,7 @@ import devices
 from analogbnn.cli import chip_run
 from analogbnn.nn.examples import Examples
 from analogbnn.report.study.advice import next_step
+from analogbnn.report.study.first_screen import headline, tone
 from analogbnn.studies import duration, samples
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.testbench import Testbench
@@ -271,6 +273,19 @@ def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, neede
     unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
     analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
     assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:3] == step
+
+
+@pytest.mark.parametrize("of_outputs", ["inconclusive", "equivalent"])
+def test_a_report_leads_with_any_level_that_is_different(result, of_outputs):
+    replace, comparison = dataclasses.replace, result.analog.comparison
+    levels = {"outputs": of_outputs, "predictive": "inconclusive", "decisions": "different"}
+    changed = {
+        level: replace(comparison.outputs, verdict=verdict, inputs_needed=99) for level, verdict in levels.items()
+    }
+    analog = replace(result.analog, comparison=replace(comparison, **changed))
+    result = replace(result, chips={"chip": analog}, with_copies=None)
+    assert headline(result).startswith("Different: the chip does not give the software network's decisions.")
+    assert tone(result) == "bad" and not re.search("decide|keeps this", next_step(result).purpose)
 
 
 def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):

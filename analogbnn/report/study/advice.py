@@ -14,16 +14,17 @@ _FAIR_CHANCE = 4  # times the inputs, which halves an interval
 
 
 def next_step(result: Study) -> NextStep | None:
-    outputs, settings = result.analog.comparison.outputs, result.sampling
+    _, leading = result.analog.comparison.leading
+    settings = result.sampling
     if result.with_copies and result.with_copies.keeps_it:
         return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
     if result.analog.comparison.loses_samples:
         return NextStep("see how short a correlation time the device needs.", "solve", {})
-    if outputs.verdict == "inconclusive":
+    if leading.verdict == "inconclusive":
         return _to_decide(result)
     if not result.has_hardware:
         return NextStep("add the device's limits and the circuit.", "study", {"ideal": False})
-    if outputs.verdict == "equivalent":
+    if leading.verdict == "equivalent":
         if result.analog.hardware.layers or result.analog.hardware.cost != Hardware().cost:  # a design already
             return None if result.chip_yield else NextStep("see how chips differ.", "study", {"chips": 20})
         return NextStep("find the cheapest chip that keeps this, and what the device must meet.", "solve", {})

@@ -12,15 +12,16 @@ from analogbnn.studies.with_copies import KEPT
 
 MASKS_BELOW = -9e8
 _HEADLINES = {
-    "equivalent": "Equivalent: the {} gives the software network's output distribution.",
-    "different": "Different: the {} does not give the software network's output distribution.",
-    "inconclusive": "Inconclusive: it is not clear whether the {} gives the software network's output distribution.",
+    "equivalent": "Equivalent: the {} gives the software network's {}.",
+    "different": "Different: the {} does not give the software network's {}.",
+    "inconclusive": "Inconclusive: it is not clear whether the {} gives the software network's {}.",
 }
+_LEVELS = {"outputs": "output distribution", "predictive": "predictive distribution", "decisions": "decisions"}
 _INPUTS_SHOWN, _MOST_POINTS = 12, 1500
 
 
 def tone(result: Study) -> Tone:
-    found = TONES[result.analog.comparison.outputs.verdict]
+    found = TONES[result.analog.comparison.leading[1].verdict]
     return "open" if result.losses and found == "good" else found
 
 
@@ -30,7 +31,8 @@ def headline(result: Study) -> str:
         return "No verdict: the software network does not pass against itself."
     share = result.analog.cost.analog_share
     on_arrays = [f"{share:.0%} of the multiply-adds ran on arrays."] * (share >= MOSTLY)
-    verdict = _HEADLINES[comparison.outputs.verdict].format([*result.chips][-1])
+    level, distance = comparison.leading
+    verdict = _HEADLINES[distance.verdict].format([*result.chips][-1], _LEVELS[level])
     if result.levels_needed:
         verdict = verdict.replace("Equivalent:", "Equivalent only with enough levels:")
     return " ".join([verdict, *on_arrays, *result.losses])
@@ -95,14 +97,14 @@ def _about_copies(result: Study) -> list[str]:
 
 def _what_matters_most(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
-    outputs = result.analog.comparison.outputs
+    _, leading = result.analog.comparison.leading
     if result.analog.comparison.loses_samples:
         cure = "a longer read_interval in `hardware`, or a device with faster noise"
         return [f"{main_cause(result)} What to try: {cure}."]
-    if outputs.verdict == "different":
+    if leading.verdict == "different":
         return [f"{main_cause(result)} {advice(result)}".strip()]
-    if outputs.verdict == "inconclusive":
-        return [outputs.reason or ""]
+    if leading.verdict == "inconclusive":
+        return [leading.reason or ""]
     if result.shifted and (found := result.detection.get("shifted")):
         return [
             f"On {result.shifted.description}, the chip's epistemic uncertainty detects the shift with an AUROC of "

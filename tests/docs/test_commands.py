@@ -82,6 +82,7 @@ def small(monkeypatch, empty_cache):
     monkeypatch.setattr(uci_data, "SPLITS", 2)
     monkeypatch.setattr(Splits, "__post_init__", few_examples)
     monkeypatch.setattr(loop, "_run_epoch", lambda *given: 0.0 if given[5] else run_epoch(*given))
+    monkeypatch.setattr("analogbnn.studies.rounds.ROUNDS", (4,))
     monkeypatch.setattr(Reference, "__init__", lambda *given, **more: start(*given[:3], 4, *given[4:], **more))
 
 

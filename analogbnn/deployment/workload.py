@@ -10,7 +10,18 @@ from functools import partial
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call, count, split, take, tensors_in, token_mask, tokens_an_example
+from analogbnn.nn.batches import (
+    Inputs,
+    beside,
+    call,
+    count,
+    fitted_to,
+    split,
+    take,
+    tensors_in,
+    token_mask,
+    tokens_an_example,
+)
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import unconverted
 from analogbnn.nn.examples import Data, first_example
@@ -154,8 +165,9 @@ def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None,
         else:
             reads = y.numel() // len(module.get_parameter("weight"))
         leading = x.shape[:-1] if x.is_floating_point() else x.shape
-        if mask is not None and (mask.shape[1] in leading or leading == (mask.numel(),)):
-            found[label] += reads * int(mask.sum()) / mask.numel()
+        own = None if mask is None else fitted_to(mask, leading)
+        if own is not None and (own.shape[1] in leading or leading == (own.numel(),)):
+            found[label] += reads * int(own.sum()) / own.numel()
         else:
             found[label] += reads
 

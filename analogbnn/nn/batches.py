@@ -125,11 +125,23 @@ def tokens_an_example(inputs: Inputs) -> int:
     return max(1, first.shape[1]) if first.ndim == 2 and not first.is_floating_point() else 1
 
 
+def used_columns(mask: torch.Tensor) -> slice:
+    """From the first to the last token that any example of a batch has."""
+    used = mask.any(0).nonzero()
+    return slice(int(used.min()), int(used.max()) + 1) if len(used) else slice(None)
+
+
+def fitted_to(mask: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """The mask for values of (examples, tokens, ...), from a model that may have dropped the unused columns."""
+    trimmed = mask if shape[:2] == mask.shape else mask[:, used_columns(mask)]
+    return trimmed if shape[:2] == trimmed.shape else mask
+
+
 def without_padding(x: torch.Tensor, inputs: Inputs) -> torch.Tensor:
     """A dense layer's input for that batch, as (reads, features), if it has a vector for each token."""
     if (mask := token_mask(inputs)) is None or not x.is_floating_point():
         return x
-    if x.ndim == 3 and x.shape[:2] == mask.shape:
+    if x.ndim == 3 and x.shape[:2] == (mask := fitted_to(mask, x.shape)).shape:
         return x[mask.to(x.device)]
     return x[mask.flatten().to(x.device)] if x.ndim == 2 and len(x) == mask.numel() else x
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, call, count, output_mask
+from analogbnn.nn.batches import Inputs, call, count, fitted_to, output_mask
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.outputs import main_output
 from analogbnn.stats.output_terms import Scales
@@ -48,6 +48,7 @@ class Embeddings(Task):
         if vectors.ndim > 3:  # a map of (channels, rows, columns)
             vectors = vectors.flatten(2).mean(2)
         if vectors.ndim == 3:
+            mask = None if mask is None else fitted_to(mask, vectors.shape)
             weights = mask if mask is not None and mask.shape == vectors.shape[:2] else torch.ones_like(vectors[..., 0])
             vectors = (vectors * weights[..., None]).sum(1) / weights.sum(1, keepdim=True).clamp_min(1)
         if vectors.ndim != 2 or vectors.shape[1] < 2:

@@ -12,6 +12,8 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment.chip_layers import arrays_by_label
+from analogbnn.deployment.workload import software_workload
+from analogbnn.nn.batches import without_padding
 from analogbnn.tasks.scoring import measure
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.hugging_face.class_names import class_numbers
@@ -244,6 +246,18 @@ def test_a_model_without_a_head_gives_embeddings(run, tmp_path):
     model = saved("BertModel", tmp_path / "model")
     summary = run("deploy", "--model", model, "--data", tmp_path / "lines.txt", "--no-optimise", "--samples", 2)
     assert 0.8 < summary["analog"]["cosine"] < 1 and summary["predictive"]["verdict"]
+
+
+def test_the_padding_that_the_command_trims_counts_in_no_embedding_read_or_calibration(tmp_path):
+    """Two short texts, of which one has padding left after the batch is trimmed."""
+    (tmp_path / "lines.txt").write_text("\n".join(" ".join(WORDS[4 : 4 + size]) for size in (1, 3, 8)))
+    network, (task, data) = loaded(saved("BertModel", tmp_path / "model"), tmp_path / "lines.txt")
+    short = data.test[:2]
+    together, alone = (task.draw(network, each.inputs)["outputs"][0] for each in (short, short[:1]))
+    torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
+    work = software_workload(network, short, task, is_stochastic=False)
+    assert {layer.reads for layer in work.layers.values()} == {(1 + 3) / 2}
+    assert len(without_padding(network(**short.inputs).last_hidden_state, short.inputs)) == 1 + 3
 
 
 def test_a_model_that_is_not_causal_gets_no_perplexity():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from analogbnn.nn.batches import Inputs, by_length, take
+from analogbnn.nn.batches import Inputs, by_length, take, used_columns
 from analogbnn.nn.declared import NO_TARGET, is_multi_label, setting, with_decoder_inputs
 from analogbnn.nn.examples import Examples
 from analogbnn.tasks.classification import Classification
@@ -162,8 +162,7 @@ def trim_padding(network: Any, arguments: tuple, keywords: dict[str, Any]) -> tu
     """A hook that drops the columns which are padding in a whole batch."""
     if (mask := keywords.get("attention_mask")) is None:
         return arguments, keywords
-    used = mask.any(0).nonzero()
-    kept = slice(int(used.min()), int(used.max()) + 1)
+    kept = used_columns(mask)
     by_token = {name: each for name, each in keywords.items() if getattr(each, "shape", None) == mask.shape}
     return arguments, keywords | {name: each[:, kept] for name, each in by_token.items()}
 

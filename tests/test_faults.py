@@ -82,6 +82,7 @@ def test_a_second_job_says_that_it_waits_and_trains_nothing(empty_cache):
     assert {label.split()[0] for label in said} == {"Waiting"}
 
 
+@pytest.mark.slow
 @pytest.mark.in_full
 def test_a_full_disk_keeps_the_earlier_results_and_the_cache(run, tmp_path, empty_cache, capsys):
     from analogbnn.cli.app import main

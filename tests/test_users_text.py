@@ -31,6 +31,7 @@ def shown(tmp_path, capsys):
     return read
 
 
+@pytest.mark.slow
 def test_in_a_fit(run, shown, tmp_path):
     rng, states = np.random.default_rng(0), [*NAMES, "\x1b[2J"]
     table = {NAMES[0]: np.repeat(states, 200), NAMES[1]: rng.normal(np.repeat(np.arange(1, 8), 200), 0.01)}
@@ -44,6 +45,7 @@ def test_in_a_fit(run, shown, tmp_path):
     assert json.loads((tmp_path / "out" / "device.json").read_text())["name"] == file.stem
 
 
+@pytest.mark.slow
 def test_in_a_table_to_learn_from(run, shown, tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, len(NAMES))), columns=NAMES)
     table.to_csv(file := tmp_path / f"{NAMES[2]}.csv", index=False)

@@ -26,6 +26,7 @@ def probe_file(tmp_path):
     return tmp_path / "probe.csv"
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_card_to_a_chip(run, probe_file, tmp_path):
     summary = run("fit", probe_file)
     assert summary["family"] == "laplace"
@@ -44,6 +45,7 @@ def test_from_a_file_to_a_card_to_a_chip(run, probe_file, tmp_path):
     assert deployed["analog"]["accuracy"] > 0.85
 
 
+@pytest.mark.slow
 def test_a_simulated_trace_stays_simulated_and_torch_is_not_imported(tmp_path):
     script = Path(__file__).parents[2] / "scripts" / "fit.py"
     command = [sys.executable, "-X", "importtime", script, built_in()["ecram"].with_suffix(".h5"), "--out", tmp_path]

@@ -67,6 +67,7 @@ def swept(tmp_path_factory):
     return folder / "sweep.toml", json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_sweep_answers_and_records_its_failed_point(swept):
     _, summary = swept
     assert summary["answers"] == [{"value": 10, "next": "different", "next_value": 5}]
@@ -135,6 +136,7 @@ def test_no_stored_point_outlives_the_model_beside_the_sweep(run, tmp_path):
     assert found[1]["rmse"] > 20 * found[0]["rmse"]
 
 
+@pytest.mark.slow
 def test_the_answer_can_go_by_the_predictive_verdict(swept, run, tmp_path):
     file, summary = swept
     shutil.copytree(file.parent / "points", tmp_path / "out" / "points")

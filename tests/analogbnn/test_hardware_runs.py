@@ -42,6 +42,7 @@ def test_each_effect_switches_off_alone_and_all_off_is_ideal(device):
     torch.testing.assert_close(bare(x), analogbnn.deploy(bnn, devices.load("gaussian"), Hardware.ideal())(x))
 
 
+@pytest.mark.slow
 @pytest.mark.in_full
 def test_the_budget_finds_the_planted_fault_and_chips_differ(run, tmp_path):
     (tmp_path / "chip.toml").write_text('stuck_high = 0.02\ndac_bits = "off"\n[cost]\nadc_energy = 1e-15\n')
@@ -70,6 +71,7 @@ def test_correlated_reads_lose_samples_but_keep_their_distribution(reads):
     assert result.outputs.low < 0 < result.outputs.high < 0.02
 
 
+@pytest.mark.slow
 def test_the_effective_samples_head_the_report(run, tmp_path):
     (tmp_path / "chip.toml").write_text('read_interval = 1e-7\noutput_noise = "off"')
     summary = run("deploy", "--device", "rram", "--hardware", tmp_path / "chip.toml", *QUICK)

@@ -226,6 +226,7 @@ def test_an_encoder_decoders_nll_is_its_own_loss(run, tmp_path):
     assert [by_command["software"]["nll"], by_call["analog"]["nll"]] == pytest.approx([loss, loss], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "template", "more"),
     [

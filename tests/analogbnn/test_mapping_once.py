@@ -42,6 +42,7 @@ def test_a_study_of_a_chip_is_of_that_very_chip(optimise):
         analogbnn.study(model, X, chip=chip, device="pcm")
 
 
+@pytest.mark.slow
 def test_the_command_maps_once_and_studies_what_it_exported(run, refused, tmp_path, empty_cache, monkeypatch):
     first = run("deploy", *QUICK)
     monkeypatch.setattr(mapper, "designed", None)

@@ -80,6 +80,7 @@ def test_write_verify_makes_up_for_what_it_reads_back(fault):
     assert error(verified, model) < error(blind, model) / 1.5
 
 
+@pytest.mark.slow
 def test_a_study_shows_the_nearest_chip_and_the_cause_and_distillation_helps(tmp_path):
     arguments = {"calibration": TYPICAL, "hardware": Hardware(levels=5), "samples": 32, "inputs": 100}
     plain, distilled = (analogbnn.study(network(0.002), NEW, **arguments, distil=each) for each in (False, True))

@@ -65,6 +65,7 @@ def module(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_a_users_function_is_trained_factorised_deployed_and_reported(module, run, tmp_path):
     summary = run("deploy", "--model", "mine:numbers", "--rank", "gru.hh_l0=2", "--analog", "gru", *SMALL)
     assert summary["software"]["rmse"] < 0.3 and summary["shifted"]["auroc"].keys() > {"software"}

@@ -277,6 +277,7 @@ def test_the_command_on_two_processes_finds_a_chip_that_is_confirmed_and_that_de
     assert json.dumps(deployed["hardware"]) == json.dumps(found["hardware"]) and found["hardware"]["rows"] == 64
 
 
+@pytest.mark.slow
 def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path, capsys):
     axes = "adc_bits = [3, 8, 10]\ndac_bits = [8]\ninput_scaling = ['fixed']\nprogramming_error = [0.0]\n"
     (tmp_path / "grid.toml").write_text(

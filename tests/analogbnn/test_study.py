@@ -71,6 +71,7 @@ def test_a_result_is_frozen_and_shows_itself(result):
     assert "<table" in result._repr_html_() and "realistic chip" in repr(result) and len(repr(result)) < 2000
 
 
+@pytest.mark.slow
 def test_the_call_gives_what_the_command_gives(run):
     summary = run("deploy", *FLAGS)
     given = {"compute": "cpu", "hardware": None, "ideal": False, "device": ["mtj"], "data": None, "model": "digits"}
@@ -84,6 +85,7 @@ def test_the_call_gives_what_the_command_gives(run):
     assert all(found.summary[key] == summary[key] for key in ("software", "analog", "outputs", "predictive", "cost"))
 
 
+@pytest.mark.slow
 def test_devices_are_compared_in_one_report(bnn, run, tmp_path):
     both = analogbnn.study(bnn, X, Y, ["mtj", devices.load("pcm"), "mtj"], samples=30, inputs=50)
     alone = analogbnn.study(bnn, X, Y, "pcm", samples=30, inputs=50)

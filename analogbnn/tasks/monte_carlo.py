@@ -133,16 +133,21 @@ def draw(
     with sampling(network, seed):
         if not is_drawn_by_runs(network):
             return _in_batches(network, inputs, samples, task, label, progress, singly)
-        runs = []
+        draws = Draws()
         for run in range(samples):
             with one_copy(network, first_copy + run):
-                runs.append(_in_batches(network, inputs, 1, task, label, silent, singly=False))
+                _fill_in(draws, run, samples, _in_batches(network, inputs, 1, task, label, silent, singly=False))
             progress(label, (run + 1) * count(inputs), samples * count(inputs))
-    return _side_by_side(runs)
+    return draws
 
 
-def _side_by_side(runs: list[Draws]) -> Draws:
-    return {name: np.concatenate([run[name] for run in runs], axis=1) for name in runs[0]}
+def _fill_in(draws: Draws, run: int, runs: int, own: Draws) -> None:
+    """Into arrays for all the runs. A small array kept from each would pin its run's freed activations in the heap."""
+    for name, values in own.items():
+        length = values.shape[1]
+        if not run:
+            draws[name] = np.empty((len(values), runs * length, *values.shape[2:]), values.dtype)
+        draws[name][:, run * length : (run + 1) * length] = values
 
 
 def _in_batches(
@@ -186,12 +191,12 @@ def draw_by_runs(
 ) -> Draws:
     """For a network whose consecutive samples are not independent: independent runs, each of `run_length` consecutive
     samples. Within a run the inputs still share their noise. A run's programmed copy is that of a further chip."""
-    runs = []
-    for run in range(samples // run_length):
+    draws = Draws()
+    for run in range(runs := samples // run_length):
         own = derive(seed, "run", run)
-        runs.append(draw(network, inputs, run_length, task, own, label, first_copy=own // 2))
+        _fill_in(draws, run, runs, draw(network, inputs, run_length, task, own, label, first_copy=own // 2))
         progress(label, (run + 1) * run_length * count(inputs), samples * count(inputs))
-    return _side_by_side(runs)
+    return draws
 
 
 def is_stochastic(network: nn.Module, task: Task | None, examples: Data) -> bool:

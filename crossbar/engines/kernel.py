@@ -9,6 +9,7 @@ The draw of a cell is a pure function of (key, read, row, column):
 So every row of every read has 64 fresh bits, and the terms that one output sums never share any.
 """
 
+import math
 from types import ModuleType
 
 import numba
@@ -17,11 +18,11 @@ import torch
 
 from crossbar.compiling import compiled, kernel, launch, threads_for
 from crossbar.engines import layout
-from crossbar.engines.rows import add_remembering, add_row, add_row_of_reads, fill_row, row_gradients
+from crossbar.engines.rows import add_remembering, add_row_of_reads, add_rows, copy_cells, fill_row, row_gradients
 from crossbar.engines.vectors import LANES
 from devices.extras import require
 
-_READS_A_BLOCK = 16  # reads that use a row of cells while it is in the first-level cache
+_READS_A_BLOCK, _ROWS_A_BLOCK = 64, 128  # reads that use some cells while they are in the first-level cache
 _NARROW = 8  # columns, up to which a vector is better filled with reads
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(np.uint64, (layout.GOLDEN, *layout.MIXERS))
 
@@ -70,22 +71,33 @@ def _accumulate(
     for index in numba.prange((reads + block - 1) // block):
         start = np.intp(index) * block
         count = min(block, reads - start)
-        streams, driven = np.empty(block, np.uint64), np.empty(block, np.uintp)
-        for k in range(count):
-            streams[k] = _stream(key, first_read + np.uint64(start + k))
-        inputs = x[start : start + count]
+        most = min(rows, _ROWS_A_BLOCK)
+        size = count * most
+        inputs, bits, places = np.empty(size, x.dtype), np.empty(size, np.uint64), np.empty(size, np.uintp)
+        cells, positions = np.empty((most, 2 * LANES), x.dtype), np.empty((most, LANES), np.float32)
+        firsts = np.zeros(block + 1, np.intp)
         outputs = out[start : start + count]
         outputs[:] = 0
-        arrays = outputs, mean, scale, codes, table
-        for row in range(rows):
+        for top in range(0, rows, _ROWS_A_BLOCK):
+            some = min(_ROWS_A_BLOCK, rows - top)
             # A row that is not driven adds nothing. Listing the others first avoids a mispredicted branch each.
-            active = np.uintp(0)  # unsigned, or numba would look for negative indices
+            listed = np.uintp(0)  # unsigned, or numba would look for negative indices
             for k in range(count):
-                driven[active] = k
-                active += np.uintp(inputs[k, row] != 0)
-            step = (first_row + np.uint64(row + 1)) * _GOLDEN
-            for read in driven[:active]:
-                add_row(arrays, np.intp(read) * columns, row * columns, inputs[read, row], _mix(streams[read] + step))
+                given = x[start + k, top:]
+                for row in range(some):
+                    places[listed], inputs[listed] = row, given[row]
+                    listed += np.uintp(given[row] != 0)
+                firsts[k + 1] = listed
+                stream = _stream(key, first_read + np.uint64(start + k)) + (first_row + np.uint64(top + 1)) * _GOLDEN
+                for entry in range(np.uintp(firsts[k]), listed):
+                    bits[entry] = _mix(stream + places[entry] * _GOLDEN) | np.uint64(1)
+                    places[entry] *= np.uintp(2 * LANES)
+            arrays = outputs, inputs, bits, places, cells, positions, codes, table
+            for column in range(0, columns, LANES):
+                for row in range(some):
+                    copy_cells((cells, mean, scale), row, (top + row) * columns + column)
+                for k in range(count):
+                    add_rows(arrays, k * columns + column, column, firsts[k], firsts[k + 1] - firsts[k])
 
 
 @kernel
@@ -209,7 +221,8 @@ def noisy_product(
         return torch.from_numpy(out)
     cells = _in_whole_vectors(mean, scale)
     out = np.empty((len(inputs), cells[0].shape[1]), inputs.dtype)
-    block = max(1, min(_READS_A_BLOCK, len(inputs) // threads))
+    blocks = threads * math.ceil(max(1, len(inputs)) / (threads * _READS_A_BLOCK))  # as many for each thread
+    block = max(1, math.ceil(len(inputs) / blocks))
     launch(_accumulate, threads, out, inputs, *cells, table, *stream, block)
     return torch.from_numpy(out[:, :columns])
 

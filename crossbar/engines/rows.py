@@ -1,4 +1,4 @@
-"""The kernel's inner loops: what it does with one row of cells."""
+"""The kernel's inner loops: what it does with rows of cells."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,25 +11,63 @@ from crossbar.engines.vectors import LANES, Vectors
 
 
 @intrinsic
-def add_row(typing_context: Any, arrays: Any, output: Any, cell: Any, x: Any, bits: Any) -> Any:
-    """out[output:] += x * (mean[cell:] + scale[cell:] * draws), for a whole row"""
+def add_rows(typing_context: Any, arrays: Any, output: Any, column: Any, first: Any, count: Any) -> Any:
+    """out[output:] += x * (mean + scale * draws), for one vector of columns and `count` listed rows from `first`.
+
+    A row is listed with its input, its bits, and its place in `cells`. All their positions are made first, which halves
+    the chain that the processor waits for.
+    """
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
         vectors = Vectors(context, builder)
-        _, output, cell, x, bits = arguments
-        out, mean, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
+        _, output, column, first, count = arguments
+        out, x, bits, places, cells, positions, codes, table = vectors.arrays(signature.args[0], arguments[0])
+        total = cgutils.alloca_once_value(builder, vectors.load(out.data, output))
+        own_codes = vectors.load(codes.data, column)
 
-        def add(column: ir.Value, draws: ir.Value) -> None:
-            vectors.add_cells(out, builder.add(output, column), x, (mean, scale), builder.add(cell, column), draws)
+        def listed(array: Any, row: ir.Value) -> ir.Value:
+            return builder.gep(array.data, [builder.add(first, row)])
 
-        vectors.along_row(codes, table.data, bits, add)
+        with cgutils.for_range(builder, count) as each:
+            words = builder.bitcast(listed(bits, each.index), cgutils.int32_t.as_pointer())
+            halves = (vectors.splat(builder.load(builder.gep(words, [count.type(k)]))) for k in range(2))
+            vectors.store(
+                vectors.position(own_codes, *halves), positions.data, builder.mul(each.index, count.type(LANES))
+            )
 
-    return types.void(arrays, types.intp, types.intp, x, types.uint64), generate
+        def loop(sample: Callable[[ir.Value], ir.Value]) -> None:
+            with cgutils.for_range(builder, count) as each:
+                value, place = (builder.load(listed(array, each.index)) for array in (x, places))
+                position = vectors.load(positions.data, builder.mul(each.index, count.type(LANES)))
+                draws = vectors.widened(sample(position), value.type)
+                mean, scale = (vectors.load(cells.data, builder.add(place, place.type(k))) for k in (0, LANES))
+                weights = vectors.multiply_add(scale, draws, mean)
+                builder.store(vectors.multiply_add(vectors.splat(value), weights, builder.load(total)), total)
+
+        vectors.with_sampler(table.data, loop)
+        vectors.store(builder.load(total), out.data, output)
+
+    return types.void(arrays, types.intp, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def copy_cells(typing_context: Any, arrays: Any, row: Any, cell: Any) -> Any:
+    """cells[row] = one vector of mean[cell:], and one of scale[cell:]"""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
+        vectors = Vectors(context, builder)
+        _, row, cell = arguments
+        cells, *parts = vectors.arrays(signature.args[0], arguments[0])
+        for k, part in enumerate(parts):
+            place = builder.add(builder.mul(row, row.type(2 * LANES)), row.type(k * LANES))
+            vectors.store(vectors.load(part.data, cell), cells.data, place)
+
+    return types.void(arrays, types.intp, types.intp), generate
 
 
 @intrinsic
 def add_row_of_reads(typing_context: Any, arrays: Any, row: Any, step: Any) -> Any:
-    """As `add_row`, with one read in each lane: `out` is (columns, lanes), and `x` is (rows, lanes)."""
+    """One row of `add_rows`, with one read in each lane: `out` is (columns, lanes), and `x` is (rows, lanes)."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
         vectors = Vectors(context, builder)

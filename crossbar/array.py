@@ -66,17 +66,19 @@ class Array(nn.Module):
             raise InputError("an Array is one layer, so its hardware takes no `layers`")
         mean, std = checked_weights(mean, std)
         targets = nearest_targets(mean.T.cpu().numpy(), std.T.cpu().numpy(), spec)
-        self._program(targets, spec, seed, engine, mean.dtype)
+        self._program(targets, spec, seed, engine, Store(mean.dtype, spec))
         self.to(mean.device)
         if calibration is not None:
             self.calibrate(calibration)
 
     @classmethod
-    def from_targets(cls, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype) -> "Array":
+    def from_targets(
+        cls, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype, keeps_devices: bool = True
+    ) -> "Array":
         """An array that is programmed with a mapping's targets."""
         array = cls.__new__(cls)
         nn.Module.__init__(array)
-        array._program(targets, spec, seed, engine, dtype)
+        array._program(targets, spec, seed, engine, Store(dtype, spec, keeps_devices))
         return array
 
     @classmethod
@@ -86,7 +88,7 @@ class Array(nn.Module):
         rows, columns = devices.conductance.shape[2:]
         nn.Module.__init__(array)
         parts = (devices.part(*block) for block in blocks(rows, columns, spec))
-        array._install(parts, (rows, columns), spec, engine, 0, dtype)
+        array._install(parts, (rows, columns), spec, engine, 0, Store(dtype, spec))
         array._with_blank_copies()
         return array
 
@@ -224,16 +226,17 @@ class Array(nn.Module):
         self.readout = Readout(self.cells, offset, units, spec, old.engine, 0).to(offset.device)
         self._with_blank_copies()
 
-    def _program(self, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype) -> None:
+    def _program(self, targets: Targets, spec: Spec, seed: int, engine: str, store: Store) -> None:
         unreached = torch.zeros(3, dtype=torch.int64)
-        copies = Copies(targets, spec.hardware.copies, derive(seed, "copies"), dtype) if spec.hardware.copies else None
+        count = spec.hardware.copies
+        copies = Copies(targets, count, derive(seed, "copies"), store.dtype) if count else None
 
         def programmed() -> Iterator[ConductanceMap]:
             for block in program(targets, spec, seed) if copies is None else copies.programmed(0, spec):
                 unreached.add_(torch.tensor([block.below_floor, block.above_ceiling, block.clipped_at_zero]))
                 yield block.devices
 
-        self._install(programmed(), targets.mean.shape, spec, engine, derive(seed, "read noise"), dtype)
+        self._install(programmed(), targets.mean.shape, spec, engine, derive(seed, "read noise"), store)
         self.unreached += unreached
         self.copies = copies
         if copies is not None:
@@ -246,11 +249,11 @@ class Array(nn.Module):
         spec: Spec,
         engine: str,
         key: int,
-        dtype: torch.dtype,
+        store: Store,
     ) -> None:
         """`parts` holds the conductances of each of the blocks."""
         self.spec = spec
-        self.store = Store(dtype, spec)
+        self.store, dtype = store, store.dtype
         self.banks = nn.ModuleList()
         self.encoding = self.copies = None
         tile = -1

@@ -28,6 +28,10 @@ class Moments(NamedTuple):
     def times(self, factor: torch.Tensor | float) -> "Moments":
         return Moments(self.mean * factor, self.fixed * factor**2, self.fresh * factor**2)
 
+    def in_full(self) -> "Moments":
+        """With a variance for each mean, where all reads had one."""
+        return Moments(*torch.broadcast_tensors(*self))
+
     def through(self, mean: torch.Tensor, slope: torch.Tensor) -> "Moments":
         """After a function that has that value and slope at the mean."""
         return Moments(mean, self.fixed * slope**2, self.fresh * slope**2)

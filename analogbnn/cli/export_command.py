@@ -51,7 +51,8 @@ def export(
             raise InputError("--aihwkit needs a built-in model; for your own, call analogbnn.to_aihwkit(chip)")
     with terminal.progress_bars() as progress:
         ((bench, card),) = run.benches(progress)
-    programmed = (bench.program(card, run.hardware) if run.hardware else bench.plain_chip(card, Hardware.ideal())).cpu()
+    program = bench.program if run.hardware else bench.plain_chip
+    programmed = program(card, run.hardware or Hardware.ideal(), to_export=True).cpu()
     files = {out / "chip.h5": chip_file(programmed, built_in, shared["set"] or ())}
     if aihwkit:
         theirs = analogbnn.to_aihwkit(programmed)

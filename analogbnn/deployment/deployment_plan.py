@@ -21,6 +21,7 @@ from crossbar.base_hardware import BaseHardware, names_layer
 from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, specify
 from crossbar.streams import derive
+from crossbar.threads import side_by_side
 from devices import Device
 from devices.errors import InputError, mistakes_in
 from devices.settings import Settings, unknown
@@ -68,7 +69,7 @@ class TiedLayers:
     def is_drawn(self) -> bool:
         """Whether it has a posterior to program copies of. A source of latent noise has none."""
         posterior = posterior_of(self.first)
-        return not posterior.fixed and bool(posterior.std.any())
+        return not posterior.fixed and posterior.varies()
 
     def spec_on(self, device: Device, hardware: Hardware) -> Spec:
         own = hardware.for_layer(self.first.label)
@@ -106,9 +107,12 @@ def array_maps(
 ) -> dict[Layer, ArrayMap]:
     maps: dict[Layer, ArrayMap] = {}
     # The largest first, so that the others fit into the working memory that it leaves.
-    for tied in sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel()):
-        arrays = transposed(maps[tied.source.first]) if tied.source else make(tied)
+    every = sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel())
+    owners = [tied for tied in every if tied.source is None]
+    for tied, arrays in zip(owners, side_by_side(make, owners), strict=True):
         maps |= dict.fromkeys(tied.layers, tied.map_of(arrays, hardware))
+        for other in (each for each in every if each.source is tied):
+            maps |= dict.fromkeys(other.layers, other.map_of(transposed(maps[tied.first]), hardware))
         progress("Programming the arrays", len(maps), len(layers))
     return maps
 
@@ -126,11 +130,12 @@ def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:
 
 @dataclass(frozen=True)
 class DeploymentPlan:
-    """All that programming a layer needs."""
+    """All that programming a layer needs. Only a chip that `keeps_devices` can be stored or exported."""
 
     device: Device
     hardware: Hardware
     options: MappingOptions
+    keeps_devices: bool = True
 
     def spec(self, tied: TiedLayers) -> Spec:
         return tied.spec_on(self.device, self.hardware)
@@ -143,10 +148,9 @@ class DeploymentPlan:
         arrays = []
         for group, (mean, std) in enumerate(tied.weights()):
             targets = nearest_targets(mean.numpy(), std.numpy(), spec)
+            settings = self.seed(tied, group), self.options.engine, mean.dtype, self.keeps_devices
             with mistakes_in(f"layer {tied.first.label!r}"):
-                arrays.append(
-                    Array.from_targets(targets, spec, self.seed(tied, group), self.options.engine, mean.dtype)
-                )
+                arrays.append(Array.from_targets(targets, spec, *settings))
         if tied.looks_up:
             arrays[0].calibrate_look_up()
         return arrays

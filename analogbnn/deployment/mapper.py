@@ -145,12 +145,14 @@ class Mapper:
         options: MappingOptions,
         design: Design | None = None,
         is_last: bool = False,
+        keeps_devices: bool = True,
     ) -> nn.Module:
         """With another chip's `design` it takes that one's layers, and if it is optimised their recipes too. The last
         chip uses the survey up, which saves memory."""
         check_setup(device, hardware, options.engine)
         check_layer_settings(hardware, self.layers)
-        plan = DeploymentPlan(device, hardware, options.replace(seed=own_seed(self.network, options.seed)))
+        options = options.replace(seed=own_seed(self.network, options.seed))
+        plan = DeploymentPlan(device, hardware, options, keeps_devices)
         check_copies(plan, self.tied_layers)
         check_memory(plan, self.tied_layers)
         must_choose = hardware.tiles is not None and plain_tiles(plan, self.tied_layers) > hardware.tiles

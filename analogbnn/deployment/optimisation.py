@@ -28,6 +28,7 @@ from crossbar.mapping.problem import Problem, Reads
 from crossbar.mapping.sharing import Candidate, StepTaken, share_out
 from crossbar.nonidealities import active_in
 from crossbar.programming.conductance_map import Targets
+from crossbar.threads import side_by_side
 from devices.errors import mistakes_in
 
 _MOST_ROWS_OF_A_TABLE = 256
@@ -46,7 +47,7 @@ def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) ->
     """One for each group. An embedding's has one tile of the rows that were read."""
     own = found[tied]
     weights = tied.weights()
-    backward = next((found[other] for other in found if other.source is tied), None)
+    backward = next((each for other, each in found.copy().items() if other.source is tied), None)  # it may shrink
     problems = []
     for group, (mean, std) in enumerate(weights):
         fit, held_out = (_of_group(each, group, len(weights)) for each in (own.fit, own.held_out))
@@ -82,13 +83,18 @@ def problems_of(tied: TiedLayers, plan: DeploymentPlan, found: Sensitivities) ->
 def designed(plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivities, progress: Progress) -> Design:
     """Unless the plan optimises, each recipe is that of the nearest levels."""
     owners = [tied for tied in layers if tied in found and tied.source is None]
-    candidates = {}
-    for tied in owners:
+
+    def with_its_steps(tied: TiedLayers) -> Candidate:
         with mistakes_in(f"layer {tied.first.label!r}"):
-            candidates[tied] = candidate_for(tied, plan, layers, found)
+            candidate = candidate_for(tied, plan, layers, found)
             if plan.options.optimise:
-                candidates[tied].take_given_copies()
-                candidates[tied].take_all_that_help()
+                candidate.take_given_copies()
+                candidate.take_all_that_help()
+        return candidate
+
+    candidates = {}
+    for tied, candidate in zip(owners, side_by_side(with_its_steps, owners), strict=True):
+        candidates[tied] = candidate
         progress("Choosing each layer's steps", len(candidates), len(owners))
     room = plan.hardware.tiles or math.inf
     room -= plain_tiles(plan, (tied for tied in layers if tied not in found))
@@ -122,21 +128,26 @@ def optimised_maps(
     design and the sensitivities, each layer's reads are freed once it is programmed."""
     layers, candidates = design.layers, design.candidates
     warn_of_unreached([tied for tied in layers if tied not in found])
-    maps: dict[TiedLayers, ArrayMap] = {}
-    targets = {}
-    for tied in (each for each in layers if each.source is None):
+
+    def maps_of(tied: TiedLayers) -> tuple[dict[TiedLayers, ArrayMap], Targets | None]:
         others = [other for other in layers if other.source is tied]
         if tied not in candidates or tied not in found:
-            maps[tied] = map_for_any_inputs(plan, tied)
-            maps |= {other: other.map_of(transposed(maps[tied]), plan.hardware) for other in others}
-            continue
+            own = map_for_any_inputs(plan, tied)
+            return {tied: own} | {other: other.map_of(transposed(own), plan.hardware) for other in others}, None
         with mistakes_in(f"layer {tied.first.label!r}"):
-            own, own_targets = _commissioned(plan, tied, others, candidates[tied], found)
+            maps, targets = _commissioned(plan, tied, others, candidates[tied], found)
+        return maps, targets if plan.options.distil else None
+
+    maps: dict[TiedLayers, ArrayMap] = {}
+    targets = {}
+    owners = [tied for tied in layers if tied.source is None]
+    for tied, (own, own_targets) in zip(owners, side_by_side(maps_of, owners), strict=True):
         maps |= own
-        if plan.options.distil and own_targets:
+        if own_targets:
             targets[tied] = own_targets
         if uses_up:
-            del found[tied], candidates[tied]
+            found.pop(tied, None)
+            candidates.pop(tied, None)
         progress("Programming the arrays", len(maps), len(layers))
     return maps, targets
 
@@ -169,8 +180,9 @@ def _commissioned(
         mappings = [mapped(problem.whole(), recipe) for problem in problems]
     arrays, is_verified = [], False
     for group, (mapping, problem) in enumerate(zip(mappings, problems, strict=True)):
-        verified = write_verified(mapping, problem, plan.seed(tied, group)) if plan.options.write_verify else None
-        arrays.append(programmed(verified or mapping, problem.whole(), plan.seed(tied, group), plan.options.engine))
+        seed = plan.seed(tied, group)
+        verified = write_verified(mapping, problem, seed) if plan.options.write_verify else None
+        arrays.append(programmed(verified or mapping, problem.whole(), seed, plan.options.engine, plan.keeps_devices))
         is_verified |= verified is not None
     steps += [StepTaken("write-verify", None, 0.0)] * is_verified
     turned = {other: [Transposed(array) for array in arrays] for other in others}

@@ -15,9 +15,9 @@ class SoftwareRead(WeightMap):
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
-        mean, variance = posterior_of(layer).mean_and_variance()
+        mean, std = posterior_of(layer).moments()
         self.mean = layer.operation.stacked(mean.detach())
-        self.variance = layer.operation.stacked(variance.detach()) if draws_noise(layer.map) else None
+        self.variance = layer.operation.stacked(std.detach().square()) if draws_noise(layer.map) else None
         self.dtype = posterior_of(layer).mean.dtype
         self.looks_up = isinstance(layer.operation, Lookup)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -35,7 +36,18 @@ from analogbnn.tasks.task import Task
 _BATCH, _TOKENS_A_BATCH = 64, 512
 _PLAIN_KINDS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
 
-Reads = dict[str, float]  # by label
+
+class _Reads(NamedTuple):
+    """Of one layer in one batch: those for each token that is no padding, and the others."""
+
+    by_token: float = 0.0
+    others: float = 0.0
+
+    def of(self, batch: Inputs) -> float:
+        return self.others + (0 if (mask := token_mask(batch)) is None else self.by_token * int(mask.sum()))
+
+
+_ByLabel = dict[str, _Reads]
 
 
 @dataclass(frozen=True)
@@ -88,12 +100,13 @@ def workload(
     reads_of = partial(_reads, network, counted, task)
     # A position embedding is read once for a whole batch.
     one = first_example(data).inputs
-    alone, twice = reads_of(one), reads_of(take(one, torch.zeros(2, dtype=torch.int64)))
-    shared = {label for label, reads in alone.items() if twice[label] < 1.5 * reads}
+    two = take(one, torch.zeros(2, dtype=torch.int64))
+    alone, twice = reads_of(one), reads_of(two)
+    shared = {label for label, reads in alone.items() if twice[label].of(two) < 1.5 * reads.of(one)}
     totals = dict.fromkeys(counted, 0.0)
-    for examples, found in _of_each_batch(data, reads_of):
+    for found in _of_each_batch(data, reads_of, shared):
         for label, reads in found.items():
-            totals[label] += reads * (examples if label in shared else 1)
+            totals[label] += reads
     layers = {
         label: _work(
             module, totals[label] / len(data), isinstance(module, Layer) and (bayesian is None or label in bayesian)
@@ -110,19 +123,22 @@ def workload(
     return Workload(layers, tuple(sizes), is_stochastic, most_reads * sum(sizes.values()))
 
 
-def _of_each_batch(data: Data, reads_of: Callable[[Inputs], Reads], may_repeat: bool = True) -> list[tuple[int, Reads]]:
-    """Its examples and its reads. Of batches with the same shapes and padding, only the 1st, 2nd, 4th and so on are
-    run. If any of those differ, the values choose the route, and all are run."""
-    alike: dict[tuple, list[Reads]] = defaultdict(list)
+def _of_each_batch(
+    data: Data, reads_of: Callable[[Inputs], _ByLabel], shared: set[str], may_repeat: bool = True
+) -> list[dict[str, float]]:
+    """Of batches with the same shapes, only the 1st, 2nd, 4th and so on are run. If any of those differ, the values
+    choose the route, and all are run."""
+    alike: dict[tuple, list[_ByLabel]] = defaultdict(list)
     found = []
     for batch in _batches(data):
-        mask = token_mask(batch)
-        known = alike[*(each.shape for each in tensors_in(batch)), mask is None or (*mask.sum(1).tolist(),)]
+        known = alike[*(each.shape for each in tensors_in(batch))]
         is_run = not may_repeat or (len(known) + 1).bit_count() == 1
         known.append(reads_of(batch) if is_run else known[0])
         if may_repeat and known[-1] != known[0]:
-            return _of_each_batch(data, reads_of, may_repeat=False)
-        found.append((count(batch), known[-1]))
+            return _of_each_batch(data, reads_of, shared, may_repeat=False)
+        found.append(
+            {label: own.of(batch) * (count(batch) if label in shared else 1) for label, own in known[-1].items()}
+        )
     return found
 
 
@@ -154,8 +170,8 @@ def _batches(data: Data) -> Iterator[Inputs]:
         yield from split(part.inputs, size if mask is None else max(1, min(size, tokens - 1)))
 
 
-def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> Reads:
-    found = dict.fromkeys(counted, 0.0)
+def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> _ByLabel:
+    found = dict.fromkeys(counted, _Reads())
     mask = token_mask(batch)
 
     def add(label: str, module: nn.Module, arguments: tuple, keywords: dict, y: torch.Tensor) -> None:
@@ -166,10 +182,11 @@ def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None,
             reads = y.numel() // len(module.get_parameter("weight"))
         leading = x.shape[:-1] if x.is_floating_point() else x.shape
         own = None if mask is None else fitted_to(mask, leading)
+        by_token, others = found[label]
         if own is not None and (own.shape[1] in leading or leading == (own.numel(),)):
-            found[label] += reads * int(own.sum()) / own.numel()
+            found[label] = _Reads(by_token + reads / own.numel(), others)
         else:
-            found[label] += reads
+            found[label] = _Reads(by_token, others + reads)
 
     with sampling(network, 0), ExitStack() as hooks:
         for label, module in counted.items():

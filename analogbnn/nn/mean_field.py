@@ -72,7 +72,7 @@ class MeanFieldMap(WeightMap):
         looks_up = isinstance(operation, Lookup)
         if posterior.held is not None:
             return operation.native(x, posterior.held)
-        if self.std_gain == 0:
+        if self.std_gain == 0 or posterior.is_constant:
             mean = at_least_single(posterior.mean) if posterior.constraint is None else posterior.moments()[0]
             return operation.native(x, mean)
         if looks_up or posterior.shape:

@@ -81,8 +81,16 @@ class Posterior(nn.Module):
         return posterior
 
     @property
+    def is_constant(self) -> bool:
+        """Whether it is from `of_constant`."""
+        return self.log_std.numel() > 1 and not any(self.log_std.stride())
+
+    @property
     def std(self) -> torch.Tensor:
-        return self.log_std.exp()
+        return self.log_std.new_zeros(()).expand_as(self.log_std) if self.is_constant else self.log_std.exp()
+
+    def varies(self) -> bool:
+        return not self.is_constant and bool(self.std.any())
 
     def moments(self) -> tuple[torch.Tensor, torch.Tensor]:
         """In float32 at least."""

@@ -43,7 +43,7 @@ def sampling(network: nn.Module, seed: int) -> Iterator[None]:
 
 def draws_noise(network: nn.Module) -> bool:
     """Whether any layer or array does. A forward may draw its own."""
-    in_software = (each.std_gain and bool(each.posterior.std.any()) for each in find(network, MeanFieldMap))
+    in_software = (each.std_gain and each.posterior.varies() for each in find(network, MeanFieldMap))
     return any(array.noisy for array in find(network, Array)) or any(in_software)
 
 

@@ -162,29 +162,35 @@ class Testbench:
         number: int = 0,
         options: MappingOptions | None = None,
         design: Design | None = None,
+        to_export: bool = False,
     ) -> nn.Module:
         """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
         if self.subject.chip is not None and not (number or options):
             return self.subject.chip
         options = _of_chip(number, options or self.sampling)
-        return self.mapper.program(device, self.as_mapped(hardware, options.optimise), options, design)
+        hardware = self.as_mapped(hardware, options.optimise)
+        return self.mapper.program(device, hardware, options, design, keeps_devices=to_export)
 
     def twin(self, device: Device, hardware: Hardware, number: int = 0) -> Twin | None:
         """The same chip, calibrated on other inputs, if some of the test set calibrates it."""
         if not (self.holds_out and self._folds.size):
             return None
         design = self.design(device, hardware) if self.sampling.optimise or hardware.tiles else None
+        options = _of_chip(number, self.sampling)
         with warnings.catch_warnings(action="ignore"):  # the chip itself gives them
-            chip = self._twins_mapper.program(device, self.as_mapped(hardware), _of_chip(number, self.sampling), design)
+            chip = self._twins_mapper.program(device, self.as_mapped(hardware), options, design, keeps_devices=False)
         return Twin(chip, self._folds.calibrates())
 
     @cached_property
     def _twins_mapper(self) -> Mapper:
         return self.mapper.calibrated_on(self._folds.twins_calibration())
 
-    def plain_chip(self, device: Device, hardware: Hardware, design: Design | None = None) -> nn.Module:
+    def plain_chip(
+        self, device: Device, hardware: Hardware, design: Design | None = None, to_export: bool = False
+    ) -> nn.Module:
         """With the nearest levels, and nothing else. A `design` says which layers."""
-        return self.program(device, hardware, 0, self.sampling.nearest_levels().replace(recalibrate=False), design)
+        options = self.sampling.nearest_levels().replace(recalibrate=False)
+        return self.program(device, hardware, 0, options, design, to_export)
 
     def examine(
         self, chip: nn.Module, twin: Twin | None, label: str, rounds: Rounds | None = None, most: int | None = None

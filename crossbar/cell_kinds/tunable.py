@@ -99,7 +99,8 @@ def _tune(std: Floats, ceiling: Floats, spec: Spec) -> tuple[Floats, Floats, int
     wanted = std / np.where(ceiling > 0, ceiling, 1)
     if limits is None:
         return wanted * spec.span, ceiling / spec.span, 0, 0
-    on = std > 0
+    if not (on := std > 0).any():
+        return wanted, ceiling / limits.maximum, 0, 0
     floor = limits.minimum / limits.maximum
     below, above = int((on & (wanted < floor * (1 - _ROUNDING))).sum()), int((wanted > 1 + _ROUNDING).sum())
     return _nearest_level(wanted, limits) * on * limits.maximum, ceiling / limits.maximum, below, above

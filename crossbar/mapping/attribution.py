@@ -88,7 +88,7 @@ def _left_by_compensation(problem: Problem, mapping: Mapping) -> dict[str, float
         own = replace(problem, spec=specify(*without(left_out, problem.spec.device, problem.spec.hardware)))
         total = 0.0
         for seed in range(_ARRAYS_TO_COMPENSATE):
-            array = programmed(mapping, own, seed, "gaussian")
+            array = programmed(mapping, own, seed, "gaussian", keeps_devices=False)
             shift = compensate(array, mapping, own).shift - mapping.encoding.centre @ own.mean
             y = outputs_of(mapping, TileModel.of_array(array), own, own.held_out)
             total += own.loss(y._replace(mean=y.mean + shift), own.held_out)

@@ -13,7 +13,7 @@ _MOST_GAIN = 4.0  # on an input, over the median one's: one that calibration har
 def encoding_for(problem: Problem, recipe: Recipe) -> Encoding:
     x = problem.fit.x
     inputs = len(problem.mean)
-    centre = x[:1024].median(0).values if recipe.centre else x.new_zeros(inputs)
+    centre = problem.fit.median if recipe.centre else x.new_zeros(inputs)
     scale = x.new_ones(inputs)
     if recipe.balance:
         scale = _limited((_floored(problem.row_price) / _floored(problem.fit.mean_of((x - centre).square()))) ** 0.25)

@@ -9,7 +9,7 @@ import torch
 from crossbar.array import Array
 from crossbar.encoding import Encoding
 from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
-from crossbar.mapping.judging import Line, outputs_of
+from crossbar.mapping.judging import Line, decoded
 from crossbar.mapping.mapping import Mapping, enough_of, mapped
 from crossbar.mapping.mapping_steps import STEPS, Recipe
 from crossbar.mapping.problem import Problem, Reads
@@ -18,6 +18,7 @@ from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import active_in
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.steps import written
+from crossbar.tile import Moments
 from crossbar.tiling import split_evenly
 from devices.shapes.law import Floats
 
@@ -63,8 +64,9 @@ def one_row_each(table: torch.Tensor) -> Reads:
     return Reads(torch.eye(len(table), dtype=table.dtype), table.new_ones(len(table)))
 
 
-def programmed(mapping: Mapping, problem: Problem, seed: int, engine: str) -> Array:
-    array = Array.from_targets(mapping.targets, mapping.spec_from(problem.spec), seed, engine, problem.mean.dtype)
+def programmed(mapping: Mapping, problem: Problem, seed: int, engine: str, keeps_devices: bool) -> Array:
+    spec = mapping.spec_from(problem.spec)
+    array = Array.from_targets(mapping.targets, spec, seed, engine, problem.mean.dtype, keeps_devices)
     encoding, readout = mapping.encoding, array.readout
     is_plain = array.size == (len(encoding.scale), problem.all_outputs) and encoding.reads == 1
     array.encoding = None if is_plain and not (encoding.changes_inputs or encoding.rotates) else encoding
@@ -106,7 +108,7 @@ def write_verified(mapping: Mapping, problem: Problem, seed: int) -> Mapping | N
                 return written(asked, slice(first + row, first + row + 1), spec, seed)[0]
 
             feedback = ErrorFeedback(fit.second_moments(rows, mapping.recipe.column_gains), _DAMPING_FOR_WRITES)
-            corrected = feedback.round(aim[rows], write)[0]
+            corrected = feedback.round(aim[rows], write)
             blind = torch.from_numpy(written(targets, rows, spec, seed)).float()
             moments = held_out.second_moments(rows, mapping.recipe.column_gains).float()
             after += float((moments @ (corrected - aim[rows]) * (corrected - aim[rows])).sum())
@@ -141,7 +143,12 @@ def compensate(array: Array, mapping: Mapping, problem: Problem) -> Compensated:
         errors = fit.x @ problem.mean - of_centre - mapping.encoding.outputs(found)
         return fit.mean_of(errors) / fit.weight.mean()
 
-    as_it_is, with_lines = (outputs_of(mapping, each, problem, held_out) for each in (model, corrected))
+    unseen = mapping.on_rows(held_out).x
+    plain = undone = Moments(*torch.zeros(3))
+    for (inputs, y), line in zip(model.of_tiles(unseen), lines, strict=True):
+        plain, undone = plain.plus(y), undone.plus(line.undone(y, inputs.scale))
+    as_it_is = decoded(plain, mapping, model, problem, unseen)
+    with_lines = decoded(undone, mapping, corrected, problem, unseen)
     options = [
         (model, as_it_is, torch.zeros_like(of_centre)),
         (model, as_it_is, shift_for(before)),

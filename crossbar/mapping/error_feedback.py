@@ -26,30 +26,27 @@ class ErrorFeedback:
         damped.diagonal().add_(damping * (float(diagonal.mean()) or 1.0))
         backwards = _least_pivots(damped.numpy()) if len(damped) <= _MOST_PIVOTED else diagonal.argsort(stable=True)
         self.order = backwards.flip(0)
-        upper = torch.linalg.cholesky(damped[backwards][:, backwards]).flip(0, 1)
-        self._weights = upper.diagonal().square().numpy()
-        self._feedback = (upper / upper.diagonal()).T.float().contiguous()
+        lower = torch.linalg.cholesky(damped.index_select(0, backwards).index_select(1, backwards))
+        self._weights = lower.diagonal().square().flip(0)
+        self._feedback = (lower / lower.diagonal()).T.float().flip(0, 1).contiguous()
 
     @property
     def power(self) -> torch.Tensor:
         """U_ii^2 for each row: what is left of its mean square input, once the rows after it have made up for it."""
-        return torch.from_numpy(self._weights).float()[self.order.argsort()]
+        return self._weights.float()[self.order.argsort()]
 
-    def round(self, wanted: torch.Tensor, nearest: Callable[[int, Floats], Floats]) -> tuple[torch.Tensor, Floats]:
-        """Of float32 (rows, columns): the rounded values, and each column's error. `nearest` rounds one row."""
+    def round(self, wanted: torch.Tensor, nearest: Callable[[int, Floats], Floats]) -> torch.Tensor:
+        """Of float32 (rows, columns). `nearest` rounds one row."""
         rest = wanted[self.order]
         feedback = self._feedback.numpy()
-        total = np.zeros(wanted.shape[1])
-        rounded, errors = torch.empty_like(wanted), rest.numpy()  # row by row, w becomes w - q
+        rounded, errors = np.empty(wanted.shape, np.float32), rest.numpy()  # row by row, w becomes w - q
         for start in range(0, len(wanted), _ROWS_A_BLOCK):
             block = slice(start, start + _ROWS_A_BLOCK)
             targets = torch.addmm(rest[block], self._feedback[block, :start], rest[:start]).numpy()
             for k, row in enumerate(self.order[block].tolist(), start):
-                target = targets[k - start] + feedback[k, start:k] @ errors[start:k]
-                chosen = rounded.numpy()[row] = nearest(row, target)
+                chosen = rounded[row] = nearest(row, targets[k - start] + feedback[k, start:k] @ errors[start:k])
                 errors[k] -= chosen
-                total += self._weights[k] * np.square(target - chosen)
-        return rounded, total
+        return torch.from_numpy(rounded)
 
 
 def _least_pivots(moments: Floats) -> torch.Tensor:

@@ -49,8 +49,9 @@ class Line(NamedTuple):
         gain = torch.where(varies, covariance / variance.clamp_min(1e-30), 1).clamp(*_GAINS)
         return cls(gain, found_mean - gain * wanted_mean)
 
-    def undone(self, y: Moments) -> Moments:
-        return y._replace(mean=y.mean - self.offset).times(1 / self.gain)
+    def undone(self, y: Moments, scale: torch.Tensor | None = None) -> Moments:
+        """The offset follows what each read's inputs were divided by."""
+        return y._replace(mean=y.mean - (self.offset if scale is None else self.offset * scale)).times(1 / self.gain)
 
 
 def is_compensated(problem: Problem, recipe: Recipe) -> bool:
@@ -85,7 +86,11 @@ def judged(problem: Problem, recipe: Recipe) -> Outcome:
 
 def outputs_of(mapping: Mapping, model: TileModel, problem: Problem, reads: Reads) -> Moments:
     rows = mapping.encoding.rows(reads.x)
-    y = model(rows)
+    return decoded(model(rows), mapping, model, problem, rows)
+
+
+def decoded(y: Moments, mapping: Mapping, model: TileModel, problem: Problem, rows: torch.Tensor) -> Moments:
+    """From what the model's columns give for those rows' inputs, to the layer's outputs."""
     of_circuit = (
         (y.fixed - model.of_cells_alone(rows).fixed).clamp_min(0) if mapping.encoding.column_copies > 1 else 0.0
     )

@@ -215,17 +215,15 @@ class _Placing:
         step = (gains.double() / (steps * encoding.column_copies)).clamp_min(1e-300)
 
         def nearest(first: int, row: int, wanted: Floats) -> Floats:
-            return (
-                np.rint(wanted.clip(-limits[first + row], limits[first + row]) / sizes[first + row])
-                * sizes[first + row]
-            )
+            limit, size = limits[first + row], sizes[first + row]
+            return np.rint(np.minimum(np.maximum(wanted, -limit), limit) / size) * size
 
         limits, sizes = spans.numpy(), step.numpy()
         if self.feedbacks:
             parts = zip(self.blocks, self.feedbacks, strict=True)
-            mean = torch.cat(
-                [each.round(mean[rows].float(), partial(nearest, rows.start))[0] for rows, each in parts]
-            ).to(mean)
+            mean = torch.cat([each.round(mean[rows].float(), partial(nearest, rows.start)) for rows, each in parts]).to(
+                mean
+            )
         codes = (mean.clamp(-spans, spans) / step).round_()[encoding.sources, :, None]
         devices = self.copies[encoding.sources, None, None] * encoding.column_copies
         row_numbers = torch.arange(len(encoding.sources)) - torch.searchsorted(encoding.sources, encoding.sources)

@@ -13,6 +13,7 @@ from crossbar.tile import Moments
 # To the energy distance, a change of std counts 0.45 times as much as a shift. What differs from read to read partly
 # averages out.
 _OF_MEAN_STD, _OF_VARYING_STD = 0.45, 0.15
+_READS_FOR_A_MEDIAN = 1024
 _TRIAL_COLUMNS, _TRIAL_VALUES, _FEWEST_TRIAL_READS = 32, 200_000, 256
 
 
@@ -31,6 +32,10 @@ class Reads:
 
     def at_most(self, count: int) -> "Reads":
         return Reads(self.x[:count], self.weight[:count])
+
+    @cached_property
+    def median(self) -> torch.Tensor:
+        return self.x[:_READS_FOR_A_MEDIAN].median(0).values
 
     def mean_of(self, values: torch.Tensor) -> torch.Tensor:
         """Of (reads, columns)."""

@@ -100,6 +100,17 @@ def share_out(candidates: Sequence[Candidate], allowance: float, room: float, ad
             budget.take_free_steps(each)
 
 
+class _Offer(NamedTuple):
+    """One kind of copy for one candidate. `rank` is minus its worth, or a bound on that unless the candidate is still
+    at `start`."""
+
+    rank: float
+    number: int
+    kind: int
+    start: Outcome | None = None
+    outcome: Outcome | None = None
+
+
 class _Budget:
     def __init__(
         self, candidates: Sequence[Candidate], allowance: float, room: float, advance: Callable[[float], None]
@@ -120,34 +131,33 @@ class _Budget:
 
     def buy_copies(self) -> float:
         """Gives the worth of the best that it had to leave."""
-        # A candidate is tried only once it could be the best. At most, twice the energy halves its loss.
-        queue = [
-            (-each.best.loss * self.plain_energy / max(2 * each.best.energy, 1e-30), k, None)
-            for k, each in enumerate(self.candidates)
+        # A step is tried only once it could be the best. At most, twice the energy halves the loss; and a step is worth
+        # no more after a further copy than it was before.
+        offers = [
+            _Offer(-each.best.loss * self.plain_energy / max(2 * each.best.energy, 1e-30), number, kind)
+            for number, each in enumerate(self.candidates)
+            for kind in range(len(COPIES))
         ]
-        offers: list[tuple[float, int, tuple[Step, Outcome] | None]] = [*queue]
         heapq.heapify(offers)
+        shelved: dict[int, list[_Offer]] = defaultdict(list)  # they may help after another kind of copy
         left = 0.0
-        while offers and -offers[0][0] > self._least_worth:
-            worth, number, offer = heapq.heappop(offers)
-            candidate = self.candidates[number]
-            if offer and self._is_affordable(candidate.best, offer[1]):
-                candidate.take(*offer)
+        while offers and -offers[0].rank > self._least_worth:
+            offer = heapq.heappop(offers)
+            candidate, step = self.candidates[offer.number], COPIES[offer.kind]
+            outcome = offer.outcome if offer.start is candidate.best else candidate.best_with(step)
+            worth = self._worth(candidate.best, outcome) if outcome else 0.0
+            if not (outcome and self._is_affordable(candidate.best, outcome)):
+                left = max(left, worth)
+                shelved[offer.number].append(offer)
+            elif outcome is not offer.outcome:
+                heapq.heappush(offers, offer._replace(rank=-worth, start=candidate.best, outcome=outcome))
+            else:
+                candidate.take(step, outcome)
                 self.advance((self._energy - 1) / max(self.allowance - 1, 1e-9))
-                heapq.heappush(offers, (worth, number, None))
-                continue
-            found = [
-                (self._worth(candidate.best, outcome), step, outcome)
-                for step in COPIES
-                if (outcome := candidate.best_with(step))
-            ]
-            affordable = [each for each in found if self._is_affordable(candidate.best, each[2])]
-            left = max([left, *(each[0] for each in found if each not in affordable)])
-            if affordable:
-                best_worth, step, outcome = max(affordable, key=lambda each: each[0])
-                heapq.heappush(offers, (-best_worth, number, (step, outcome)))
-            if self._energy > self.allowance - _COSTLY:
-                return max(left, -worth)
+                for again in (offer, *shelved.pop(offer.number, ())):
+                    heapq.heappush(offers, again._replace(rank=offer.rank))
+                if self._energy > self.allowance - _COSTLY:
+                    return max(left, worth)
         return max(left, self._least_worth)
 
     def give_up_steps(self, worth: float = math.inf, until_within: bool = False) -> bool:

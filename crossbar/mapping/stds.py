@@ -44,6 +44,6 @@ def matched_stds(targets: Targets, reads: Reads, spec: Spec) -> Floats:
             return cell.nearest_variance(variance, least[rows][row], most[rows][row], targets.ceiling / unit)
 
         feedback = ErrorFeedback(squares[:, rows].T @ squares[:, rows] / len(squares), _DAMPING)
-        return feedback.round(torch.from_numpy((targets.std[rows] / unit) ** 2).float(), nearest)[0].double().numpy()
+        return feedback.round(torch.from_numpy((targets.std[rows] / unit) ** 2).float(), nearest).double().numpy()
 
     return unit * np.sqrt(np.concatenate([*map(of_block, split_evenly(len(targets.std), MOST_ROWS))]))

@@ -83,7 +83,7 @@ class TileModel:
         """With a perfect circuit. `weights` take the place of its own, as (rows, columns)."""
         own = self.weights.total if weights is None else weights
         each = (self._scaled(product_of(inputs.x, own, inputs.rows), inputs) for inputs in self.path.inputs(x))
-        return functools.reduce(Moments.plus, each)
+        return functools.reduce(Moments.plus, each).in_full()
 
     def parts(self, x: torch.Tensor, wanted: Moments) -> dict[str, Moments]:
         """By non-ideality. They add up to its outputs, less those of the `wanted` weights. The weights' model must have
@@ -131,10 +131,10 @@ class TileModel:
         for each in non_idealities:
             if (bent := each.on_pulses(drive, tile)) is not drive:
                 if every:
-                    yield name, x, product_of(drive, weights, inputs.rows)
+                    yield name, x, product_of(drive, weights, inputs.rows).in_full()
                 name, drive = each.name, bent
         currents = product_of(drive, weights, inputs.rows)
-        yield name, x, currents
+        yield name, x, currents.in_full()
         for each in non_idealities:
             if each.within_adc and not through_adc:
                 continue
@@ -143,7 +143,7 @@ class TileModel:
                 changed = currents._replace(mean=each.on_currents(currents.mean.clone(), tile))
             if changed is not currents:
                 currents = changed
-                yield each.name, x, currents
+                yield each.name, x, currents.in_full()
 
     def _recombined(self, y: Moments, x: torch.Tensor, tile: Tile, rows: slice) -> Moments:
         if not tile.serial:
@@ -158,9 +158,12 @@ class TileModel:
 
 
 def product_of(x: torch.Tensor, weights: Moments, rows: slice = slice(None)) -> Moments:
-    """Of independent weights."""
-    squares = x.square()
-    return Moments(x @ weights.mean[rows], squares @ weights.fixed[rows], squares @ weights.fresh[rows])
+    """Of independent weights. A variance that is 0 in all reads has one row."""
+
+    def of_squares(variance: torch.Tensor) -> torch.Tensor:
+        return x.square() @ variance if variance.requires_grad or variance.any() else torch.zeros_like(variance[:1])
+
+    return Moments(x @ weights.mean[rows], of_squares(weights.fixed[rows]), of_squares(weights.fresh[rows]))
 
 
 def drawn(y: Moments) -> torch.Tensor:

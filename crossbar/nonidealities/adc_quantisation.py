@@ -9,6 +9,8 @@ from crossbar.nonidealities.nonideality import NonIdeality, Timing
 from crossbar.programming.spec import Spec
 from crossbar.tile import Moments, Tile
 
+_FURTHEST = 6  # in standard deviations, that a Gaussian is taken to reach
+
 
 class AdcQuantisation(NonIdeality):
     name = "ADC"
@@ -34,12 +36,15 @@ class AdcQuantisation(NonIdeality):
         bound = tile.output_range
         variance = y.fixed + y.fresh
         std = (variance + (1e-6 * bound) ** 2 + 1e-30).sqrt()
-        above, below = (_tail((side * y.mean - bound) / std) for side in (1, -1))
-        mean = y.mean - std * (above.excess - below.excess)
-        within = 1 - above.share - below.share
+        near = (y.mean.abs() > bound - _FURTHEST * std).nonzero(as_tuple=True)  # few values may clip
+        value, limit, spread = (each.expand_as(y.mean)[near] for each in (y.mean, bound, std))
+        above, below = (_tail((side * value - limit) / spread) for side in (1, -1))
+        mean = y.mean.index_put(near, value - spread * (above.excess - below.excess))
+        within = torch.ones_like(mean).index_put_(near, 1 - above.share - below.share)
         fixed, fresh = rounding_variances(tile.adc.step(bound), y.fresh)
-        rounds = within * ((y.mean != 0) | (variance > 0))
-        return Moments(mean, within * y.fixed + rounds * fixed, within * y.fresh + rounds * fresh)
+        if not (varies := variance > 0).all():
+            fixed, fresh = (each * (varies | (y.mean != 0)) for each in (fixed, fresh))
+        return Moments(mean, within * (y.fixed + fixed), within * (y.fresh + fresh))
 
 
 def rounding_variances(step: torch.Tensor, noise_variance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -63,6 +68,6 @@ class _Tail(NamedTuple):
 
 
 def _tail(z: torch.Tensor) -> _Tail:
-    near = z.clamp(-6, 6)
+    near = z.clamp(-_FURTHEST, _FURTHEST)
     share = torch.special.ndtr(near)
-    return _Tail(share, near * share + torch.exp(-(near**2) / 2) / math.sqrt(2 * math.pi) + (z - 6).relu())
+    return _Tail(share, near * share + torch.exp(-(near**2) / 2) / math.sqrt(2 * math.pi) + (z - _FURTHEST).relu())

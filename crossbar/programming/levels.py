@@ -29,10 +29,10 @@ def conductances(mean: Floats, largest: Floats, spec: Spec) -> Floats:
         filled = np.abs(share)[None] if paired else (share[None] + 1) / 2
     else:
         code = np.round(share * spec.steps)
-        places = spec.levels ** np.arange(spec.slices - 1.0, -1, -1)
-        filled = (
-            (np.abs(code) if paired else code + spec.steps) // places[:, None, None] % spec.levels / (spec.levels - 1)
-        )
+        digits = (np.abs(code) if paired else code + spec.steps)[None]
+        if spec.slices > 1:
+            digits = digits // (spec.levels ** np.arange(spec.slices - 1.0, -1, -1))[:, None, None] % spec.levels
+        filled = digits / (spec.levels - 1)
     sides = [filled * (share > 0), filled * (share < 0)] if paired else [filled]
     return spec.low + spec.span * np.stack(sides, axis=1)
 

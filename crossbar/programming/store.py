@@ -59,9 +59,9 @@ class _Blocks:
 
 class Store(nn.Module):
     """Filled one block of rows after another. `totals` are those of `ConductanceMap`. `setup` says what they were
-    programmed for."""
+    programmed for. A chip that is only tried has no need to `keep` them."""
 
-    def __init__(self, dtype: torch.dtype, spec: Spec) -> None:
+    def __init__(self, dtype: torch.dtype, spec: Spec, keep: bool = True) -> None:
         super().__init__()
         card = spec.device.model_dump_json(exclude={"name", "description"}, exclude_none=True)
         self.setup = spec.hardware.model_dump(mode="json", exclude=_UNSEEN, exclude_none=True)
@@ -69,7 +69,7 @@ class Store(nn.Module):
         self.setup["device"] = hashlib.sha256(card.encode()).hexdigest()
         self._compression = 1 if spec.levels and not spec.fixed_error else 0  # only levels repeat
         self.dtype = dtype
-        self.blocks = _Blocks()
+        self.blocks = _Blocks() if keep else None
         self.totals = np.zeros(3)
 
     def add(self, devices: ConductanceMap, starts_a_tile: bool) -> ConductanceMap:
@@ -79,22 +79,23 @@ class Store(nn.Module):
             for field in fields(devices)
             if (values := getattr(devices, field.name)) is not None
         }
-        trim = rounded["trim"] if starts_a_tile else rounded["trim"][:, :0]
-        self.blocks.append(zlib.compress(safetensors.torch.save(rounded | {"trim": trim}), self._compression))
+        if self.blocks is not None:
+            trim = rounded["trim"] if starts_a_tile else rounded["trim"][:, :0]
+            self.blocks.append(zlib.compress(safetensors.torch.save(rounded | {"trim": trim}), self._compression))
         stored = ConductanceMap(**{name: values.double().numpy() for name, values in rounded.items()})
         self.totals += stored.totals
         return stored
 
     def unpacked(self) -> dict[str, torch.Tensor]:
         """The fields of `ConductanceMap`, for the whole array."""
-        blocks = [safetensors.torch.load(zlib.decompress(block)) for block in self.blocks.all()]
+        blocks = [safetensors.torch.load(zlib.decompress(block)) for block in self._kept()]
         return {
             name: torch.cat([block[name] for block in blocks], dim=-2) if name in (*BY_ROW, "trim") else values
             for name, values in blocks[0].items()
         }
 
     def get_extra_state(self) -> torch.Tensor:
-        parts = {str(k): _as_tensor(block) for k, block in enumerate(self.blocks.all())}
+        parts = {str(k): _as_tensor(block) for k, block in enumerate(self._kept())}
         parts |= {"totals": torch.from_numpy(self.totals), "setup": _as_tensor(json.dumps(self.setup).encode())}
         return _as_tensor(safetensors.torch.save(parts))
 
@@ -119,6 +120,10 @@ class Store(nn.Module):
                 stacklevel=2,
             )
         self.blocks = _Blocks(parts[str(k)].numpy().tobytes() for k in range(len(parts)))
+
+    def _kept(self) -> list[bytes]:
+        assert self.blocks is not None, "this chip was programmed without its devices"
+        return self.blocks.all()
 
 
 def _setup_in(parts: dict[str, torch.Tensor]) -> dict[str, Any] | None:

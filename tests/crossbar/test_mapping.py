@@ -27,15 +27,16 @@ def plain_gptq(weights, moments, order):
     return weights.round()[order.argsort()]
 
 
-def test_error_feedback_is_gptq_and_reports_its_own_error():
+def test_error_feedback_is_gptq():
     x, wanted = torch.randn(500, 150) @ torch.randn(150, 150), 3 * torch.randn(150, 7)
     moments = x.T @ x / len(x)
     damped = (moments + 0.01 * moments.diagonal().mean() * torch.eye(150)).double().numpy()
     feedback = ErrorFeedback(moments, 0.01)
-    rounded, errors = feedback.round(wanted, lambda _, row: row.round())
+    rounded = feedback.round(wanted, lambda _, row: row.round())
     assert (rounded.numpy() == plain_gptq(wanted.double().numpy(), damped, feedback.order.numpy())).all()
     moved, nearest = (wanted - rounded).double().numpy(), (wanted - wanted.round()).double().numpy()
-    assert errors == pytest.approx((moved * (damped @ moved)).sum(0), rel=1e-3)
+    errors = (moved * (damped @ moved)).sum(0)
+    assert errors.mean() == pytest.approx(feedback.power.sum() / 12, rel=0.25)
     assert errors.sum() < 0.7 * (nearest * (damped @ nearest)).sum()
 
 

@@ -140,8 +140,10 @@ def compensate(array: Array, mapping: Mapping, problem: Problem) -> Compensated:
     corrected = replace(model, path=replace(model.path, tile_gains=old_gains / gains, tile_offsets=offsets / old_gains))
 
     def shift_for(found: torch.Tensor) -> torch.Tensor:
-        errors = fit.x @ problem.mean - of_centre - mapping.encoding.outputs(found)
-        return fit.mean_of(errors) / fit.weight.mean()
+        error = fit.mean_of(fit.x - mapping.encoding.centre) @ problem.mean - fit.mean_of(
+            mapping.encoding.outputs(found)
+        )
+        return error / fit.weight.mean()
 
     unseen = mapping.on_rows(held_out).x
     plain = undone = Moments(*torch.zeros(3))
@@ -154,7 +156,8 @@ def compensate(array: Array, mapping: Mapping, problem: Problem) -> Compensated:
         (model, as_it_is, shift_for(before)),
         (corrected, with_lines, shift_for(after)),
     ]
-    losses = [problem.loss(y._replace(mean=y.mean + shift), held_out) for _, y, shift in options]
+    right = problem.wanted(held_out.x)
+    losses = [problem.loss(y._replace(mean=y.mean + shift), held_out, right) for _, y, shift in options]
     chosen = 0
     for number, loss in enumerate(losses):
         chosen = number if loss < _WORTH_COMPENSATING * losses[chosen] else chosen

@@ -224,12 +224,15 @@ class _Placing:
             mean = torch.cat([each.round(mean[rows].float(), partial(nearest, rows.start)) for rows, each in parts]).to(
                 mean
             )
-        codes = (mean.clamp(-spans, spans) / step).round_()[encoding.sources, :, None]
+        codes = (mean.clamp(-spans, spans) / step).round_()
+        if not is_repeated:
+            return codes.mul_(gains).div_(steps).to(mean)
+        codes = codes[encoding.sources, :, None]
         devices = self.copies[encoding.sources, None, None] * encoding.column_copies
         row_numbers = torch.arange(len(encoding.sources)) - torch.searchsorted(encoding.sources, encoding.sources)
         numbers = row_numbers[:, None, None] * encoding.column_copies + torch.arange(encoding.column_copies)
-        each = codes.sign() * torch.floor((codes.abs() + numbers) / devices)
-        return (each * gains[encoding.sources, :, None] / steps).flatten(1).to(mean)
+        each = (codes.abs() + numbers).div_(devices).floor_().mul_(codes.sign())
+        return each.mul_(gains[encoding.sources, :, None]).div_(steps).flatten(1).to(mean)
 
 
 def _known_shortfall(mapping: Mapping, problem: Problem, aim: torch.Tensor) -> torch.Tensor:

@@ -125,9 +125,9 @@ class Problem:
         zeros = torch.zeros_like(mean)
         return Moments(mean, zeros, zeros if self.variance is None else x.square() @ self.variance)
 
-    def loss(self, y: Moments, reads: Reads) -> float:
-        """The distance that outputs of those moments add, to first order."""
-        wanted = self.wanted(reads.x)
+    def loss(self, y: Moments, reads: Reads, wanted: Moments | None = None) -> float:
+        """The distance that outputs of those moments add, to first order. What is `wanted` may be known already."""
+        wanted = wanted or self.wanted(reads.x)
         fixed = self.coherence * reads.mean_of((y.mean - wanted.mean).square() + y.fixed)
         if self.variance is None:
             return float((fixed + reads.mean_of(y.fresh)) @ self.price)

@@ -32,6 +32,8 @@ from crossbar.torch_modes import eager, keeping_precision, refuse_graph, with_or
 from devices import Device
 from devices.errors import InputError
 
+_FEW_VALUES = 1 << 14
+
 
 class Array(nn.Module):
     """Maps (reads, inputs) to (reads, outputs), with fresh noise in every cell at every read. It passes no gradient,
@@ -170,7 +172,7 @@ class Array(nn.Module):
     @property
     def cells(self) -> list[Cells]:
         """Each bank: the cells whose currents are converted together."""
-        return [cells for cells in self.banks if isinstance(cells, Cells)]
+        return [*self.banks]  # type: ignore[list-item]
 
     def __prepare_scriptable__(self) -> None:
         refuse_graph("torch.jit.script")
@@ -288,9 +290,15 @@ class Array(nn.Module):
             raise InputError(f"the input is on {x.device}, and the array on {like.device}")
         if x.requires_grad or x.dtype != like.dtype:
             x = x.detach().to(like.dtype)
-        if not math.isfinite(x.sum()) and not x.isfinite().all():  # the sum is quicker, but may overflow
+        if not _is_finite(x):
             raise InputError("the input holds NaN or infinite values")
         return self.encoding.rows(x) if self.encoding else x
+
+
+def _is_finite(x: torch.Tensor) -> bool:
+    if x.is_cpu and x.numel() < _FEW_VALUES:  # torch takes longer to start than numpy to finish
+        return bool(np.isfinite(x.numpy()).all())
+    return math.isfinite(x.sum()) or bool(x.isfinite().all())  # the sum is quicker, but may overflow
 
 
 def check_setup(device: Device, hardware: BaseHardware, engine: str) -> Spec:

@@ -27,6 +27,7 @@ CLIPPING_ADVICE = "the calibration inputs are not typical of these, or errors in
 _MUCH_CLIPPING, _FEWEST_CLIPPED = 0.05, 50
 _OPTIONAL = "tile_gains", "tile_offsets"
 _VALUES_A_CHUNK, _VALUES_ON_A_GPU = 1 << 20, 1 << 24
+_VALUES_A_LOOK_UP = 1 << 19  # its many passes then stay in the cache
 
 
 def is_much_clipping(clipped: int, conversions: int) -> bool:
@@ -118,15 +119,8 @@ class Readout(nn.Module):
 
     def look_up(self, banks: Sequence[Cells], rows: torch.Tensor) -> torch.Tensor:
         """Each read drives one row with one pulse. It needs no DAC, and only that row's tiles are converted."""
-        path = self.path
-        numbers = self.tiles_of(rows)
-        y = self.offset.new_zeros(len(rows), len(self.offset))
-        for bank, cells in enumerate(banks):
-            tile = self._on_its_stream(path.tile(bank, numbers, serial=False), int(self.reads))
-            y += self._converted(self.engines[bank].look_up(rows, cells, tile.key, tile.first_read), tile)
-        self.reads += len(rows)
-        self.rows_looked_up += len(rows)
-        return _times(path.less_offsets(y, y.new_ones(len(rows), 1), numbers), path.factors(numbers, None))
+        size = max(16, _VALUES_A_LOOK_UP // len(self.offset)) if rows.is_cpu else len(rows)
+        return torch.cat([self._look_up_chunk(banks, chunk) for chunk in rows.split(size)])
 
     def tiles_of(self, rows: torch.Tensor) -> torch.Tensor:
         return torch.bucketize(rows.contiguous(), rows.new_tensor([tile.stop for tile in self.row_tiles]), right=True)
@@ -146,6 +140,10 @@ class Readout(nn.Module):
             for inputs, (bank, cells) in itertools.product(path.inputs(chunk), enumerate(banks)):
                 tile = path.tile(bank, inputs.number, cells.serial)
                 means, drive = self._averaged(cells, tile, inputs)
+                if cells.kept(Cells.are_silent, inputs.rows):
+                    reach = means.abs_() if self.adc.set_by_hand else means.abs_().amax(0, keepdim=True)
+                    tile.output_range.clamp_(min=path.widest_ranges(reach))
+                    continue
                 squares = drive.square()
                 variance = cells.variance(inputs.rows)
                 if not self.adc.set_by_hand:  # most reads stay within the range even at each row's largest variance
@@ -195,6 +193,17 @@ class Readout(nn.Module):
         if self._fused is None or not self._fused.is_of(self._buffers):
             self._fused = FusedRead(self._buffers, self.spec, self.row_tiles)
         return self._fused(x, partial(self._currents, 0, cells), self.dac, self.adc, self._chunk_size(x))
+
+    def _look_up_chunk(self, banks: Sequence[Cells], rows: torch.Tensor) -> torch.Tensor:
+        path = self.path
+        numbers = self.tiles_of(rows)
+        y = self.offset.new_zeros(len(rows), len(self.offset))
+        for bank, cells in enumerate(banks):
+            tile = self._on_its_stream(path.tile(bank, numbers, serial=False), int(self.reads))
+            y += self._converted(self.engines[bank].look_up(rows, cells, tile.key, tile.first_read), tile)
+        self.reads += len(rows)
+        self.rows_looked_up += len(rows)
+        return _times(path.less_offsets(y, y.new_ones(len(rows), 1), numbers), path.factors(numbers, None))
 
     def _read_chunk(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
         path, first, total = self.path, int(self.reads), None

@@ -22,11 +22,12 @@ class ExactEngine(Engine):
         return cls()
 
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
-        first, *rest = (
-            noisy_product(x, mean, scale, inverse_cdf_table(shape), derive(key, "plane", k), first_read, rows.start)
-            for k, (mean, scale, shape) in enumerate(cells.kept(Cells.terms, rows))
-        )
-        return sum(rest, start=first)
+        total = None
+        for k, (mean, scale, shape) in enumerate(cells.kept(Cells.terms, rows)):
+            y = noisy_product(x, mean, scale, inverse_cdf_table(shape), derive(key, "plane", k), first_read, rows.start)
+            total = y if total is None else total.add_(y)
+        assert total is not None
+        return total
 
     def look_up(self, rows: torch.Tensor, cells: Cells, key: int, first_read: int) -> torch.Tensor:
         y = cells.mean[rows]

@@ -224,7 +224,7 @@ def noisy_product(
     blocks = threads * math.ceil(max(1, len(inputs)) / (threads * _READS_A_BLOCK))  # as many for each thread
     block = max(1, math.ceil(len(inputs) / blocks))
     launch(_accumulate, threads, out, inputs, *cells, table, *stream, block)
-    return torch.from_numpy(out[:, :columns])
+    return torch.from_numpy(out if out.shape[1] == columns else out[:, :columns])
 
 
 def unit_draws(

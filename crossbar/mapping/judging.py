@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from crossbar.mapping.mapping import Mapping, mapped
+from crossbar.mapping.mapping import LastFeedbacks, Mapping, mapped
 from crossbar.mapping.mapping_steps import Recipe
 from crossbar.mapping.problem import Problem, Reads
 from crossbar.model.tile_model import TileModel
@@ -59,9 +59,9 @@ def is_compensated(problem: Problem, recipe: Recipe) -> bool:
     return recipe.column_gains and not problem.looks_up
 
 
-def judged(problem: Problem, recipe: Recipe) -> Outcome:
+def judged(problem: Problem, recipe: Recipe, last: LastFeedbacks | None = None) -> Outcome:
     """Of a new chip."""
-    mapping = mapped(problem, recipe)
+    mapping = mapped(problem, recipe, last)
     model = mapping.model(problem, problem.new_chip if is_compensated(problem, recipe) else problem.without_age)
     y = outputs_of(mapping, model, problem, problem.held_out)
     loss = problem.loss(y, problem.held_out)

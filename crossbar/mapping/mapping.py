@@ -62,12 +62,26 @@ class Mapping:
         return Reads(self.encoding.rows(reads.x), reads.weight)
 
 
+class LastFeedbacks:
+    """Those of one problem's last trial. Trials that differ only in their copies have the same."""
+
+    def __init__(self) -> None:
+        self._recipe: Recipe | None = None
+        self._found: list[ErrorFeedback] = []
+
+    def of(self, recipe: Recipe, reads: Reads, blocks: list[slice]) -> list[ErrorFeedback]:
+        if (basic := replace(recipe, rows=None, column_copies=1, reads=1)) != self._recipe:
+            moments = (reads.second_moments(block, centred=recipe.column_gains) for block in blocks)
+            self._recipe, self._found = basic, [ErrorFeedback(each, recipe.damping or 0.0) for each in moments]
+        return self._found
+
+
 def enough_of(reads: Reads, model: TileModel) -> Reads:
     """A large array takes fewer."""
     return reads.at_most(max(_FEWEST_READS, int(_MOST_WORK / model.weights.aimed.mean.numel())))
 
 
-def mapped(problem: Problem, recipe: Recipe) -> Mapping:
+def mapped(problem: Problem, recipe: Recipe, last: LastFeedbacks | None = None) -> Mapping:
     encoding = encoding_for(problem, recipe)
     reads = Reads(encoding.in_basis(problem.fit.x), problem.fit.weight)
     hardware = problem.spec.hardware
@@ -78,7 +92,7 @@ def mapped(problem: Problem, recipe: Recipe) -> Mapping:
     }
     mean = encoding.weights_in_basis(problem.mean)
     variance = None if problem.variance is None else problem.variance / encoding.scale[:, None] ** 2
-    placing = _Placing(problem, recipe, settings, encoding, reads, variance)
+    placing = _Placing(problem, recipe, settings, encoding, reads, variance, last or LastFeedbacks())
     mapping = placing.placed(mean)
     aim = mean
     for _ in range(_PREDISTORTIONS if recipe.predistort else 0):
@@ -107,6 +121,7 @@ class _Placing:
         encoding: Encoding,
         reads: Reads,
         variance: torch.Tensor | None,
+        last: LastFeedbacks,
     ) -> None:
         self.problem, self.recipe, self.settings = problem, recipe, settings
         self.encoding, self.reads, self.variance = encoding, reads, variance
@@ -115,10 +130,7 @@ class _Placing:
         self.copies = encoding.sources.bincount().to(reads.x)
         self.power = reads.mean_of(reads.x.square())
         self.blocks = split_evenly(len(self.copies), MOST_ROWS) if recipe.damping else []
-        self.feedbacks = [
-            ErrorFeedback(reads.second_moments(block, centred=recipe.column_gains), recipe.damping or 0.0)
-            for block in self.blocks
-        ]
+        self.feedbacks = last.of(recipe, reads, self.blocks)
 
     def placed(self, mean: torch.Tensor) -> Mapping:
         full_input = self._input_range(mean)

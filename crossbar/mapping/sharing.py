@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from crossbar.mapping.judging import Outcome, judged
+from crossbar.mapping.mapping import LastFeedbacks
 from crossbar.mapping.mapping_steps import COPIES, STEPS, Recipe, Step, with_given_copies
 from crossbar.mapping.problem import Problem
 from crossbar.programming.spec import Spec
@@ -34,13 +35,14 @@ class Candidate:
     problem: Problem
     count: int = 1
     changes: dict[str, list[float]] = field(default_factory=lambda: defaultdict(lambda: [0.0, 0.0]))
+    feedbacks: LastFeedbacks | None = None  # while copies are shared out, since they take memory
 
     def __post_init__(self) -> None:
         self.plain = self.best = self.tried(Recipe())
 
     def tried(self, recipe: Recipe, spec: Spec | None = None) -> Outcome:
         """On its own chip, or on another."""
-        return judged(self.on(spec) if spec else self.problem, recipe).times(self.count)
+        return judged(self.on(spec) if spec else self.problem, recipe, self.feedbacks).times(self.count)
 
     def on(self, spec: Spec) -> Problem:
         return replace(self.problem, spec=spec)
@@ -91,11 +93,14 @@ def share_out(candidates: Sequence[Candidate], allowance: float, room: float, ad
     Copies go where they take off the most distance for their cost. A costly step that does less for its energy than
     the next copy would is then given up for more of them.
     """
+    for each in candidates:
+        each.feedbacks = LastFeedbacks()
     budget = _Budget(candidates, allowance, room, advance)
     budget.give_up_steps(until_within=True)
     if budget.give_up_steps(worth=budget.buy_copies()):
         budget.buy_copies()
     for each in candidates:  # copies change what rounding and noise are left
+        each.feedbacks = None
         if any(step.is_in(each.best.recipe) for step in COPIES):
             budget.take_free_steps(each)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numba.core.codegen import get_host_cpu_features
 from scipy import stats
@@ -45,6 +45,7 @@ def test_the_mixer_is_splitmix64():
 
 
 @given(st.integers(1, 40), st.integers(1, 20), st.integers(1, 40), st.integers(0, 2**63), st.integers(0, 2**40))
+@example(reads=131, rows=300, columns=35, key=1, first_read=5)  # several blocks of each
 def test_kernel_equals_plain_numpy(reads, rows, columns, key, first_read):
     rng, shape = np.random.default_rng(key), Shape.parse("lognormal:0.5")
     x, mean, std = rng.normal(size=(reads, rows)).clip(0), rng.normal(size=(rows, columns)), rng.random((rows, columns))

@@ -1,9 +1,9 @@
 """Which arrays a network's layers get, and with which settings and seeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from pydantic import model_validator
@@ -25,6 +25,9 @@ from crossbar.threads import side_by_side
 from devices import Device
 from devices.errors import InputError, mistakes_in
 from devices.settings import Settings, unknown
+
+_Result = TypeVar("_Result")
+_FEWEST_WEIGHTS_FOR_THREADS = 500_000
 
 
 class MappingOptions(Settings):
@@ -102,6 +105,12 @@ def tied_layers_of(layers: list[Layer]) -> list[TiedLayers]:
     return [*found.values()]
 
 
+def for_each(job: Callable[[TiedLayers], _Result], layers: list[TiedLayers]) -> Iterator[tuple[TiedLayers, _Result]]:
+    """In their order."""
+    is_large = sum(tied.first.size.numel() for tied in layers) >= _FEWEST_WEIGHTS_FOR_THREADS
+    return zip(layers, side_by_side(job, layers) if is_large else map(job, layers), strict=True)
+
+
 def array_maps(
     layers: list[Layer], make: Callable[[TiedLayers], list[Array]], hardware: Hardware, progress: Progress = silent
 ) -> dict[Layer, ArrayMap]:
@@ -109,7 +118,7 @@ def array_maps(
     # The largest first, so that the others fit into the working memory that it leaves.
     every = sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel())
     owners = [tied for tied in every if tied.source is None]
-    for tied, arrays in zip(owners, side_by_side(make, owners), strict=True):
+    for tied, arrays in for_each(make, owners):
         maps |= dict.fromkeys(tied.layers, tied.map_of(arrays, hardware))
         for other in (each for each in every if each.source is tied):
             maps |= dict.fromkeys(other.layers, other.map_of(transposed(maps[tied.first]), hardware))

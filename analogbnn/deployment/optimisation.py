@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, transposed
+from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, for_each, transposed
 from analogbnn.deployment.placing import chosen_for, plain_tiles
 from analogbnn.deployment.sensitivity import Sensitivity
 from analogbnn.nn.low_rank import posterior_of
@@ -28,7 +28,6 @@ from crossbar.mapping.problem import Problem, Reads
 from crossbar.mapping.sharing import Candidate, StepTaken, share_out
 from crossbar.nonidealities import active_in
 from crossbar.programming.conductance_map import Targets
-from crossbar.threads import side_by_side
 from devices.errors import mistakes_in
 
 _MOST_ROWS_OF_A_TABLE = 256
@@ -93,7 +92,7 @@ def designed(plan: DeploymentPlan, layers: list[TiedLayers], found: Sensitivitie
         return candidate
 
     candidates = {}
-    for tied, candidate in zip(owners, side_by_side(with_its_steps, owners), strict=True):
+    for tied, candidate in for_each(with_its_steps, owners):
         candidates[tied] = candidate
         progress("Choosing each layer's steps", len(candidates), len(owners))
     room = plan.hardware.tiles or math.inf
@@ -141,7 +140,7 @@ def optimised_maps(
     maps: dict[TiedLayers, ArrayMap] = {}
     targets = {}
     owners = [tied for tied in layers if tied.source is None]
-    for tied, (own, own_targets) in zip(owners, side_by_side(maps_of, owners), strict=True):
+    for tied, (own, own_targets) in for_each(maps_of, owners):
         maps |= own
         if own_targets:
             targets[tied] = own_targets

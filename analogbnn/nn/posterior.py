@@ -83,7 +83,8 @@ class Posterior(nn.Module):
     @property
     def is_constant(self) -> bool:
         """Whether it is from `of_constant`."""
-        return self.log_std.numel() > 1 and not any(self.log_std.stride())
+        log_std = self._parameters.get("log_std")
+        return log_std is not None and log_std.numel() > 1 and not any(log_std.stride())
 
     @property
     def std(self) -> torch.Tensor:

@@ -126,6 +126,10 @@ def test_padding_and_a_shared_position_embedding_cost_what_they_do_for_one_input
     for width in (6, 12):
         mask = (torch.arange(width) < lengths[:, None]).long()
         assert cost_of(model, {"input_ids": mask, "attention_mask": mask}).digital_macs == 4 * (4 + 4 + 16) + 8
+    lengths = torch.arange(120) // 10 + 1  # most of these batches are not run, and each has its own padding
+    mask = (torch.arange(12) < lengths[:, None]).long()
+    macs = cost_of(model, {"input_ids": mask, "attention_mask": mask}).digital_macs
+    assert macs == pytest.approx(6.5 * (4 + 4 + 16) + 8)
 
 
 def test_routed_experts_cost_by_how_often_each_is_used():

@@ -40,7 +40,8 @@ def test_a_failure_reaches_the_caller_and_later_threads_get_torchs_count():
 
 
 @pytest.mark.parametrize("optimise", [False, True])
-def test_a_seed_gives_one_chip_on_one_thread_and_on_two(optimise):
+def test_a_seed_gives_one_chip_on_one_thread_and_on_two(optimise, monkeypatch):
+    monkeypatch.setattr("analogbnn.deployment.deployment_plan._FEWEST_WEIGHTS_FOR_THREADS", 0)
     torch.manual_seed(0)
     network, x = nn.Sequential(nn.Linear(300, 400), nn.ReLU(), nn.Linear(400, 300)), torch.randn(200, 300)
     outputs = []

@@ -82,9 +82,11 @@ class Posterior(nn.Module):
 
     @property
     def is_constant(self) -> bool:
-        """Whether it is from `of_constant`."""
+        """Whether its stds are one 0 in memory, as `of_constant` makes them."""
         log_std = self._parameters.get("log_std")
-        return log_std is not None and log_std.numel() > 1 and not any(log_std.stride())
+        if log_std is None or any(log_std.stride()):
+            return False
+        return bool(log_std.as_strided((), ()).isneginf())
 
     @property
     def std(self) -> torch.Tensor:

@@ -18,12 +18,22 @@ import torch
 
 from crossbar.compiling import compiled, kernel, launch, threads_for
 from crossbar.engines import layout
-from crossbar.engines.rows import add_remembering, add_row_of_reads, add_rows, copy_cells, fill_row, row_gradients
+from crossbar.engines.rows import (
+    add_remembering,
+    add_row,
+    add_row_of_reads,
+    add_rows,
+    copy_cells,
+    fill_row,
+    row_gradients,
+)
 from crossbar.engines.vectors import LANES
 from devices.extras import require
 
-_READS_A_BLOCK, _ROWS_A_BLOCK = 64, 128  # reads that use some cells while they are in the first-level cache
+# Reads that use some cells while they are in the first-level cache.
+_READS_A_BLOCK, _READS_A_WIDE_BLOCK, _ROWS_A_BLOCK = 64, 16, 128
 _NARROW = 8  # columns, up to which a vector is better filled with reads
+_WIDE = 128  # columns, from which a row is long enough to be a loop of its own
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(np.uint64, (layout.GOLDEN, *layout.MIXERS))
 
 
@@ -54,6 +64,43 @@ def row_bits(key: np.uint64, read: np.uint64, row: np.uint64) -> np.uint64:
 
 
 @kernel
+def _accumulate_wide(
+    out: np.ndarray,
+    x: np.ndarray,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    table: np.ndarray,
+    key: np.uint64,
+    first_read: np.uint64,
+    first_row: np.uint64,
+    block: int,
+) -> None:
+    """A block of reads takes each row in turn."""
+    reads, rows = x.shape
+    columns = out.shape[1]
+    codes = column_codes(columns)
+    for index in numba.prange((reads + block - 1) // block):
+        start = np.intp(index) * block
+        count = min(block, reads - start)
+        streams, driven = np.empty(block, np.uint64), np.empty(block, np.uintp)
+        for k in range(count):
+            streams[k] = _stream(key, first_read + np.uint64(start + k))
+        inputs = x[start : start + count]
+        outputs = out[start : start + count]
+        outputs[:] = 0
+        arrays = outputs, mean, scale, codes, table
+        for row in range(rows):
+            # A row that is not driven adds nothing. Listing the others first avoids a mispredicted branch each.
+            active = np.uintp(0)  # unsigned, or numba would look for negative indices
+            for k in range(count):
+                driven[active] = k
+                active += np.uintp(inputs[k, row] != 0)
+            step = (first_row + np.uint64(row + 1)) * _GOLDEN
+            for read in driven[:active]:
+                add_row(arrays, np.intp(read) * columns, row * columns, inputs[read, row], _mix(streams[read] + step))
+
+
+@kernel
 def _accumulate(
     out: np.ndarray,
     x: np.ndarray,
@@ -65,6 +112,7 @@ def _accumulate(
     first_row: np.uint64,
     block: int,
 ) -> None:
+    """Each read takes all its driven rows, for one vector of columns after another."""
     reads, rows = x.shape
     columns = out.shape[1]
     codes = column_codes(columns)
@@ -221,9 +269,9 @@ def noisy_product(
         return torch.from_numpy(out)
     cells = _in_whole_vectors(mean, scale)
     out = np.empty((len(inputs), cells[0].shape[1]), inputs.dtype)
-    blocks = threads * math.ceil(max(1, len(inputs)) / (threads * _READS_A_BLOCK))  # as many for each thread
-    block = max(1, math.ceil(len(inputs) / blocks))
-    launch(_accumulate, threads, out, inputs, *cells, table, *stream, block)
+    loop, most = (_accumulate, _READS_A_BLOCK) if columns < _WIDE else (_accumulate_wide, _READS_A_WIDE_BLOCK)
+    blocks = threads * math.ceil(max(1, len(inputs)) / (threads * most))  # as many for each thread
+    launch(loop, threads, out, inputs, *cells, table, *stream, max(1, math.ceil(len(inputs) / blocks)))
     return torch.from_numpy(out if out.shape[1] == columns else out[:, :columns])
 
 

@@ -11,6 +11,23 @@ from crossbar.engines.vectors import LANES, Vectors
 
 
 @intrinsic
+def add_row(typing_context: Any, arrays: Any, output: Any, cell: Any, x: Any, bits: Any) -> Any:
+    """out[output:] += x * (mean[cell:] + scale[cell:] * draws), for a whole row"""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
+        vectors = Vectors(context, builder)
+        _, output, cell, x, bits = arguments
+        out, mean, scale, codes, table = vectors.arrays(signature.args[0], arguments[0])
+
+        def add(column: ir.Value, draws: ir.Value) -> None:
+            vectors.add_cells(out, builder.add(output, column), x, (mean, scale), builder.add(cell, column), draws)
+
+        vectors.along_row(codes, table.data, bits, add)
+
+    return types.void(arrays, types.intp, types.intp, x, types.uint64), generate
+
+
+@intrinsic
 def add_rows(typing_context: Any, arrays: Any, output: Any, column: Any, first: Any, count: Any) -> Any:
     """out[output:] += x * (mean + scale * draws), for one vector of columns and `count` listed rows from `first`.
 
@@ -67,7 +84,7 @@ def copy_cells(typing_context: Any, arrays: Any, row: Any, cell: Any) -> Any:
 
 @intrinsic
 def add_row_of_reads(typing_context: Any, arrays: Any, row: Any, step: Any) -> Any:
-    """One row of `add_rows`, with one read in each lane: `out` is (columns, lanes), and `x` is (rows, lanes)."""
+    """As `add_row`, with one read in each lane: `out` is (columns, lanes), and `x` is (rows, lanes)."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
         vectors = Vectors(context, builder)

@@ -46,6 +46,7 @@ def test_the_mixer_is_splitmix64():
 
 @given(st.integers(1, 40), st.integers(1, 20), st.integers(1, 40), st.integers(0, 2**63), st.integers(0, 2**40))
 @example(reads=131, rows=300, columns=35, key=1, first_read=5)  # several blocks of each
+@example(reads=35, rows=9, columns=130, key=2, first_read=0)  # a wide array
 def test_kernel_equals_plain_numpy(reads, rows, columns, key, first_read):
     rng, shape = np.random.default_rng(key), Shape.parse("lognormal:0.5")
     x, mean, std = rng.normal(size=(reads, rows)).clip(0), rng.normal(size=(rows, columns)), rng.random((rows, columns))
@@ -165,7 +166,7 @@ sys.stdout.buffer.write(draws(devices.Shape("student-t", (4.0,)), 500, 64, 1).nu
 
 @pytest.mark.parametrize("text", ["student-t:4", "bimodal:4"])
 def test_a_narrow_array_gives_the_bits_of_a_wide_ones_first_columns(text):
-    x, cells = torch.randn(2, 203, 40, generator=torch.Generator().manual_seed(0))
-    x, cells, table = x.relu(), cells[:40], inverse_cdf_table(Shape.parse(text))
-    wide, narrow = (noisy_product(x, cells[:, :n], cells[:, :n].abs(), table, 5, 7, 9) for n in (40, 3))
-    assert torch.equal(wide[:, :3], narrow)
+    x, cells = torch.randn(2, 203, 140, generator=torch.Generator().manual_seed(0))
+    x, cells, table = x.relu(), cells[:140], inverse_cdf_table(Shape.parse(text))
+    wide, *others = (noisy_product(x, cells[:, :n], cells[:, :n].abs(), table, 5, 7, 9) for n in (140, 40, 3))
+    assert all(torch.equal(wide[:, : each.shape[1]], each) for each in others)

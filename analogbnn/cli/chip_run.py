@@ -15,7 +15,8 @@ from analogbnn.exchange.chip_file import load_chip
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
 from analogbnn.studies.duration import study_seconds
-from analogbnn.studies.study import Analyses, check_study, hardware_from
+from analogbnn.studies.study import check_study, hardware_from
+from analogbnn.studies.study_run import Analyses
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.training.splits import Problem

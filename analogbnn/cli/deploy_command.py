@@ -31,7 +31,8 @@ def deploy(
     from analogbnn.cli.chip_run import ChipRun
     from analogbnn.report.destination import REPORT, check_destination
     from analogbnn.studies.results import DeviceStudies
-    from analogbnn.studies.study import check_beside_a_chip, run_study
+    from analogbnn.studies.study import check_beside_a_chip
+    from analogbnn.studies.study_run import run_study
 
     if chip:
         fixed = (

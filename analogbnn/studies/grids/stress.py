@@ -16,7 +16,7 @@ from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.intervals import Verdict, over_seeds, verdict
 from analogbnn.stats.tails import tail_shifts, tail_verdict
 from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.study import Analyses, run_study
+from analogbnn.studies.study_run import Analyses, run_study
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import count_outputs

@@ -23,7 +23,8 @@ from analogbnn.studies.grids.runner import Workers, check_any_finished, run_poin
 from analogbnn.studies.grids.workers import Outcome, failed
 from analogbnn.studies.results import numbered_names
 from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.study import Analyses, DeviceLike, run_study
+from analogbnn.studies.study import DeviceLike
+from analogbnn.studies.study_run import Analyses, run_study
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.metrics import Metrics, checked_metrics

@@ -23,7 +23,7 @@ from analogbnn.studies.grids.runner import remembered
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.study import Analyses, run_study
+from analogbnn.studies.study_run import Analyses, run_study
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance

@@ -43,7 +43,8 @@ from crossbar.streams import derive
 from devices.errors import InputError
 
 HELD_OUT_ONE_IN, _FEWEST_BATCHES = 4, 8
-_BATCH, _TOKENS_A_BATCH, _VALUES_A_BATCH = 64, 256, 1 << 18
+_BATCH, _VALUES_A_BATCH = 64, 1 << 18
+_TOKENS_A_BATCH, _OF_A_LANGUAGE_MODEL = 512, 256  # which gives a vocabulary of logits for each
 # Of the reads that are kept. The first bounds the memory of them all.
 _VALUES_IN_ALL, _VALUES_A_LAYER, _FEWEST_READS, _MOST_READS = 80_000_000, 4_000_000, 512, 32_768
 _SEEN_FOR_EACH_KEPT, _EXAMPLES_FOR_SCALES, _COLUMNS_FOR_COHERENCE = 3, 64, 32
@@ -86,10 +87,11 @@ def sensitivities(
             progress("Finding each layer's sensitivity", number + 1, len(batches))
 
     forward = partial(task.predict if task else call, watched)
-    first = next(_batches(typical))
+    tokens = _OF_A_LANGUAGE_MODEL if isinstance(task, LanguageModelling) else _TOKENS_A_BATCH
+    first = next(_batches(typical, tokens))
     run([first], forward)
     examples = _share_out_memory([*watchers.values()], count(first), len(typical))
-    batches = [*_batches(typical.sample(examples, derive(seed, "sensitivity")), in_order_of_length)]
+    batches = [*_batches(typical.sample(examples, derive(seed, "sensitivity")), tokens, in_order_of_length)]
     try:
         run(batches, partial(_backward, watched, task, output_weights(software, task, typical)))
     except (RuntimeError, InputError):  # the model has a step without gradients, or no tensor as its output
@@ -129,12 +131,11 @@ def _backward(network: nn.Module, task: Task | None, weights: torch.Tensor, batc
         probe.backward()
 
 
-def _batches(typical: Data, ordered: Callable[[Inputs], Inputs] = lambda inputs: inputs) -> Iterator[Inputs]:
+def _batches(
+    typical: Data, tokens: int, ordered: Callable[[Inputs], Inputs] = lambda inputs: inputs
+) -> Iterator[Inputs]:
     for part in typical.parts():
-        by_size = (
-            _TOKENS_A_BATCH // tokens_an_example(part.inputs),
-            _VALUES_A_BATCH // max(1, values_an_example(part.inputs)),
-        )
+        by_size = tokens // tokens_an_example(part.inputs), _VALUES_A_BATCH // max(1, values_an_example(part.inputs))
         yield from split(ordered(part.inputs), max(1, min(_BATCH, len(typical) // _FEWEST_BATCHES, *by_size)))
 
 

@@ -75,12 +75,15 @@ class Reference:
         self.samples: Samples = self._samples(network, "reference", label, earlier.samples if earlier else None)
         self.again: Samples = self._samples(network, "floor", f"{label} again", earlier.again if earlier else None)
         self.scales = scales_of(zip(self.samples, self.again, strict=True), network, task)
-        self.null = self._tallies(self.again)
         self._wider: Tallies = {}
         if earlier:
             self._wider = earlier._wider  # noqa: SLF001
         elif yardstick and find(network, MeanFieldMap) and self.scales.varies.any():
             self._wider = self._tallies(self._samples(network, "yardstick", "yardstick"), _with_scaled_stds)
+
+    @cached_property
+    def null(self) -> Tallies:
+        return self._tallies(self.again)
 
     @cached_property
     def passes_against_itself(self) -> bool:

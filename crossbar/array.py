@@ -297,7 +297,7 @@ class Array(nn.Module):
 
 def _is_finite(x: torch.Tensor) -> bool:
     if x.is_cpu and x.numel() < _FEW_VALUES:  # torch takes longer to start than numpy to finish
-        return bool(np.isfinite(x.numpy()).all())
+        return np.count_nonzero(np.isfinite(x.numpy())) == x.numel()
     return math.isfinite(x.sum()) or bool(x.isfinite().all())  # the sum is quicker, but may overflow
 
 

@@ -47,7 +47,7 @@ class FusedRead:
         self.reads = own["reads"]
         self.input_range = own["input_range"]
         self.units = own["units"][0]
-        self.output_noise = OutputNoise.of(spec.hardware).output_noise or 0.0
+        self.noise = OutputNoise.of(spec.hardware).output_noise or 0.0, self.units, inverse_cdf_table(GAUSSIAN)
         none = np.empty((len(row_tiles), 0), self.units.dtype)
         by_tile = own["output_ranges"][0], own.get("tile_offsets", none), own.get("tile_gains", none)
         self.tiles = [
@@ -74,7 +74,6 @@ class FusedRead:
         key = derive(int(self.key), "bank", 0)
         first_read = int(self.reads)
         bound = float(self.input_range)
-        noise = self.output_noise, bound, self.units, inverse_cdf_table(GAUSSIAN)
         scales = np.empty(len(x), x.dtype)
         threads = threads_for(y.size)
         for rows, scaled_by, columns in self.tiles:
@@ -84,7 +83,7 @@ class FusedRead:
             found = flat(currents(torch.from_numpy(drive), rows, key, first_read))
             stream = derive(key, OutputNoise.name), first_read, rows.start
             of_adc = *columns, scales, _top(adc), threads
-            adc.count(y.size, launch(_add_converted, threads, y, *found, *noise, *stream, *of_adc))
+            adc.count(y.size, launch(_add_converted, threads, y, *found, bound, *self.noise, *stream, *of_adc))
         self.reads[()] = first_read + len(x)
 
 
@@ -159,8 +158,8 @@ def _add_converted(
     total: np.ndarray,
     y: np.ndarray,
     stride: int,
-    output_noise: float,
     input_range: float,
+    output_noise: float,
     units: np.ndarray,
     table: np.ndarray,
     key: int,

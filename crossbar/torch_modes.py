@@ -11,6 +11,8 @@ from torch import nn
 from devices.errors import InputError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_MATMUL = getattr(torch.backends.mkldnn, "matmul", None)  # from torch 2.9
+_AS_IT_IS = nullcontext()
 
 
 def at_least_single(values: torch.Tensor) -> torch.Tensor:
@@ -54,9 +56,9 @@ def full_precision() -> Iterator[None]:
 
 def without_rounding(x: torch.Tensor) -> AbstractContextManager:
     """Full precision, and no autocast. On the processor both usually hold already, which is quicker to find out."""
-    matmul = getattr(torch.backends.mkldnn, "matmul", None)
-    if x.is_cpu and not torch.is_autocast_enabled("cpu") and (not matmul or matmul.fp32_precision in ("none", "ieee")):
-        return nullcontext()
+    is_full = _MATMUL is None or _MATMUL.fp32_precision in ("none", "ieee")
+    if is_full and x.is_cpu and not torch.is_autocast_enabled("cpu"):
+        return _AS_IT_IS
     both = ExitStack()
     both.enter_context(torch.autocast(x.device.type, enabled=False))
     both.enter_context(full_precision())

@@ -140,17 +140,22 @@ def gaussian(place: str) -> Iterator[Row]:
     from analogbnn.exchange.aihwkit_tiles import plain_config
 
     (mean, std, x), hardware = problem(place), Hardware(rows=None, columns=None, device_limits=False)
-    array, peers = Array(mean, std, devices.load("gaussian"), hardware, engine="gaussian", calibration=x), []
+    gaussian = devices.load("gaussian")
+    array, peers = Array(mean, std, gaussian, hardware, engine="gaussian", calibration=x), []
     for noise in (0.06, 0.0):
         config = plain_config(hardware, float(array.readout.input_range), float(array.readout.output_ranges.max()))
         config.forward.out_noise = noise
         peers.append(AnalogLinear(512, 512, bias=False, rpu_config=config).to(place).eval())
-    each_cell = Array(mean, std, devices.load("mtj"), hardware, calibration=x)
+    ours = {
+        "`gaussian` engine": array,
+        "`gaussian` engine with one std": Array(mean, std.mean(), gaussian, hardware, engine="gaussian", calibration=x),
+        "exact engine": Array(mean, std, devices.load("mtj"), hardware, calibration=x),
+    }
     with torch.no_grad():
-        ours, exactly, noisy, quiet = fastest(*(partial(module, x) for module in (array, each_cell, *peers)))
-    for engine, seconds in {"`gaussian`": ours, "exact": exactly}.items():
+        *times, noisy, quiet = fastest(*(partial(module, x) for module in (*ours.values(), *peers)))
+    for engine, seconds in zip(ours, times, strict=True):
         behind = f"with its output noise; {quiet / seconds:.2f}x with no noise at all"
-        yield f"{engine} engine, 8-bit converters", f"{noisy / seconds:.2f}x aihwkit's torch tile", behind
+        yield f"{engine}, 8-bit converters", f"{noisy / seconds:.2f}x aihwkit's torch tile", behind
 
 
 def auto(place: str) -> Iterator[Row]:
@@ -261,8 +266,11 @@ def working_memory(job: Callable[[], object]) -> int:
 def calls(place: str) -> Iterator[Row]:
     mean, x = torch.randn(16, 16, device=place), torch.randn(64, 16, device=place)
     array, layer = Array(mean, mean.abs(), devices.load("mtj"), calibration=x), nn.Linear(16, 16, device=place)
-    ours, plain = fastest(*(partial(each, x[:1]) for each in (array, layer.requires_grad_(False))))
-    yield "one read of 16 x 16, with converters", f"{ours / plain:.0f}x the plain layer's time", f"{1e3 * ours:.2f} ms"
+    layer.requires_grad_(False)
+    reads = x.split(1)  # one after another, as a recurrent model makes them
+    ours, plain = fastest(lambda: [*map(array, reads)], lambda: [*map(layer, reads)])
+    behind = f"{1e3 * ours / len(reads):.3f} ms"
+    yield "one read of 16 x 16, with converters", f"{ours / plain:.0f}x the plain layer's time", behind
 
 
 def mapping(place: str) -> Iterator[Row]:

@@ -261,7 +261,7 @@ def noisy_product(
     inputs = np.ascontiguousarray(x.numpy())
     columns = mean.shape[1]
     threads = threads_for(inputs.size * columns)
-    stream = map(np.uint64, (key, first_read, first_row))
+    stream = np.uint64(key), np.uint64(first_read), np.uint64(first_row)
     if columns <= _NARROW:
         out = np.empty((len(inputs), columns), inputs.dtype)
         cells = [np.ascontiguousarray(each.numpy()) for each in (mean, scale)]

@@ -99,6 +99,19 @@ def classifiers(classes: int, concentration: float | None, other: float | None, 
     return network(concentration, 0.0), network(other, 0.01 * times), analogbnn.Classification()
 
 
+def deciders(noise: float, times: float) -> Pair:
+    """The second changes its decision on a known share of the inputs, and each is sure of every decision."""
+
+    def network(share: float) -> nn.Module:
+        def logits(x: torch.Tensor) -> torch.Tensor:
+            is_second = x[:, 0] > stats.norm.isf(share)
+            return 5.0 * torch.stack([~is_second, is_second], 1) + noise * torch.randn(len(x), 2)
+
+        return Function(logits)
+
+    return network(0.0), network(0.03 * times), analogbnn.Classification()
+
+
 AT_THE_MARGIN: dict[str, list[Callable[[float], Pair]]] = {
     "outputs": [lambda times: gaussians(1, times), lambda times: gaussians(10, times)],
     "predictive": [
@@ -108,6 +121,7 @@ AT_THE_MARGIN: dict[str, list[Callable[[float], Pair]]] = {
         lambda times: classifiers(10, 5, None, times),
         lambda times: classifiers(4, None, 100, times),
     ],
+    "decisions": [lambda times: deciders(0.0, times), lambda times: deciders(0.5, times)],
 }
 
 

@@ -53,12 +53,21 @@ class Evidence:
     samples: int
     risk: float
     noisy: bool = True  # whether the reference varies
+    decisions_an_input: float = 1.0
 
     def bounds(self, name: str, below: float, above: float, skewed: bool = True) -> tuple[np.ndarray, ...]:
         """Of the columns that enough inputs have."""
         tally = self.tallies[name]
         enough = tally.count >= min(_FEWEST_IN_A_COLUMN, tally.count.max())
-        return tuple(each[enough] for each in tally.bounds(below, above, skewed, self.null.get(name)))
+        found = tally.bounds(below, above, skewed, self.null.get(name), self.unseen(name))
+        return tuple(each[enough] for each in found)
+
+    def unseen(self, name: str) -> float:
+        """The share of decisions that may change although none of these does. Every round has the same inputs, so it
+        takes the whole risk."""
+        if name not in _KINDS or not _KINDS[name].counts_decisions:
+            return 0.0
+        return 1 - RISK_OF_EQUIVALENT ** (1 / (max(self.tallies[name].count.max(), 1) * self.decisions_an_input))
 
 
 class _Estimate(NamedTuple):
@@ -109,7 +118,7 @@ class _Kind(NamedTuple):
     there, which by default has its name.
 
     Between equal distributions its bound falls as samples^-`order`. `shown` gives its value from the estimate. One that
-    `is_linear` goes as an error, and not as its square.
+    `is_linear` goes as an error, and not as its square. One that `counts_decisions` is a share of them.
     """
 
     name: str
@@ -119,6 +128,7 @@ class _Kind(NamedTuple):
     order: float = 0.5
     is_relative: bool = False
     is_linear: bool = False
+    counts_decisions: bool = False
     at_no_error: float = 0.0
     tally: str | None = None
     shown: Callable[[float], float] = float
@@ -160,9 +170,9 @@ _KINDS = {
             inverse=lambda root: root**2,
         ),
         _Kind("worst pair", "the largest change in a correlation", 0.25, _largest_magnitude, is_linear=True),
-        _Kind("agreement", "the share of decisions that change", 0.03, _largest),
+        _Kind("agreement", "the share of decisions that change", 0.03, _largest, counts_decisions=True),
         _Kind("shift", "the prediction's squared shift in predictive variances", 0.04, _largest, order=1),
-        _Kind("error rate", "the rise in the error rate", 0.02, _signed),
+        _Kind("error rate", "the rise in the error rate", 0.02, _signed, counts_decisions=True),
         _Kind("relative error", "the relative rise in MAE", 0.03, _signed),
         _Kind(
             "correlated reads", "the correlation between the samples of one prediction", 1, _signed, is_relative=True
@@ -179,20 +189,29 @@ def checks_of(evidence: Evidence, margin: float) -> list[Check]:
 
 
 def error_check(
-    name: str, before: np.ndarray, after: np.ndarray, again: np.ndarray | None, samples: int, risk: float
+    name: str,
+    before: np.ndarray,
+    after: np.ndarray,
+    again: np.ndarray | None,
+    samples: int,
+    risk: float,
+    decisions_an_input: float,
 ) -> Check:
     """The rise in the errors of (examples, columns). `again` holds the reference's own with another seed. A relative
     rise is taken for each column, so that none counts by its unit."""
     scale = before.mean(0).clip(1e-30) if name == "relative error" else 1.0
 
     def rise(errors: np.ndarray) -> dict[str, Tally]:
-        tally = Tally()
-        tally.add(((errors - before) / scale).mean(1, keepdims=True))
-        return {name: tally}
+        return {name: Tally.of(((errors - before) / scale).mean(1, keepdims=True))}
 
-    return _check(
-        Evidence(rise(after), {} if again is None else rise(again), samples, risk), _KINDS[name], _KINDS[name].margin
-    )
+    evidence = Evidence(rise(after), {} if again is None else rise(again), samples, risk, True, decisions_an_input)
+    return _check(evidence, _KINDS[name], _KINDS[name].margin)
+
+
+def agreement_check(has_changed: np.ndarray, risk: float) -> Check:
+    """Against a deterministic reference, from one decision for each example."""
+    kind = _KINDS["agreement"]
+    return _check(Evidence({kind.name: Tally.of(has_changed[:, None].astype(float))}, {}, 1, risk), kind, kind.margin)
 
 
 def overall(checks: list[Check]) -> tuple[Verdict, Check | None]:
@@ -221,6 +240,9 @@ def _check(evidence: Evidence, kind: _Kind, margin: float) -> Check:
         return Check(label, *figures, "equivalent")
     if inputs < 2:
         return Check(label, *figures, "inconclusive", None, _FEWEST_IN_A_COLUMN)
+    if value < limit <= value + evidence.unseen(name):  # which more samples would not change
+        decisions = math.log(RISK_OF_EQUIVALENT) / math.log1p(-min(limit - value, limit))
+        return Check(label, *figures, "inconclusive", None, _rounded_up(decisions / evidence.decisions_an_input))
     # The truth is taken to be 0 where the interval allows that, and otherwise the estimate.
     truth = 0.0 if low <= 0 or not math.isfinite(low) else value
     reach = surely_below - min(value, truth) if truth < limit else value - surely_above

@@ -29,6 +29,12 @@ class Tally:
         self.rows = list[np.ndarray]()
         self.by_runs = False
 
+    @classmethod
+    def of(cls, terms: np.ndarray) -> "Tally":
+        tally = cls()
+        tally.add(terms)
+        return tally
+
     def add(self, terms: np.ndarray, jackknife: Sequence[np.ndarray] | None = None) -> None:
         """`jackknife` holds the terms again for each of the `jackknife_masks`, if the inputs share their noise."""
         values = np.nan_to_num(terms).astype(float)
@@ -54,11 +60,14 @@ class Tally:
         """Between inputs."""
         return (self.sums[2] - self.sums[1] * self.mean).clip(0) / (self.count - 1).clip(1)
 
-    def bounds(self, below: float, above: float, skewed: bool, null: "Tally | None" = None) -> Bounds:
+    def bounds(
+        self, below: float, above: float, skewed: bool, null: "Tally | None" = None, unseen: float = 0.0
+    ) -> Bounds:
         """One-sided bounds that the true mean falls `below` and `above` with those probabilities, by Student's t.
 
         `skewed` terms, such as distances, have a long upper tail, for which the upper bound allows. The variance is at
-        least that of `null`, the reference against itself, since a few inputs may agree by chance.
+        least that of `null`, the reference against itself, since a few inputs may agree by chance. For a share,
+        `unseen` is its bound if no input shows any; the upper bound is then at least Wilson's.
         """
         count, variance = self.count, self.variance
         if null is not None and null.variance.shape == variance.shape:
@@ -66,13 +75,15 @@ class Tally:
         error = np.sqrt(variance / count.clip(1))
         freedom = (count - 1).clip(1)
         down, up = (_student(probability, freedom) for probability in (below, above))
+        of_a_share = unseen / 2 + np.hypot(unseen / 2, up * error) if unseen else 0.0
         if skewed:
             third = self.sums[3] / count.clip(1) - 3 * self.mean * self.sums[2] / count.clip(1) + 2 * self.mean**3
             skew = np.clip(
                 third / variance.clip(1e-100) ** 1.5, _CHI_SQUARE_SKEW, np.sqrt(count).clip(_CHI_SQUARE_SKEW)
             )
             up = up + skew_allowance(up, skew, count.clip(1))
-        down, up = np.hypot(down * error, self._shared(below)), np.hypot(up * error, self._shared(above))
+        down = np.hypot(down * error, self._shared(below))
+        up = np.hypot(np.maximum(up * error, of_a_share), self._shared(above))
         return Bounds(
             self.mean, np.where(count > 1, self.mean - down, -np.inf), np.where(count > 1, self.mean + up, np.inf)
         )

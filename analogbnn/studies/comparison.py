@@ -202,7 +202,8 @@ class Reference:
         def figure(of: dict[str, Tally]) -> float:
             return checks_of(Evidence(of, {}, samples, self.risk), margin)[0].value
 
-        evidence = Evidence(tallies, self.null[level], samples, self.risk, bool(self.scales.varies.any()))
+        decided = max(tallies["decided"].mean.item(), 1.0) if "decided" in tallies else 1.0
+        evidence = Evidence(tallies, self.null[level], samples, self.risk, bool(self.scales.varies.any()), decided)
         checks = checks_of(evidence, margin)
         main = checks[0]
         by_coordinate = tallies["worst output"].mean if "worst output" in tallies else np.array([main.value])

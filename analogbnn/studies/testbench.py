@@ -20,7 +20,7 @@ from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_exa
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
-from analogbnn.stats.checks import error_check
+from analogbnn.stats.checks import agreement_check, error_check
 from analogbnn.studies.cross_fitting import Folds
 from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.samples import Samples
@@ -199,7 +199,7 @@ class Testbench:
         side = self._scored(chip, label, twin)
         arrays = arrays_by_label(chip)
         maps = maps_by_label(chip)
-        amend = None if rounds else partial(self._with_error_check, side)
+        amend = None if rounds else partial(self._with_the_test_set, side)
         samples, comparison = (rounds or self.rounds).judge(chip, label, most, amend)
         found = Chip(
             draws=samples.as_read().kept(),
@@ -292,21 +292,26 @@ class Testbench:
         is_ideal = chip is not self.subject.chip and hardware_of(chip) == self.as_mapped(Hardware.ideal(), False)
         return is_ideal and not (self.is_stochastic or draws_noise(chip))
 
-    def _with_error_check(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
-        """The rise in error, on the whole test set; or, if the compared inputs are at least half of it, on those, whose
-        many samples leave less noise."""
+    def _with_the_test_set(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
+        """The rise in error is on the whole test set; or, if the compared inputs are at least half of it, on those,
+        whose many samples leave less noise. If they are few, it also gives a deterministic classifier's agreement."""
         task = self.task
         reference = self.rounds.at(comparison.samples)
-        if not (task and task.error_check and self.scored and comparison.decisions):
+        decisions = comparison.decisions
+        if not (task and task.error_check and self.scored and decisions):
             return comparison
 
-        if 2 * len(self.examples) >= len(self.subject.test):
+        ours, theirs = self._software_scores.statistics, chip.statistics
+        examples = len(self.subject.test)
+        each = max(len(ours.get("correct", ())) / examples, 1.0)
+        if 2 * len(self.examples) >= examples:
             before, after, again = map(reference.errors, (reference.samples, samples, reference.again))
         else:
-            before, after = (side.statistics["decision_error"] for side in (self._software_scores, chip))
-            again = None
-        check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk)
-        return replace(comparison, decisions=comparison.decisions.with_checks(check))
+            before, after, again = ours["decision_error"], theirs["decision_error"], None
+        if 4 * len(self.examples) <= examples == len(ours.get("class", ())) and not self.is_stochastic:
+            decisions = decisions.by_check(agreement_check(ours["class"] != theirs["class"], reference.risk))
+        check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk, each)
+        return replace(comparison, decisions=decisions.with_checks(check))
 
 
 def _of_chip(number: int, options: MappingOptions) -> MappingOptions:

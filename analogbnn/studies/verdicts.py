@@ -52,6 +52,11 @@ class Distance:
         )
         return replace(found, reason=_reason(found, failed) if failed else None)
 
+    def by_check(self, main: Check) -> "Distance":
+        """With that figure and check in the place of its own."""
+        bare = replace(self, distance=main.value, worst_distance=main.value, low=main.low, high=main.high, checks=())
+        return bare.with_checks(main, *self.checks[1:])
+
     def withheld(self) -> "Distance":
         reason = (
             "There is no verdict: the reference does not pass against itself, so its samples are not independent "

@@ -101,7 +101,9 @@ class Classification(Task):
         across = _disagreement(reference["class"], other["class"])
         ours, theirs = (_self_disagreement(side["class"]) for side in (reference, other))
         columns = np.stack([across - ours, across - (ours + theirs) / 2], axis=1)
-        return {"agreement": columns / share_counted(reference)}
+        share = share_counted(reference)
+        decided = np.full((len(columns), 1), reference["class"].shape[2]) * share
+        return {"agreement": columns / share, "decided": decided}
 
     def errors(self, decisions: Draws, targets: np.ndarray) -> np.ndarray:
         targets = _classes(targets, decisions)
@@ -146,6 +148,7 @@ class Classification(Task):
         aleatoric = special.entr(each).sum(2).mean(1)
         varies = (logs != logs[:, :1]).any((1, 2))
         return {
+            "class": mean.argmax(1),
             "correct": mean.argmax(1) == targets,
             "confidence": mean.max(1),
             "nll": mixture_nll(logs[rows, :, targets]),

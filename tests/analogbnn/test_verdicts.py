@@ -12,7 +12,7 @@ import analogbnn
 import devices
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
-from analogbnn.stats.checks import Check
+from analogbnn.stats.checks import Check, agreement_check
 from analogbnn.stats.energy_distance import energy_distances
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.stats.tally import Tally
@@ -202,6 +202,32 @@ def test_changed_decisions_are_counted():
     flipped = Function(lambda x: 100 * x[:, :2] * torch.where(x[:, 2:3] > 1, -1, 1))
     found = analogbnn.compare(Function(lambda x: 100 * x[:, :2]), flipped, X, 20, CLASSES).decisions
     assert found.verdict == "different" and found.distance == pytest.approx((X[:, 2] > 1).float().mean().item())
+
+
+def test_few_inputs_that_all_agree_decide_nothing():
+    model = mlp()
+    found = analogbnn.compare(model, model, X[:50], 4, CLASSES).decisions
+    assert found.distance == 0 and found.high == pytest.approx(stats.binomtest(0, 50).proportion_ci(0.92).high)
+    assert found.verdict == "inconclusive" and found.inputs_needed == 110
+    assert analogbnn.compare(model, model, X[:110], 4, CLASSES).decisions.verdict == "equivalent"
+    of_five_tokens = analogbnn.compare(model, model, X.view(50, 5, 20), 4, CLASSES).decisions
+    assert of_five_tokens.verdict == "equivalent"
+
+
+@pytest.mark.parametrize("count", [50, 110, 160, 250, 872])
+def test_a_share_of_changed_decisions_at_the_margin_passes_as_rarely_as_is_stated(count):
+    passing = [k for k in range(40) if agreement_check(np.arange(count) < k, 0.04).verdict == "equivalent"]
+    assert stats.binom.pmf(passing, count, 0.03).sum() < 0.05 and bool(passing) == (count > 106)
+
+
+def test_beside_few_compared_inputs_the_test_set_gives_the_agreement():
+    model = mlp()
+    hardware = Hardware(adc_bits=4, output_noise=None)
+    chip = analogbnn.deploy(model, MTJ, hardware, X)
+    y = model(X).argmax(1)
+    changed = (chip(X).argmax(1) != y).double().mean()
+    found = analogbnn.study(model, X, y, chip=chip, inputs=20, samples=2).analog.comparison.decisions
+    assert changed > 0 and found.distance == pytest.approx(changed) and found.checks[0].value == found.distance
 
 
 def test_a_study_draws_only_as_many_samples_as_the_verdict_needs():

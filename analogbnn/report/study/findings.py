@@ -164,8 +164,11 @@ def _about_the_mapping(result: Study) -> list[str]:
     if nearest := result.chips.get(NEAREST):
         far = with_interval(nearest.comparison.outputs)
         text += f" With each weight at its nearest level, the chip would lie at {far}."
-        if nearest.cost.energy and result.analog.cost.energy:
-            text += f" The optimised one takes {result.analog.cost.energy / nearest.cost.energy:.2f} times its energy."
+        ours, plain = (
+            each.energy and each.energy - each.digital_layer_energy for each in (result.analog.cost, nearest.cost)
+        )
+        if ours and plain:
+            text += f" The optimised one takes {ours / plain:.2f} times its arrays' energy."
     if "write-verify" in steps:
         text += " The mapping saw the programmed chip, as write-verify does, with its read noise averaged away."
     if result.sampling.distil:

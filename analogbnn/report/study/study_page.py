@@ -90,6 +90,8 @@ def _distances(result: Study) -> Panel:
     )
     if result.task:
         text += f" The predictive distribution is compared by {result.task.predictive_measure}."
+    if result.analog.comparison.decisions and result.software.scores:
+        text += " Where these inputs are few, the decisions' checks also draw on the whole test set."
     return Panel("Distances", text, tables=[Table(header, rows)])
 
 

@@ -9,6 +9,7 @@ from torch.nn.utils import prune
 import analogbnn
 import devices
 from analogbnn.nn.network import find
+from analogbnn.nn.posterior import Posterior
 from crossbar import Array, Hardware
 
 MTJ, IDEAL = devices.load("mtj"), Hardware.ideal(rows=5, columns=3)
@@ -159,3 +160,10 @@ def test_a_layer_that_stays_digital_is_named():
 def test_a_wrong_argument_names_its_cause(make, cause):
     with pytest.raises(ValueError, match=cause):
         make(analogbnn.to_bayesian(nn.Sequential(nn.Linear(3, 2))))
+
+
+def test_one_std_in_memory_for_all_weights_is_constant_only_if_it_is_zero():
+    posterior = Posterior.of_constant(nn.Parameter(torch.ones(3, 2)))
+    assert not posterior.varies()
+    posterior.log_std = nn.Parameter(torch.zeros(()).expand(3, 2))
+    assert posterior.varies() and torch.equal(posterior.std, torch.ones(3, 2))

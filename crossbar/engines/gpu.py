@@ -20,6 +20,7 @@ _SEGMENTS, _LOADED, _SHUFFLED = map(tl.constexpr, range(3))
 _WORDS_A_LAUNCH = 1 << 23
 _MOST_TABLES = 32
 _TILE, _WIDEST, _WARPS = 1024, 128, 1
+_OPTIONS = {"enable_fp_fusion": True}  # the default before Triton 3.10; 3.9 warns unless it is told
 _tables: dict[tuple[int, torch.device], tuple[np.ndarray, torch.Tensor]] = {}
 
 
@@ -217,7 +218,7 @@ def noisy_product(
                 (triton.cdiv(len(part), tall), triton.cdiv(columns, wide)),
                 (len(part), rows, columns, tall, wide),
             )
-            _accumulate[grid](out[start:], part, *cells, *noise, *sizes, path, num_warps=_WARPS)
+            _accumulate[grid](out[start:], part, *cells, *noise, *sizes, path, num_warps=_WARPS, **_OPTIONS)
     return out
 
 
@@ -237,7 +238,7 @@ def noise_gradients(
             by_block, by_share = x.new_empty(blocks, *part.shape), x.new_empty(shares, rows, columns)
             arrays = by_block, by_share, pushed, part, scale.contiguous(), *_noise(part, columns, table, key, start, 0)
             _pull_back[rows, blocks, shares](
-                *arrays, len(part), rows, columns, tall, wide, min(_path(table, x), _LOADED.value)
+                *arrays, len(part), rows, columns, tall, wide, min(_path(table, x), _LOADED.value), **_OPTIONS
             )
             of_x[start : start + size] = by_block.sum(0)
             of_scale += by_share.sum(0)
@@ -250,7 +251,8 @@ def _noise(
     """The rows' words, the columns' codes and the table, where x is."""
     words = torch.empty_like(x, dtype=torch.int64)
     signed_key = (key + 2**63) % 2**64 - 2**63
-    _row_words[triton.cdiv(x.numel(), 1024),](words, signed_key, first_read, first_row, x.shape[1], x.numel(), 1024)
+    stream = signed_key, first_read, first_row
+    _row_words[triton.cdiv(x.numel(), 1024),](words, *stream, x.shape[1], x.numel(), 1024, **_OPTIONS)
     if (id(table), x.device) not in _tables:
         if len(_tables) >= _MOST_TABLES:
             _tables.clear()

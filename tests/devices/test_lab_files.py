@@ -1,13 +1,16 @@
 """Files as instruments and labs write them. The numbers are invented."""
 
+import subprocess
+import sys
+
 import h5py
-import matio
 import nptdms
 import numpy as np
 import pandas as pd
 import pytest
 import xlwt
 
+from devices.reading.formats.matlab import import_matio
 from devices.reading.measurement_files import read_measurements
 from devices.reading.table import Layout
 from devices.reading.units import in_seconds
@@ -143,11 +146,32 @@ def test_matlab_with_strings_tables_and_times(read, tmp_path, version):
         "run": pd.DataFrame({"when": times, "G_uS": 1e6 * G}),
         "notes": np.array([np.arange(3.0), "a"], object),
     }
-    matio.save_to_mat(
+    import_matio().save_to_mat(
         str(tmp_path / "a.mat"), variables | {"who": np.array([["me"]], np.dtypes.StringDType())}, version=version
     )
     (trace,) = read(None, names=["a.mat"]).traces
     assert trace.values == pytest.approx(G) and trace.interval == pytest.approx(0.25)
+
+
+READ_WITH_THE_USERS_OPTION = """
+import sys, warnings
+from pathlib import Path
+import pandas as pd
+from devices.reading.formats.matlab import read_matlab
+from devices.reading.table import Layout
+
+with warnings.catch_warnings(action="ignore"):
+    pd.set_option("future.infer_string", False)
+with warnings.catch_warnings(action="error"):
+    assert read_matlab(Path(sys.argv[1]), Layout())
+assert not pd.get_option("future.infer_string")
+"""
+
+
+def test_a_matlab_file_leaves_the_options_of_pandas_as_they_were(tmp_path):
+    """In a new process, since mat-io sets the option when it is first imported."""
+    import_matio().save_to_mat(str(tmp_path / "a.mat"), {"run": pd.DataFrame({"G_uS": 1e6 * G})})
+    subprocess.run([sys.executable, "-c", READ_WITH_THE_USERS_OPTION, tmp_path / "a.mat"], check=True)
 
 
 def test_tdms_and_an_hdf5_unit_in_an_array(read, tmp_path):

@@ -5,6 +5,7 @@ import posixpath
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import h5py
@@ -15,9 +16,19 @@ from devices.reading.formats.arrays import Named, as_tables, checked_datasets
 from devices.reading.table import Layout, Table, check_cells
 
 
-def read_matlab(path: Path, layout: Layout) -> list[Table]:
-    import matio
+def import_matio() -> ModuleType:
+    """Importing mat-io sets pandas' `future.infer_string` for the whole process, so the user's value is put back.
 
+    With that option, pandas 2.2 can hold no text without pyarrow. pandas 3.1 warns of each use of it.
+    """
+    option = "future.infer_string"
+    with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
+        import matio
+    return matio
+
+
+def read_matlab(path: Path, layout: Layout) -> list[Table]:
+    matio = import_matio()
     if h5py.is_hdf5(path):  # version 7.3
         with h5py.File(path, "r") as file:
             checked_datasets(file)

@@ -11,8 +11,8 @@ EXTRAS = {
         'pip install protobuf requests tqdm && pip install --no-deps --only-binary :all: "aihwkit>=1.1,<1.3"',
     ),
     "dask": ("distributed", 'pip install "distributed>=2024.1"'),
-    "rdkit": ("rdkit", 'pip install "rdkit>=2023.9"'),
-    "transformers": ("transformers", 'pip install "transformers>=5,<6"'),
+    "rdkit": ("rdkit", 'pip install "rdkit>=2024.3.2"'),
+    "transformers": ("transformers", 'pip install "transformers>=5.3,<6"'),
     "triton": ("triton", 'pip install "triton>=3.2,<4"'),
 }
 

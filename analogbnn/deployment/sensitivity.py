@@ -112,8 +112,9 @@ def output_weights(network: nn.Module, task: Task | None, typical: Data) -> torc
         return torch.ones(())
     some = next(typical.sample(_EXAMPLES_FOR_SCALES, 0).parts())
     first = draw(network, some.inputs, 1, task, 0)
-    second = draw(network, some.inputs, 1, task, 1) if is_stochastic(network, task, some) else first
-    scales = scales_of([[first, second]], network, task)
+    varies = is_stochastic(network, task, some)
+    second = draw(network, some.inputs, 1, task, 1) if varies else first
+    scales = scales_of([[first, second]], network, task, varies)
     of_noise = _OF_A_SHIFT / (2 * np.maximum(scales.noise, 1e-30) ** 2)  # two samples show half of a variance
     return torch.from_numpy(np.where(scales.varies, of_noise, 1 / scales.spread**2))
 

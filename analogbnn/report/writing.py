@@ -64,7 +64,7 @@ def csv_file(rows: Sequence[dict[str, Any]]) -> bytes:
 
     names = dict.fromkeys(key for row in sorted(rows, key=len)[::-1] for key in row)
     writer = csv.DictWriter(text := io.StringIO(), list(names))
-    writer.writeheader()
+    writer.writerow({name: cell(name) for name in names})
     writer.writerows({key: cell(value) for key, value in plain(row).items()} for row in rows)
     return text.getvalue().encode()
 

@@ -8,12 +8,14 @@ import numpy as np
 from analogbnn.stats.energy_distance import energy_distances
 from analogbnn.stats.tally import Terms, padded_sum
 
-ROUNDING = 1e-5  # of an output's size: what float32 sums in another order can differ by
+ROUNDING = 1e-5  # of a sum's terms: what float32 sums in another order can differ by
 MOST_CORRELATED = 128
 _MASK_BELOW, _LOWEST_HALF = -1e4, -65504
 # As shares of what is typical: the least spread that an error is set against, the spread below which an output of no
 # known unit is nearly constant, and the noise below which an output counts as deterministic.
 _LEAST_SPREAD, _NEARLY_CONSTANT, _NEGLIGIBLE_NOISE = 0.25, 0.02, 0.02
+_MOST_ALIKE = 10  # the factor between the sizes of outputs that may have one unit
+_LAST_BITS_OF_A_CONSTANT = 64  # so that an error of four of them is within the margin
 _LARGEST = 1e12  # of one output's relative squared error, so that its powers stay finite
 
 
@@ -48,29 +50,46 @@ class Scales:
 
     def in_unknown_units(self) -> "Scales":
         """An output may be small for its unit alone. So only those that are nearly constant for their own size are
-        judged against that size, and against no more than the other outputs' spread."""
+        judged against that size, and against no more than the other outputs' spread. One that is far larger than they
+        are has an offset, or another unit, and keeps its own spread."""
         constant = self.spread < _NEARLY_CONSTANT * self.size
         if constant.all() or not constant.any():
             return self
-        typical = min(np.median(self.size[constant]), np.median(self.spread[~constant]))
-        return self.with_typical(constant * np.minimum(typical, self.size / _NEARLY_CONSTANT))
+        of_others = np.median(self.spread[~constant])
+        is_alike = constant & (self.size < _MOST_ALIKE * np.median(self.size[~constant]))
+        typical = min(np.median(self.size[constant]), of_others)
+        return self.with_typical(is_alike * np.minimum(typical, self.size / _NEARLY_CONSTANT))
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[np.ndarray, np.ndarray]], rounding: float) -> "Scales":
-        """From two independent sets of the reference's samples."""
+    def of(cls, blocks: Iterable[tuple[np.ndarray, np.ndarray]], last_bit: float, is_stochastic: bool) -> "Scales":
+        """From two independent sets of the reference's samples. `last_bit` is a share of an output's size."""
         sums = np.zeros((4, 0))
+        origin = np.zeros(0)  # sums are about the first input's outputs, so that an offset takes none of their digits
         for first, second in blocks:
             both = np.concatenate([first, second], axis=1)
             mean, variance = both.mean(1, dtype=float), both.var(1, dtype=float)
             counted = ~(is_mask(mean) & (variance == 0))
-            mean, variance = mean * counted, variance * counted
+            origin = np.concatenate([origin, (mean * counted)[0, len(origin) :]])
+            mean, variance = (mean - origin[: mean.shape[1]]) * counted, variance * counted
             sums = padded_sum(sums, np.stack([counted.sum(0), mean.sum(0), (mean**2).sum(0), variance.sum(0)]))
         mean, square, variance = sums[1:] / sums[0].clip(1)
-        size, spread = np.sqrt(square), np.sqrt((square - mean**2).clip(0))
-        # An output that no input moves is judged against its own size, or failing that against the others' spread.
-        spread = np.where(spread > rounding / 10 * size, spread, size)
-        spread = np.where(spread > 0, spread, np.median(spread[spread > 0]) if spread.any() else 1.0)
-        return cls(np.sqrt(variance), spread, size, rounding * size)
+        spread = np.sqrt((square - mean**2).clip(0))
+        size = np.hypot(origin + mean, spread)
+        # An offset adds no more than its last bits to a sum's rounding. Without noise, all variation is rounding.
+        resolution = last_bit / 2 * size + ROUNDING * (spread if is_stochastic else size)
+        if sums[0].max() < 2:  # a single input shows no spread
+            spread = size
+        return cls(np.sqrt(variance), _with_constants(spread, size, last_bit), size, resolution)
+
+
+def _with_constants(spread: np.ndarray, size: np.ndarray, last_bit: float) -> np.ndarray:
+    """An output that no input moves is judged against the others' spread, or its own size if that is less. If none
+    moves, only rounding counts as no error."""
+    moves = spread > last_bit * size
+    if not moves.any():
+        return np.where(size > 0, _LAST_BITS_OF_A_CONSTANT * last_bit * size, 1.0)
+    of_others = np.median(spread[moves])
+    return np.where(moves, spread, np.where(size > 0, np.minimum(size, of_others), of_others))
 
 
 def is_mask(values: np.ndarray) -> np.ndarray:
@@ -78,9 +97,11 @@ def is_mask(values: np.ndarray) -> np.ndarray:
     large too."""
     found = values <= _MASK_BELOW
     sizes = -values[found].astype(float)
-    leading_digits = sizes / 10 ** np.floor(np.log10(sizes) - 1)
-    has_two_digits = np.abs(leading_digits - leading_digits.round()) < 1e-5
-    found[found] = has_two_digits | (np.log2(sizes) % 1 == 0) | (sizes == -_LOWEST_HALF)
+    unit = 10 ** np.floor(np.log10(sizes) - 1)
+    two_digits = (sizes / unit).round() * unit
+    in_single = two_digits.clip(max=np.finfo(np.float32).max).astype(np.float32)
+    is_round = np.isclose(sizes, two_digits, rtol=1e-15, atol=0) | (sizes == in_single)
+    found[found] = is_round | (np.log2(sizes) % 1 == 0) | (sizes == -_LOWEST_HALF)
     return found
 
 

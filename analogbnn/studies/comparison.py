@@ -74,7 +74,8 @@ class Reference:
         self.example = first_example(inputs).inputs
         self.samples: Samples = self._samples(network, "reference", label, earlier.samples if earlier else None)
         self.again: Samples = self._samples(network, "floor", f"{label} again", earlier.again if earlier else None)
-        self.scales = scales_of(zip(self.samples, self.again, strict=True), network, task)
+        pairs = zip(self.samples, self.again, strict=True)
+        self.scales = scales_of(pairs, network, task, is_stochastic(network, task, inputs))
         self._wider: Tallies = {}
         if earlier:
             self._wider = earlier._wider  # noqa: SLF001

@@ -1,6 +1,7 @@
 """Classification with a categorical likelihood."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from devices.errors import InputError
 
 BINS = 15
 MASKED, _MASKING_GAP = -1e9, 1000.0
+_NEAR_A_POWER = 0.005  # in decades: an added mask of -10,000 leaves room for logits of 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,11 +33,12 @@ class Classification(Task):
     With `one_logit` it gives only that of class 1, against 0 for class 0: a sigmoid, for each of any number of
     labels. Logits for several tokens or pixels get a
     softmax each, along `class_axis`: by default the last of (batch, tokens, classes), and axis 1 of an image.
-    A logit that lies 1,000 below the largest is masked.
+    A logit that was masked is left out of the distances.
     """
 
     one_logit: bool = False
     class_axis: int | None = None
+    compared: ClassVar[bool] = True
     predictive_measure = "total variation"
     predictive_margin = VARIATION_MARGIN
     uncertainty_measure = epistemic_measure = "mutual information"
@@ -55,15 +58,17 @@ class Classification(Task):
         logits = self._logits(network, inputs)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         largest, classes = logits.max(2, keepdim=True)
-        masked = logits < largest - _MASKING_GAP
-        level = logits.masked_fill(masked, 0).sum(2, keepdim=True) / (~masked).sum(2, keepdim=True)
-        outputs = (logits - level).masked_fill(masked, MASKED)
+        outputs = _centred(logits, largest) if self.compared else logits - largest
         counted = self._mask(inputs)
         if counted is None or counted.shape != logits.shape[:2]:
             return {"outputs": outputs.flatten(1), "class": classes[..., 0]}
         # Padding is one constant on every network, so that no distance sees it.
         outputs = outputs.masked_fill(~counted[..., None], MASKED)
         return {"outputs": outputs.flatten(1), "class": classes[..., 0] * counted, "counted": counted}
+
+    def for_scores(self) -> Task:
+        is_plain = type(self) is Classification
+        return _ForScores(one_logit=self.one_logit, class_axis=self.class_axis) if is_plain else self
 
     def fisher_probe(self, network: nn.Module, batch: Examples) -> torch.Tensor:
         return categorical_probe(self._logits(network, batch.inputs), self._mask(batch.inputs))
@@ -185,6 +190,23 @@ class Classification(Task):
         if logits[0].numel() < 2:
             raise InputError("classification needs one logit a class, and at least two classes")
         return logits.reshape(len(logits), 1, -1)
+
+
+class _ForScores(Classification):
+    """Its logits only give scores, so none is taken for a mask."""
+
+    compared = False
+
+
+def _centred(logits: torch.Tensor, largest: torch.Tensor) -> torch.Tensor:
+    """A mask becomes one constant. It lies far below the largest logit, as an outlier's logits may too; but it is a
+    whole number that was filled in, or a power of ten that was added."""
+    masked = logits < largest - _MASKING_GAP
+    if masked.any():
+        power = logits.abs().log10()
+        masked &= (logits == logits.round()) | ((power - power.round()).abs() < _NEAR_A_POWER)
+    level = logits.masked_fill(masked, 0).sum(2, keepdim=True) / (~masked).sum(2, keepdim=True)
+    return (logits - level).masked_fill(masked, MASKED)
 
 
 def probabilities(draws: Draws) -> np.ndarray:

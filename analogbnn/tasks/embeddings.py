@@ -13,6 +13,7 @@ from analogbnn.nn.outputs import main_output
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks.task import Draws, Statistics, Task, random_signs
+from crossbar.torch_modes import at_least_single
 from devices.errors import InputError
 
 NEIGHBOURS = 10
@@ -44,7 +45,7 @@ class Embeddings(Task):
         if isinstance(output, Mapping):
             names = ["sentence_embedding", *["pooler_output"] * (mask is None), "last_hidden_state"]
             output = next((output[name] for name in names if output.get(name) is not None), output)
-        vectors = main_output(output, count(inputs)).float()
+        vectors = at_least_single(main_output(output, count(inputs)))
         if vectors.ndim > 3:  # a map of (channels, rows, columns)
             vectors = vectors.flatten(2).mean(2)
         if vectors.ndim == 3:

@@ -218,7 +218,7 @@ class _Compared(LanguageModelling):
     """Every network's draws keep the same probes of a sequence, which one sample of the `reference` chooses."""
 
     reference: nn.Module = field(repr=False)
-    known: dict[str, Probes] = field(default_factory=dict, repr=False)
+    known: dict[str, Probes] = field(default_factory=dict, repr=False, compare=False)
 
     def _probes(self, inputs: Inputs) -> Probes:
         each = [self._of_sequence(sequence) for sequence in split(inputs, 1)]

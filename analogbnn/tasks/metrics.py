@@ -21,8 +21,15 @@ class Predictions(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list["Predictions"]) -> "Predictions":
-        targets = [part.targets for part in parts if part.targets is not None]
-        return cls(np.concatenate([part.outputs for part in parts]), np.concatenate(targets) if targets else None)
+        """In shapes that do not broadcast against each other: the outputs take the targets' if there is one for each,
+        and otherwise a single target for each row has no axis of its own."""
+        outputs = np.concatenate([part.outputs for part in parts])
+        if parts[0].targets is None:
+            return cls(outputs, None)
+        targets = np.concatenate([np.asarray(part.targets) for part in parts])
+        if outputs.size == targets.size:
+            return cls(outputs.reshape(targets.shape), targets)
+        return cls(outputs, targets.ravel() if targets.size == len(outputs) else targets)
 
     def of(self, rows: np.ndarray) -> "Predictions":
         """A copy, which a metric may change."""

@@ -86,7 +86,7 @@ def _drawn(
     if may_share and (shares_weights(network) or shares_draws(network, task, first_example(data).inputs)):
         order = Order.RUNS
     blocks = in_blocks(data, network, task, samples)
-    draw = partial(draw_blocks, samples=samples, task=task, progress=progress, order=order)
+    draw = partial(draw_blocks, samples=samples, task=task and task.for_scores(), progress=progress, order=order)
     by_first = partial(draw, network, seed=seed, label=label)
     if twin is None:
         return by_first(blocks)

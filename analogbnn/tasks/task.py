@@ -78,6 +78,10 @@ class Task(ABC):
         """The task, with draws that suit a comparison with that network."""
         return self
 
+    def for_scores(self) -> "Task":
+        """The task, with draws that only give its statistics and predictions."""
+        return self
+
     def floored(self, scales: Scales, draws: Draws) -> Scales:
         """The outputs' scales, raised for those that hardly vary. `draws` are some of the reference's."""
         return scales.in_unknown_units()

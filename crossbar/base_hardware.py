@@ -18,13 +18,16 @@ BY_LAYER = (
     *("row_copies", "column_copies", "reads"),
 )
 MOST_COPIES = 64
+# For these, None leaves the card's figure, which a file says as "card". So "off" is a value of its own.
+OF_THE_CARD = "conductance_range", "levels", "noise_ratio", "programming_error", "noise_spread", "correlation_time"
+Off = Literal["off"]
 
 
 class BaseHardware(Settings):
     """The settings of tiles, converters and the mapping, and those that take the place of a card's figures.
 
-    `Hardware` adds each non-ideality's own. docs/hardware.md describes them all. None switches a setting off, and
-    "auto" leaves it to the optimised mapping.
+    `Hardware` adds each non-ideality's own. docs/hardware.md describes them all. "off" switches a setting off, as
+    does None unless a card has a figure for it. "auto" leaves it to the optimised mapping.
     """
 
     # Tiles and converters
@@ -52,12 +55,12 @@ class BaseHardware(Settings):
     copies: int | None = Field(default=None, ge=2, le=1000)
     # In place of the card's figures, and with or without device_limits
     conductance_range: tuple[NonNegativeFloat, float] | None = None
-    levels: int | None = Field(default=None, ge=2, le=2**24)
-    noise_ratio: float | None = Field(default=None, ge=1)
-    programming_error: float | None = Field(default=None, ge=0, le=1)
+    levels: Annotated[int, Field(ge=2, le=2**24)] | Off | None = None
+    noise_ratio: Annotated[float, Field(ge=1)] | Off | None = None
+    programming_error: Annotated[float, Field(ge=0, le=1)] | Off | None = None
     programming_shape: Shape = Shape("gaussian")
-    noise_spread: float | None = Field(default=None, ge=0, le=3)
-    correlation_time: float | None = Field(default=None, gt=0)
+    noise_spread: Annotated[float, Field(ge=0, le=3)] | Off | None = None
+    correlation_time: Annotated[float, Field(gt=0)] | Off | None = None
     # Time
     age: NonNegativeFloat | None = None
     temperature: Celsius | None = None
@@ -70,6 +73,11 @@ class BaseHardware(Settings):
 
     def __hash__(self) -> int:
         return hash(tuple(value for value in vars(self).values() if not isinstance(value, dict)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_words(cls, given: Any) -> Any:
+        return _from_words(given) if isinstance(given, dict) else given
 
     @field_validator("layers", mode="before")
     @classmethod
@@ -147,11 +155,30 @@ def _layer_tables(tables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         if not isinstance(table, dict):
             raise InputError(f"each layer takes a table of settings, as in layers.{prefix}NAME.{name}")
         if own := {key: value for key, value in table.items() if not isinstance(value, dict)}:
-            found[f"{prefix}{name}"] = plain_numbers(with_none_for_off(own))
+            found[f"{prefix}{name}"] = plain_numbers(_from_words(own))
         found |= _layer_tables({key: value for key, value in table.items() if key not in own}, f"{prefix}{name}.")
     return found
 
 
-def with_none_for_off(settings: dict[str, Any]) -> dict[str, Any]:
-    """TOML has no None, so "off" stands for it."""
-    return {key: None if str(value).strip().lower() in ("off", "none") else value for key, value in settings.items()}
+def is_off(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("off", "none")
+
+
+def _from_words(settings: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no None."""
+    if is_off(settings.get("conductance_range")):
+        raise InputError('a device always has a conductance_range, so it cannot be "off"; "card" takes the card\'s')
+    values = dict(settings)
+    for name, value in settings.items():
+        if is_off(value):
+            values[name] = "off" if name in OF_THE_CARD else None
+        elif name in OF_THE_CARD and isinstance(value, str) and value.strip().lower() == "card":
+            values[name] = None
+    return values
+
+
+def in_words(settings: dict[str, Any]) -> dict[str, Any]:
+    """The other way, for a file."""
+    words = dict.fromkeys(OF_THE_CARD, "card") | {"samples": "auto"}
+    tables = {name: in_words(value) for name, value in settings.items() if isinstance(value, dict)}
+    return settings | tables | {name: words.get(name, "off") for name, value in settings.items() if value is None}

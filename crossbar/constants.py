@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from devices.settings import Settings
 
@@ -44,6 +44,11 @@ class Constants(Settings):
             return given
         changed = [name for name in OVERRIDES if name in given and given[name] != cls.model_fields[name].default]
         return given | {"overrides": tuple(name for name in OVERRIDES if name in noted or name in changed)}
+
+    @field_validator("samples", mode="before")
+    @classmethod
+    def _auto_is_none(cls, samples: Any) -> Any:
+        return None if isinstance(samples, str) and samples.strip().lower() == "auto" else samples
 
     def replace(self, **changes: Any) -> "Constants":
         return super().replace(**{"overrides": (*self.overrides, *changes)} | changes)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import create_model, model_validator
 
-from crossbar.base_hardware import BaseHardware, with_none_for_off
+from crossbar.base_hardware import BaseHardware
 from crossbar.nonidealities import NON_IDEALITIES
 from devices.cards.library import FOLDER
 from devices.errors import InputError, mistakes_in
@@ -22,7 +22,7 @@ _WithOwnSettings: Any = create_model("_WithOwnSettings", __base__=BaseHardware, 
 
 
 class Hardware(_WithOwnSettings):
-    """Every setting of a chip but its device; docs/hardware.md describes each. None switches a setting off.
+    """Every setting of a chip but its device; docs/hardware.md describes each.
 
     The defaults are 256 x 256 tiles, 8-bit converters, an output noise of 0.1, and the card's limits and errors.
     """
@@ -46,7 +46,16 @@ class Hardware(_WithOwnSettings):
         with mistakes_in(f"{path}: not a usable hardware file"):
             if not file.suffix and not file.exists():
                 raise InputError(unknown("chip", str(path), [*presets()]) + ", or give a TOML file")
-            return cls.model_validate(with_none_for_off(on_its_base(read_toml(file))))
+            settings = on_its_base(read_toml(file))
+            return cls.model_validate(_defaults_when_written(file) | settings)
+
+
+def _defaults_when_written(file: Path) -> dict[str, Any]:
+    """The first designs of `solve` left out the defaults, which have changed since. Their first line tells them."""
+    if not file.read_bytes().startswith(b"# From analogbnn solve: the least"):
+        return {}
+    no_spares = {"row_copies": 1, "column_copies": 1, "reads": 1}
+    return {"output_noise": None, "input_scaling": "fixed", "unsigned_inputs": False} | no_spares
 
 
 def presets() -> dict[str, Path]:

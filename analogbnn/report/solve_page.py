@@ -2,7 +2,6 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 from analogbnn.report.content import (
     LOG_AXIS_NOTE,
@@ -28,7 +27,7 @@ from analogbnn.report.writing import hardware_file
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.solving.solution import Solution, circuit_settings
-from crossbar import Hardware
+from crossbar.base_hardware import in_words
 from crossbar.programming.spec import extrapolations, specify
 from crossbar.programming.time_scales import read_spacing
 
@@ -46,7 +45,11 @@ def report(result: Solution) -> Report:
         name: (hardware, "a point of the front, which was not simulated.")
         for name, hardware in zip(FRONT, result.front.hardware, strict=False)
     }
-    files = {name: hardware_file(_as_typed(each), f"{about} {what}") for name, (each, what) in designs.items() if each}
+    files = {
+        name: hardware_file(in_words(hardware.model_dump(mode="json")), f"{about} {what}")
+        for name, (hardware, what) in designs.items()
+        if hardware
+    }
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     summary = result.summary | {"designs_sha256": checksums}
     if result.hardware:
@@ -255,21 +258,3 @@ def _front_panel(result: Solution) -> Panel:
         for file, row in zip(FRONT, front, strict=False)
     ]
     return Panel("The front", text, [chart], [Table(("file", name, "distance", "of the margin", *settings), rows)])
-
-
-def _as_typed(hardware: Hardware) -> dict[str, Any]:
-    """The searched settings, and the others that are not at their defaults."""
-    searched = {name: value for name, value in circuit_settings(hardware).items() if name != "layers"}
-    settings: dict[str, Any] = (
-        searched | hardware.model_dump(mode="json", exclude_defaults=True) | {"slices": hardware.slices}
-    )
-    settings["cost"].pop("overrides", None)
-    settings["cost"] |= {name: getattr(hardware.cost, name) for name in hardware.cost.overrides}
-
-    def with_off(table: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: with_off(value) if isinstance(value, dict) else "off" if value is None else value
-            for key, value in table.items()
-        }
-
-    return with_off(settings)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from crossbar.base_hardware import BaseHardware
+from crossbar.base_hardware import BaseHardware, Off
 from crossbar.programming.curves import IndexedCurve
 from crossbar.programming.time_scales import time_scales
 from devices import Device, Shape
@@ -16,6 +17,7 @@ from devices.shapes.law import Floats
 
 _NOMINAL_RANGE = (0.0, 25e-6)  # for a card without one; only wire resistance would depend on it
 _MOST_CODES = 2**30
+_Figure = TypeVar("_Figure", int, float)
 
 
 @dataclass(frozen=True)
@@ -89,14 +91,8 @@ def specify(device: Device, hardware: BaseHardware) -> Spec:
     limits = hardware.device_limits
     assert noise is not None
     low, high = hardware.conductance_range or ((card.minimum, card.maximum) if card else _NOMINAL_RANGE)
-    programming = device.programming if limits else None
-    if hardware.programming_error is not None:
-        error = Curve(conductance=(low,), values=(hardware.programming_error * (high - low),))
-        programming = Programming(std=error, shape=hardware.programming_shape) if hardware.programming_error else None
-    noise_range = device.noise_range if limits else None
-    if hardware.noise_ratio is not None:
-        top = noise_range or NoiseRange(minimum=high / 100, maximum=high / 10, origin="assumed")
-        noise_range = top.replace(minimum=top.maximum / max(hardware.noise_ratio, 1 + 1e-9))
+    programming = _programming(device, hardware, low, high)
+    noise_range = _noise_range(device, hardware, high)
     age = hardware.age and hardware.age * (device.drift.acceleration(hardware.temperature) if device.drift else 1)
     scales = time_scales(device, hardware, hardware.age)
     intrinsic = noise.std if limits and device.kind == "intrinsic" else None
@@ -108,11 +104,11 @@ def specify(device: Device, hardware: BaseHardware) -> Spec:
         shape=shape,
         low=low,
         high=high,
-        levels=hardware.levels or (card.levels if limits and card else None),
+        levels=_in_place_of(card.levels if limits and card else None, hardware.levels),
         device_std=intrinsic and IndexedCurve.of(intrinsic, scales.varying**0.5),
         noise_range=noise_range,
         programming=programming and programming.replace(std=IndexedCurve.of(programming.std)),
-        spread=hardware.noise_spread if hardware.noise_spread is not None or not limits else noise.spread,
+        spread=_in_place_of(noise.spread if limits else None, hardware.noise_spread),
         drift=device.drift if hardware.age is not None else None,
         device=device,
         memory=scales.memory,
@@ -124,6 +120,32 @@ def specify(device: Device, hardware: BaseHardware) -> Spec:
     )
     _refuse_the_impossible(spec)
     return spec
+
+
+def _in_place_of(of_the_card: _Figure | None, setting: _Figure | Off | None) -> _Figure | None:
+    if setting is None:
+        return of_the_card
+    return None if isinstance(setting, str) else setting
+
+
+def _programming(device: Device, hardware: BaseHardware, low: float, high: float) -> Programming | None:
+    share = hardware.programming_error
+    if share is None:
+        return device.programming if hardware.device_limits else None
+    if isinstance(share, str) or not share:
+        return None
+    return Programming(std=Curve(conductance=(low,), values=(share * (high - low),)), shape=hardware.programming_shape)
+
+
+def _noise_range(device: Device, hardware: BaseHardware, high: float) -> NoiseRange | None:
+    of_the_card = device.noise_range if hardware.device_limits else None
+    ratio = hardware.noise_ratio
+    if ratio is None:
+        return of_the_card
+    if isinstance(ratio, str):
+        return None
+    top = of_the_card or NoiseRange(minimum=high / 100, maximum=high / 10, origin="assumed")
+    return top.replace(minimum=top.maximum / max(ratio, 1 + 1e-9))
 
 
 def _refuse_the_impossible(spec: Spec) -> None:

@@ -27,6 +27,8 @@ class TimeScales:
 def correlation_time(device: Device, hardware: BaseHardware) -> float | None:
     """A third of the time after which reads correlate by less than 0.05, as it is for an exponential."""
     known = device.correlation
+    if isinstance(hardware.correlation_time, str):
+        return None
     if hardware.correlation_time or not (known and known.time):
         return hardware.correlation_time
     return known.independent_interval / 3 if known.independent_interval else known.time
@@ -48,6 +50,8 @@ def prediction_time(device: Device, hardware: BaseHardware) -> float:
 
 def time_scales(device: Device, hardware: BaseHardware, age: float | None) -> TimeScales:
     """The hardware's `correlation_time` takes the place of the card's spectrum."""
+    if isinstance(hardware.correlation_time, str):
+        return TimeScales()
     if hardware.correlation_time or not device.spectrum:
         time = hardware.correlation_time or (device.correlation and device.correlation.time)
         return TimeScales(memory=((time, 1.0),) if time and hardware.read_interval else ())

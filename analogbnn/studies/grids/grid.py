@@ -12,7 +12,7 @@ from pydantic import model_validator
 import devices
 from analogbnn.studies.grids.runner import check_grid
 from crossbar import Hardware
-from crossbar.base_hardware import with_none_for_off
+from crossbar.base_hardware import is_off
 from crossbar.hardware import on_its_base
 from crossbar.nonidealities import NON_IDEALITIES, without
 from devices import Device
@@ -105,7 +105,7 @@ def _asked(find: Find, axes: dict[str, list[Any]]) -> str:
     if len(matches) != 1:
         others = f"; the lists are {', '.join(axes)}" if axes else ""
         raise InputError(f"[find] must name one list, written out as in {name} = [4, 5, 6]{others}")
-    if not all(is_number(value) or str(value).lower() == "off" for value in axes[matches[0]]):
+    if not all(is_number(value) or value is None or is_off(value) for value in axes[matches[0]]):
         raise InputError(f"[find] needs a list of numbers, and {matches[0]} is not one")
     if find.against == "off" and "." not in matches[0]:
         raise InputError(f'against = "off" needs a setting of the hardware or the card, not {matches[0]}')
@@ -118,8 +118,10 @@ def is_number(value: Any) -> bool:
 
 def _applied(settings: dict[str, Any], table: str, to: dict[str, Any]) -> dict[str, Any]:
     """`to`, with the table's dotted settings written into it."""
-    for name, value in with_none_for_off(settings).items():
+    for name, value in settings.items():
         if name.startswith(f"{table}."):
+            if table == "card" and is_off(value):
+                value = None
             *path, last = name.split(".")[1:]
             place = to
             for key in path:

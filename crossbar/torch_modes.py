@@ -31,7 +31,7 @@ def keeping_precision(convert: Callable[[torch.Tensor], torch.Tensor]) -> Callab
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Float32 products in all their bits, and in a fixed order. TF32 or bfloat16 could pass for a chip's error."""
+    """Float32 products in all their bits, and in a fixed order. TF32 or autocast could pass for a chip's error."""
     backends: Any = torch.backends
     wanted: list[tuple] = [(backends.cudnn, "deterministic", True)]
     if hasattr(backends, "fp32_precision"):  # from torch 2.9, which refuses a mix with the older switches
@@ -47,6 +47,8 @@ def full_precision() -> Iterator[None]:
     else:
         wanted += [(part, "allow_tf32", False) for part in (backends.cuda.matmul, backends.cudnn)]
     with ExitStack() as undo:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
         for part, name, value in wanted:
             if (before := getattr(part, name)) != value:
                 undo.callback(setattr, part, name, before)
@@ -55,23 +57,20 @@ def full_precision() -> Iterator[None]:
 
 
 def without_rounding(x: torch.Tensor) -> AbstractContextManager:
-    """Full precision, and no autocast. On the processor both usually hold already, which is quicker to find out."""
+    """Full precision. On the processor it usually holds already, which is quicker to find out."""
     is_full = _MATMUL is None or _MATMUL.fp32_precision in ("none", "ieee")
     if is_full and x.is_cpu and not torch.is_autocast_enabled("cpu"):
         return _AS_IT_IS
-    both = ExitStack()
-    both.enter_context(torch.autocast(x.device.type, enabled=False))
-    both.enter_context(full_precision())
-    return both
+    return full_precision()
 
 
 def with_ordinary_tensors(function: _Function) -> _Function:
-    """What it makes can be used after `torch.inference_mode` has ended."""
+    """It computes in full precision, and what it makes can be used after `torch.inference_mode` has ended."""
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:
         gradients = torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients), full_precision():
             return function(*arguments, **keywords)
 
     return run  # type: ignore[return-value]

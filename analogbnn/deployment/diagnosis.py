@@ -22,6 +22,7 @@ from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.tails import TAIL_MARGIN
 from crossbar import Array, Hardware
 from crossbar.streams import derive
+from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
 from devices.shapes import characteristic
 
@@ -46,6 +47,7 @@ class Diagnosis:
     at_risk: str | None
 
 
+@with_ordinary_tensors
 def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, seed: int = 0) -> dict[str, Diagnosis]:
     """Each layer's diagnosis: of a chip, or of a Bayesian network if it had a `device`'s shape."""
     data = as_data(network, inputs, name="inputs")

@@ -1,6 +1,7 @@
 """Making room for a chip, and refusing one that would not fit in this machine's memory."""
 
 import ctypes
+import math
 import platform
 
 import psutil
@@ -13,17 +14,27 @@ from devices.errors import InputError
 
 
 def check_memory(plan: DeploymentPlan, layers: list[TiedLayers]) -> None:
-    """It counts only what is sure to be needed: the weights, and each cell's mean and noise, without any copies."""
+    """It counts only what is sure to be needed: the weights, and each cell's mean and noise, with the spare rows
+    and columns that the hardware names."""
     needs = [_bytes_of(plan, tied) for tied in layers]
-    room = psutil.virtual_memory().total
+    room = available_memory()
     if sum(needs) <= room:
         return
     weights = sum(tied.first.size.numel() for tied in layers)
     raise InputError(
         f"the chip's {weights / 1e6:,.0f} million weights need at least {sum(needs) / 2**30:.1f} GB, and this machine "
-        f"has {room / 2**30:.1f}. About {weights * room / sum(needs) / 2e6:,.0f} million would fit with their copies: "
-        "choose some with `layers`"
+        f"gives {room / 2**30:.1f}. About {weights * room / sum(needs) / 2e6:,.2g} million would fit: choose some with "
+        "`layers`, or name fewer spare rows and columns"
     )
+
+
+def available_memory() -> int:
+    """In bytes: the machine's, or less if the process has a limit."""
+    total = psutil.virtual_memory().total
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return total
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
+    return total if limit == psutil.RLIM_INFINITY else min(total, limit)
 
 
 def release_freed_memory() -> None:
@@ -36,4 +47,6 @@ def _bytes_of(plan: DeploymentPlan, tied: TiedLayers) -> int:
     spec = plan.spec(tied)
     of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else int(draws_noise(tied.first))
     in_software = posterior_of(tied.first).mean.element_size()
-    return tied.first.size.numel() * (in_software + 4 * (spec.slices + of_noise))
+    spares = (spec.hardware.row_copies, spec.hardware.column_copies) if plan.options.optimise else ()
+    cells = math.prod(count for count in spares if not isinstance(count, str))
+    return round(tied.first.size.numel() * (in_software + 4 * cells * (spec.slices + of_noise)))

@@ -1,10 +1,9 @@
 """A chip as an aihwkit model."""
 
-import copy
-
 from torch import nn
 
 from analogbnn.deployment.chip_layers import maps_by_label
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator
 from crossbar import Array
@@ -37,7 +36,7 @@ def to_aihwkit(chip: nn.Module) -> nn.Module:
 
     for array in find(chip, Array):
         check_exportable(array.spec)
-    chip = copy.deepcopy(chip)
+    chip = copied(chip)
     with forked_torch_generator(0):
         for array_map in maps_by_label(chip).values():
             array_map.arrays = nn.ModuleList(AihwkitArray(array) for array in find(array_map, Array))

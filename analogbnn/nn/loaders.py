@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from analogbnn.nn.batches import as_inputs, count
+from analogbnn.nn.batches import as_inputs, count, tensors_in
 from analogbnn.nn.declared import with_decoder_inputs
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
 from analogbnn.nn.network import find
@@ -136,5 +136,8 @@ def _targets(given: object, network: nn.Module) -> torch.Tensor:
 
 def _examples(network: nn.Module, inputs: Any, targets: torch.Tensor | None, name: str) -> Examples:
     if targets is not None and len(targets) != count(inputs):
-        raise InputError(f"{name} has {count(inputs):,} inputs, and there are {len(targets):,} targets")
+        remedy = ""
+        if tensors_in(inputs)[0].shape[1:2] == (len(targets),):
+            remedy = f". If time comes first, pass {name}.transpose(0, 1), and wrap the model so that it turns it back"
+        raise InputError(f"{name} has {count(inputs):,} inputs, and there are {len(targets):,} targets{remedy}")
     return Examples(*with_decoder_inputs(network, inputs, targets))

@@ -20,14 +20,41 @@ def main_output(output: object, inputs: int) -> torch.Tensor:
     if caution := about_other_outputs(output):
         warnings.warn(caution, stacklevel=1)
     main, *_ = _candidates(output) or [None]
-    if inputs == 1 and isinstance(main, torch.Tensor) and main.shape[:1] != (1,):
+    if not isinstance(main, torch.Tensor) or _is_one_for_each(output, inputs):
+        raise InputError(_how_to_wrap(output, main))
+    if main.shape[:1] == (inputs,):
+        return main
+    if inputs == 1:
         return main[None]  # the model squeezed its output
-    if not isinstance(main, torch.Tensor) or main.shape[:1] != (inputs,):
-        raise InputError(
-            "the network must return a tensor with a row for each input, a tuple that starts with one, or a mapping "
-            "that has one as 'logits'"
-        )
-    return main
+    remedy = "a tensor with a row for each input"
+    if inputs in main.shape:
+        remedy = f"outputs.movedim({main.shape.index(inputs)}, 0), as a sequence model with time first needs"
+    raise InputError(
+        f"for {inputs} inputs the network gives a tensor of shape {tuple(main.shape)}, and its first axis must count "
+        f"them. Wrap the model in a module whose forward returns {remedy}"
+    )
+
+
+def _is_one_for_each(output: object, inputs: int) -> bool:
+    """As a detector's list of each image's boxes is."""
+    if not (isinstance(output, list) and len(output) == inputs > 1):
+        return False
+    return not all(isinstance(each, torch.Tensor) and each.shape[:1] == (inputs,) for each in output[:1])
+
+
+def _how_to_wrap(output: object, main: object) -> str:
+    if isinstance(output, list | tuple) and isinstance(main, Mapping):
+        key = next(iter(main), "scores")
+        found, remedy = "a dict for each input", f"torch.stack([each[{key!r}] for each in outputs])"
+    elif isinstance(main, torch.Tensor):
+        found, remedy = "a list with a tensor for each input", "torch.stack(outputs)"
+    else:
+        found, remedy = f"a {type(output).__name__}", "that tensor"
+    return (
+        f"the network returns {found}, and must return a tensor with a row for each input, a tuple that starts with "
+        f"one, or a mapping that has one as 'logits'. Wrap the model in a module whose forward returns {remedy}, with "
+        "as many values for every input"
+    )
 
 
 def about_other_outputs(output: object) -> str | None:

@@ -187,3 +187,42 @@ def test_a_lower_precision_for_products_does_not_reach_a_chip():
         assert torch.equal(array(x), expected) and torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_study_under_autocast_is_the_one_without():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3)), torch.randn(80, 8)
+    wanted = analogbnn.study(model, x, samples=2, inputs=8).summary["outputs"]["distance"]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert analogbnn.study(model, x, samples=2, inputs=8).summary["outputs"]["distance"] == wanted
+
+
+def test_a_module_that_keeps_its_last_activation_is_deployed():
+    class Keeps(nn.Module):
+        def forward(self, x):
+            self.last = {"value": x.tanh()}
+            return self.last["value"]
+
+    model, x = nn.Sequential(nn.Linear(8, 4), Keeps()), torch.randn(5, 8)
+    wanted = model(x)
+    torch.testing.assert_close(analogbnn.deploy(model, devices.load("gaussian"), Hardware.ideal())(x), wanted)
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "remedy"),
+    [
+        (lambda y: [{"boxes": each} for each in y], r"torch.stack\(\[each\['boxes'\]"),
+        (lambda y: y.expand(7, -1, -1), r"outputs.movedim\(1, 0\)"),
+    ],
+)
+def test_outputs_that_are_not_a_row_for_each_input_are_refused_with_the_wrapper(wrapped, remedy):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(8, 4)
+
+        def forward(self, x):
+            return wrapped(self.layer(x))
+
+    with pytest.raises(ValueError, match=remedy):
+        analogbnn.study(Model(), torch.randn(20, 8), ideal=True)

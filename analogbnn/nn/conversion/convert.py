@@ -8,10 +8,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from analogbnn.nn.conversion.factorisation import Rank, factorise
 from analogbnn.nn.conversion.given_stds import GivenStds, Std, warn_of_large_stds
@@ -35,6 +36,7 @@ from devices.settings import unknown
 
 _PRIORS = ["gaussian", "mixture"]
 _USUAL_STD = 0.05
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 @with_ordinary_tensors
@@ -146,7 +148,7 @@ def _label_uniquely(network: nn.Module) -> None:
                 module.label = name
 
 
-def copied(model: nn.Module, share_weights: bool = False) -> nn.Module:
+def copied(model: _Module, share_weights: bool = False) -> _Module:
     """With `share_weights`, the copy's parameters are new objects on the model's memory, and have no gradient."""
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
@@ -155,9 +157,19 @@ def copied(model: nn.Module, share_weights: bool = False) -> nn.Module:
             raise InputError(f"layer {name!r} has no weights yet; run the model once before converting it")
     shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters() if share_weights}
     try:
-        return copy.deepcopy(model, shared)
+        with _WithoutGraphs():
+            return copy.deepcopy(model, shared)
     except (RuntimeError, TypeError) as error:
-        raise InputError(f"the model cannot be copied; is it pruned or weight-normalised? ({error})") from None
+        raise InputError(f"the model cannot be copied ({error})") from None
+
+
+class _WithoutGraphs(TorchFunctionMode):
+    """Torch refuses to copy a tensor that has a gradient's history, as an activation that a module keeps does."""
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if function is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return function(*args, **(kwargs or {}))
 
 
 def convert(

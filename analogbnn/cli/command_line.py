@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from analogbnn.cli.options import typed as typed_options
 from analogbnn.report.content import NextStep
 
 _COMMANDS = {"study": "deploy"}
@@ -13,11 +14,7 @@ def command_line(step: NextStep, context: Any, folder: Path) -> str:
     """`context` is that of the command that ran. Another command gets the options that both have, and a subfolder."""
     name = _COMMANDS.get(step.call, step.call)
     options = {option.name: option for option in context.parent.command.commands[name].params}
-    typed = {
-        key: value
-        for key, value in context.params.items()
-        if step.keeps_arguments and context.get_parameter_source(key).name == "COMMANDLINE"
-    }
+    typed = typed_options(context) if step.keeps_arguments else {}
     if name != context.info_name:
         typed["out"] = folder / name
     changed = {key: folder / value if isinstance(value, Path) else value for key, value in step.arguments.items()}

@@ -34,13 +34,9 @@ def deploy(
     from analogbnn.studies.study import check_beside_a_chip
     from analogbnn.studies.study_run import run_study
 
-    if chip:
-        fixed = (
-            *("device", "hardware", "analog", "copies", "age", "temperature", "ideal"),
-            *("distil", "write_verify", "recalibrate"),
-        )
-        check_beside_a_chip(*(context.get_parameter_source(name).name == "COMMANDLINE" for name in fixed))  # type: ignore[union-attr]
     run = ChipRun(given)
+    if run.chip is not None:
+        check_beside_a_chip(run.chip, options.typed(context))
     check_destination(out, [*REPORT, "samples.h5"], run.inputs)
     with terminal.progress_bars() as progress:
         found = tuple(run_study(bench, card, run.hardware, run.analyses) for bench, card in run.benches(progress))

@@ -84,3 +84,9 @@ def with_chip_options(command: Any) -> Callable[..., None]:
 def with_model_defaults(given: dict[str, Any], context: Any) -> dict[str, Any]:
     """A pretrained model has defaults of its own, which hold where these options were not typed."""
     return given | {name: None for name in ("engine", "inputs") if context.get_parameter_source(name).name == "DEFAULT"}
+
+
+def typed(context: Any) -> dict[str, Any]:
+    return {
+        key: value for key, value in context.params.items() if context.get_parameter_source(key).name == "COMMANDLINE"
+    }

@@ -1,12 +1,11 @@
 """Each layer's recipe, kept on disk so that a command that is run again does not search again."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from analogbnn.cache import cache_folder, source_digest
+from analogbnn.cache import cache_folder, file_key
 from analogbnn.deployment.deployment_plan import TiedLayers
 from analogbnn.deployment.optimisation import Design
 from crossbar.mapping.judging import Outcome
@@ -17,7 +16,7 @@ from devices.files import write_whole
 
 def place_for(key: str) -> Path:
     """`key` must say all that the design depends on, but for the code."""
-    return cache_folder() / "mappings" / f"{hashlib.sha256(f'{source_digest()} {key}'.encode()).hexdigest()[:20]}.json"
+    return cache_folder() / "mappings" / f"{file_key(key)}.json"
 
 
 def keep(path: Path, design: Design) -> None:

@@ -1,7 +1,7 @@
 """A sweep's TOML file, whose points may each have their own model and training."""
 
-import inspect
 import os
+import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import devices
+from analogbnn.digests import digest
 from analogbnn.progress import Progress
 from analogbnn.studies.grids.grid import Grid, grid_of
 from analogbnn.studies.grids.runner import Workers
-from analogbnn.studies.grids.sweep import Sweep, figures_at, run_sweep
+from analogbnn.studies.grids.sweep import Sweep, check_metric_names, figures_at, run_sweep
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
@@ -29,7 +30,6 @@ from crossbar.hardware import read_toml
 from crossbar.programming.spec import Spec
 from devices import Device
 from devices.errors import InputError, mistakes_in
-from devices.files import sha256
 from devices.settings import Settings, unknown
 
 _DEFAULTS = {"model": "digits", "device": "mtj"}
@@ -44,7 +44,8 @@ class DeviceTraining(Settings):
 
 
 class ModelPoint(Settings):
-    """`content` stands for the model's data and code, so that no stored point outlives them."""
+    """`content` stands for the model's data and code, and `metrics_content` for the metrics', so that
+    no stored point outlives them."""
 
     model: str
     content: str
@@ -55,7 +56,8 @@ class ModelPoint(Settings):
     device: Device
     hardware: Hardware
     baseline: tuple[Device, Hardware] | None
-    metrics: tuple[str, ...] = ()
+    metrics: tuple[str, ...]
+    metrics_content: str
 
 
 def read_grid(path: Path) -> Grid:
@@ -77,9 +79,10 @@ def read_grid(path: Path) -> Grid:
         if "metric" in content:  # one text, since a list would be an axis
             names = content["metric"] if isinstance(content["metric"], list) else [content["metric"]]
             content["metric"] = "\n".join(str(_model_beside(folder, name)) for name in names)
-            named_metrics(content["metric"].splitlines())
         content["model"] = _model_beside(folder, content["model"])
         grid = grid_of(content, lambda name: devices.load(_beside(folder, name)))
+        check_metric_names(grid, named_metrics(content.get("metric", "").splitlines()))
+        _defaults.cache_clear()  # a model's file may have changed
         for name in grid.axes.get("model", [content["model"]]):
             _defaults(str(name), Options.among(grid.fixed))
         return grid
@@ -96,17 +99,11 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
     given = {name: settings[name] for name in ("epochs", "kl_weight") if name in settings}
     seed = settings.get("training_seed", settings.get("seed", 0))
     metrics = tuple(settings.get("metric", "").splitlines())
-    sources = (
-        inspect.getsourcefile(inspect.unwrap(each))
-        for each in named_metrics(metrics).values()
-        if inspect.isfunction(each)
-    )
     return ModelPoint(
         model=model,
         metrics=metrics,
-        content=" ".join(
-            [content(model, options.replace(rank=None, start=None)), *(sha256(Path(each)) for each in sources if each)]
-        ),
+        content=content(model, options.replace(rank=None, start=None)),
+        metrics_content=digest([named_metrics(metrics)]) or uuid.uuid4().hex,
         options=options,
         training=_defaults(model, options).training.replace(**given, seed=seed),
         for_device=DeviceTraining.among(settings),
@@ -123,7 +120,15 @@ def _try_chip(point: ModelPoint) -> dict[str, Any]:
     within = spec if point.for_device.train_for_device else None
     check_run(*_loaded(point.model, point.options, point.content), point.sampling, [spec])
     bench = _bench(
-        point.sampling, point.metrics, point.model, point.options, point.content, point.training, noise, within
+        point.sampling,
+        point.metrics,
+        point.metrics_content,
+        point.model,
+        point.options,
+        point.content,
+        point.training,
+        noise,
+        within,
     )
     return figures_at(bench, point.device, point.hardware, point.baseline)
 
@@ -144,7 +149,7 @@ def subject_named(
 
 
 @lru_cache(maxsize=2)
-def _bench(sampling: Sampling, metrics: tuple[str, ...], *subject: Any) -> Testbench:
+def _bench(sampling: Sampling, metrics: tuple[str, ...], metrics_content: str, *subject: Any) -> Testbench:
     """Neighbouring points share the software network's samples."""
     return Testbench(replace(subject_named(*subject), metrics=named_metrics(metrics)), sampling)
 

@@ -1,13 +1,16 @@
 """The study: put a network on a chip, and compare the two."""
 
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
+from typing import Any, TypeVar
 
 from torch import nn
 
 import devices
-from analogbnn.deployment.chip_layers import setup_of
+from analogbnn.deployment.chip_layers import maps_by_label, setup_of
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.nn.network import find
@@ -22,14 +25,29 @@ from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
-from crossbar import Hardware
+from crossbar import Array, Hardware
 from crossbar.array import check_setup
 from devices import Device
 from devices.errors import InputError
 
 DeviceLike = Device | str | PathLike[str]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _checked_beside_a_chip(function: _Function) -> _Function:
+    """Only the call shows whether an argument that has its default's value was passed."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        if given.get("chip") is not None:
+            check_beside_a_chip(given["chip"], given)
+        return function(*arguments, **keywords)
+
+    return call  # type: ignore[return-value]
+
+
+@_checked_beside_a_chip
 def study(
     network: nn.Module,
     x: Inputs,
@@ -72,10 +90,6 @@ def study(
     A list of devices compares them.
     """
     if chip is not None:
-        check_beside_a_chip(
-            device != "mtj" or hardware is not None or layers is not None or ideal,
-            distil or write_verify or recalibrate,
-        )
         device, hardware = setup_of(chip)
     several = isinstance(device, list | tuple)
     cards = [*map(devices.load, device)] if isinstance(device, list | tuple) else [devices.load(device)]
@@ -103,9 +117,24 @@ def study(
     return DeviceStudies(found) if several else found[0]
 
 
-def check_beside_a_chip(*are_given: bool) -> None:
-    if any(are_given):
-        raise InputError("`chip` is mapped already, so it takes no `device`, `hardware`, `layers` or step of a mapping")
+def check_beside_a_chip(chip: nn.Module, given: Mapping[str, Any]) -> None:
+    """Refuse each of the given settings that the chip has already, unless it has that very value."""
+    device, hardware = setup_of(chip)
+    own: dict[str, Any] = {
+        "device": device,
+        "hardware": hardware,
+        "engine": find(chip, Array)[0].readout.engine.name,
+        "optimise": any(each.steps for each in maps_by_label(chip).values()),
+        **dict.fromkeys(["layers", "analog", "copies", "age", "temperature"]),
+        **dict.fromkeys(["ideal", "distil", "write_verify", "recalibrate"], False),
+    }
+    for name in (name for name in own if given.get(name) is not None):
+        value = given[name]
+        if name == "device":
+            cards = [*map(devices.load, value)] if isinstance(value, list | tuple) else [devices.load(value)]
+            value = cards[0] if len(cards) == 1 else cards
+        if value != own[name]:
+            raise InputError(f"`chip` is mapped already, and has its own `{name}`; leave that out, or deploy anew")
 
 
 def hardware_from(given: Hardware | str | PathLike[str] | None, ideal: bool) -> Hardware | None:

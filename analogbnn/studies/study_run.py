@@ -48,7 +48,9 @@ from analogbnn.training.splits import Shift
 from crossbar import Hardware
 from crossbar.nonidealities import Setup, needs_calibration
 from crossbar.programming.spec import missing_limits, specify
+from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
+from devices.errors import InputError
 from devices.settings import Settings
 
 _POOR_CALIBRATION, _CALIBRATION_NOISE = 0.1, 1.5  # a calibrated network reaches the second over sqrt(examples)
@@ -62,6 +64,7 @@ class Analyses(Settings):
     brief: bool = False
 
 
+@with_ordinary_tensors
 def run_study(
     bench: Testbench,
     device: Device,
@@ -72,6 +75,8 @@ def run_study(
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from that chip."""
     start = time.monotonic()
     bench = bench.for_hardware(hardware)
+    if analyses.chips > 1 and "distance" in bench.subject.metrics:
+        raise InputError("the metric 'distance' would replace the chips' own distances; give it another name")
     bench.check_metrics()
     subject = bench.subject
     circuits = (
@@ -115,7 +120,7 @@ def run_study(
     )
     result = replace(result, cautions=_cautions(bench, result, chip))
     for caution in result.cautions:
-        warnings.warn(caution, stacklevel=3)
+        warnings.warn(caution, stacklevel=5)
     if not analyses.brief:
         result = replace(result, **_of_the_hardware(bench, result, chip, analyses))
         result = replace(result, **_of_the_network(bench, result, chip, samples, extras))

@@ -1,23 +1,25 @@
 """What a study is of: a trained network, its task and its data."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
 
+from analogbnn.deployment.defaults import calibration_size
 from analogbnn.deployment.dry_run import on_some
-from analogbnn.nn.batches import Inputs, beside
-from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
+from analogbnn.digests import digest
+from analogbnn.nn.batches import Inputs
+from analogbnn.nn.examples import Data, Examples, first_example
 from analogbnn.nn.loaders import as_data
-from analogbnn.nn.outputs import about_other_outputs, output_of
-from analogbnn.nn.randomness import sampling
+from analogbnn.nn.outputs import about_other_outputs
+from analogbnn.studies.overlap import without_test_inputs
 from analogbnn.tasks.embeddings import Embeddings
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.metrics import Metrics
 from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.task import Task
 from analogbnn.training.loop import Check
-from analogbnn.training.network_cache import weights_digest
 from analogbnn.training.splits import Problem, Shift
 from devices.errors import InputError
 
@@ -38,6 +40,7 @@ class Provenance:
 @dataclass(frozen=True)
 class Subject:
     """Without `calibration`, a chip is calibrated on some of `train`, or failing that on up to half of `test`.
+    The two constructors take the test inputs out of the others.
 
     `validation` sets the likelihood's own parameters. `unconstrained` is the network before hardware-aware training.
     `chip` is mapped already. If it `is_cached`, its mappings are kept on disk.
@@ -60,8 +63,12 @@ class Subject:
     def of_problem(cls, network: nn.Module, problem: Problem, provenance: Provenance | None = None) -> "Subject":
         task, data = problem
         provenance = provenance or Provenance(type(network).__name__, "")
-        train = None if data.train is data.test else data.train
-        return cls(network, task, data.test, provenance, None, train, data.validation, data.shift)
+        typical = without_test_inputs(data.train, data.test)
+        train = data.train if typical else None
+        calibration = None if typical is data.train else typical and _enough_of(typical)
+        is_apart = without_test_inputs(data.validation, data.test) is not None
+        validation = data.validation if is_apart else data.test
+        return cls(network, task, data.test, provenance, calibration, train, validation, data.shift)
 
     @classmethod
     def of_arguments(
@@ -81,6 +88,7 @@ class Subject:
             None if given is None else as_data(network, given, name=name)
             for name, given in (("calibration", calibration), ("shifted", shifted))
         )
+        typical = typical and without_test_inputs(typical, test)
         task = task_for(network, test, task)
         example = first_example(test)
         if unusual is not None and not (task and task.uncertainty_measure and example.targets is not None):
@@ -97,9 +105,12 @@ class Subject:
     def calibrates_on_test(self) -> bool:
         return self.calibration is None and self.train is None
 
-    def fingerprint(self) -> str:
-        """A hash of the network, the task and the data. A forward that has changed shows in the outputs."""
-        with sampling(self.network, 0):
-            outputs = output_of(self.network, beside(self.network, next(self.test.parts())[:4].inputs, copy=True))
-        data = (each for each in (self.test, self.calibration) if each is not None)
-        return f"{weights_digest(self.network)} {fingerprint(Examples(outputs.bfloat16()), *data)} {self.task!r}"
+    def digest(self) -> str | None:
+        """Of the network, the task, the metrics and the data. None if a change might not show in it."""
+        sets = self.test, self.calibration, self.train, self.validation
+        parts = itertools.chain.from_iterable(itertools.chain(data.parts() if data else (), [None]) for data in sets)
+        return digest(itertools.chain([self.network, self.task, self.metrics], parts))
+
+
+def _enough_of(typical: Data) -> Data:
+    return typical.sample(calibration_size(first_example(typical).inputs, from_the_test_set=False), seed=0)

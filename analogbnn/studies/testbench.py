@@ -16,7 +16,7 @@ from analogbnn.deployment.mapper import Mapper
 from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
-from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
+from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
@@ -141,7 +141,7 @@ class Testbench:
             return self._maps_as.mapper
         subject = self.subject
         layers = self.sampling.analog or analog_layers(self.network, self.task)
-        identity = f"{subject.fingerprint()} {fingerprint(self.calibration)}" if subject.is_cached else None
+        identity = replace(subject, metrics={}).digest() if subject.is_cached else None
         mapper = Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress, identity)
         if subject.chip is not None:
             device, hardware = setup_of(subject.chip)

@@ -1,6 +1,5 @@
 """Hardware-aware training: the device and its converters in the training loop."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.low_rank import LowRankLayer, posterior_of
 from analogbnn.nn.network import evaluating, find, learned_layers
 from analogbnn.nn.posterior import Proportional
@@ -44,7 +44,7 @@ def fine_tuned(
     """
     tried = []
     for weight in dict.fromkeys(settings.kl_weight / 3**k for k in range(4)):
-        network = copy.deepcopy(start.network)
+        network = copied(start.network)
         own = settings.replace(kl_weight=weight)
         with device_in_the_loop(network, spec):
             tried.append(Trained(network, own, run(network, own)))

@@ -71,11 +71,12 @@ def maximise_elbo(
     settings: Training,
     checkpoint: Path | None = None,
     progress: Progress = silent,
+    origin: dict[str, str | None] | None = None,
 ) -> list[Check]:
     """Train in place, and return the validation history.
 
     With a `checkpoint`, a run that was interrupted goes on from it and ends with the very same weights; a finished one
-    is only loaded.
+    is only loaded. It records the run's `origin`.
     """
     optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
     history = _resume(checkpoint, network, optimiser) if checkpoint and checkpoint.exists() else []
@@ -86,7 +87,7 @@ def maximise_elbo(
             continue
         history.append(Check(epoch + 1, loss, _validate(network, task, data.validation, settings.seed)))
         if checkpoint:
-            _save(checkpoint, network, optimiser if epoch + 1 < settings.epochs else None, history)
+            _save(checkpoint, network, optimiser if epoch + 1 < settings.epochs else None, history, origin)
     network.eval()
     return history or [Check(0, math.nan, _validate(network, task, data.validation, settings.seed))]
 
@@ -151,11 +152,13 @@ def _has_bfloat16() -> bool:
     return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def _save(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer | None, history: list[Check]) -> None:
+def _save(
+    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer | None, history: list[Check], origin: object
+) -> None:
     tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items() if optimiser else ():
         tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
-    save_checkpoint(path, tensors, {"history": [asdict(check) for check in history]})
+    save_checkpoint(path, tensors, {"history": [asdict(check) for check in history], "origin": origin})
 
 
 def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> list[Check]:

@@ -1,66 +1,36 @@
-"""Trained networks, kept under a hash of their settings, their data and the code that trains them."""
+"""Trained networks, kept under a hash of their start, their settings, their data and the code."""
 
-import ast
-import hashlib
-import json
 from contextlib import AbstractContextManager
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import filelock
 from torch import nn
 
-import analogbnn
-import crossbar
-from analogbnn.cache import cache_folder
-from analogbnn.nn.examples import Examples, fingerprint
+from analogbnn.cache import cache_folder, file_key
+from analogbnn.digests import digest
 from analogbnn.progress import Progress
 from analogbnn.training.loop import Check, Training, maximise_elbo
 from analogbnn.training.splits import Problem
 
 _WAITING = "Waiting for another job that has this network"
-_ROOT = Path(analogbnn.__file__).parent
-TRAINING_CODE = (_ROOT / "nn", _ROOT / "tasks", _ROOT / "training", Path(crossbar.__file__).parent)
 
 
 def train_once(
-    network: nn.Module,
-    problem: Problem,
-    settings: Training,
-    name: str,
-    identity: dict[str, Any],
-    progress: Progress,
-    label: str,
+    network: nn.Module, problem: Problem, settings: Training, name: str, progress: Progress, label: str
 ) -> list[Check]:
-    """Train in place, going on from where an earlier run stopped. `identity` is all else that the result depends on."""
-    key = identity | {
-        "training": settings.model_dump(),
-        "data": problem.data.fingerprint(),
-        "code": [*map(code_digest, TRAINING_CODE)],
-    }
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
-    path = cache_folder() / "networks" / f"{name}-{digest[:16]}.safetensors"
+    """Train in place, going on from where an earlier run of the very same training stopped."""
+
+    def run(checkpoint: Path | None) -> list[Check]:
+        return maximise_elbo(network, *problem, settings, checkpoint, lambda _, *steps: progress(label, *steps))
+
+    data = problem.data
+    content = digest([network, problem.task, settings, data.train, data.validation, data.augment, data.lengths])
+    if content is None:
+        return run(None)
+    path = cache_folder() / "networks" / f"{name}-{file_key(content)}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     with _alone(path, progress):
-        return maximise_elbo(network, *problem, settings, path, lambda _, done, total: progress(label, done, total))
-
-
-def weights_digest(network: nn.Module) -> str:
-    return fingerprint(Examples([*network.parameters(), *network.buffers()]))
-
-
-@cache
-def code_digest(place: Path) -> str:
-    """A hash of a module, or of all those in a folder, that comments, docstrings and layout do not change."""
-    digest = hashlib.sha256()
-    for path in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
-        tree = ast.parse(path.read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-                del node.body[0]
-        digest.update(ast.unparse(tree).encode())
-    return digest.hexdigest()
+        return run(path)
 
 
 def _alone(path: Path, progress: Progress) -> AbstractContextManager:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from analogbnn.nn.batches import Inputs
-from analogbnn.nn.examples import Examples, fingerprint
+from analogbnn.nn.examples import Examples
 from analogbnn.tasks.task import Task
 from devices.errors import InputError
 
@@ -38,14 +38,6 @@ class Splits:
         sizes = len(self.train), len(self.validation), len(self.test)
         if min(sizes) < 2:
             raise InputError("too few examples: {} to train on, {} to validate and {} to test".format(*sizes))
-
-    def fingerprint(self, with_test: bool = False) -> str:
-        """A hash of everything that training sees."""
-        return (
-            fingerprint(self.train, self.validation, self.test)
-            if with_test
-            else fingerprint(self.train, self.validation)
-        )
 
 
 class Problem(NamedTuple):

@@ -1,18 +1,22 @@
 """The Python calls for training."""
 
 from os import PathLike
+from pathlib import Path
 
 from torch import nn
 
 import devices
+from analogbnn.cache import source_digest
+from analogbnn.digests import digest
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.convert import copied
-from analogbnn.nn.examples import Data, Examples, first_example
+from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, learned_layers
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.task import Task
+from analogbnn.training.checkpoint import load_checkpoint
 from analogbnn.training.hardware_aware import Trained, fine_tuned
 from analogbnn.training.loop import Training, TrainingData, maximise_elbo
 from crossbar import Hardware
@@ -49,7 +53,18 @@ def train(
     )
     task, data = _problem(network, x, y, task, validation)
     network = _with_own_noise(network, seed)
-    maximise_elbo(network, task, data, settings, None if checkpoint is None else as_path(checkpoint))
+    if checkpoint is None:
+        maximise_elbo(network, task, data, settings)
+        return network
+    origin = {
+        "data": fingerprint(data.train, data.validation),
+        "settings": settings.model_dump_json(exclude={"epochs"}),
+        "network": digest([network, task]),
+        "product": source_digest(),
+    }
+    if (path := as_path(checkpoint)).exists():
+        _check_origin(path, origin, epochs)
+    maximise_elbo(network, task, data, settings, path, origin=origin)
     return network
 
 
@@ -80,6 +95,24 @@ def train_for_device(
     network = copied(network)
     start = Trained(network, settings, maximise_elbo(network, task, data, settings.replace(epochs=0)))
     return fine_tuned(start, settings, spec, lambda copy, own: maximise_elbo(copy, task, data, own)).network
+
+
+def _check_origin(path: Path, origin: dict[str, str | None], epochs: int) -> None:
+    """The file is the user's, so one of another training is refused, and not replaced. A run that has epochs left may
+    start from other weights, as an unseeded script's do."""
+    _, record = load_checkpoint(path)
+    if not (stored := record.get("origin")):
+        return
+    epochs_done = record["history"][-1]["epoch"]
+    is_same_network = origin["network"] is not None and stored["network"] == origin["network"]
+    is_comparable = stored["product"] == origin["product"]  # a digest follows the product's classes
+    differences = {
+        "other data": stored["data"] != origin["data"],
+        "other settings": stored["settings"] != origin["settings"] or epochs_done > epochs,
+        "what may be another network or task": epochs_done == epochs and is_comparable and not is_same_network,
+    }
+    if found := [name for name, differs in differences.items() if differs]:
+        raise InputError(f"{path}: it holds a training with {found[0]}; delete it, or give another `checkpoint`")
 
 
 def _with_own_noise(network: nn.Module, seed: int) -> nn.Module:

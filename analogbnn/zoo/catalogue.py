@@ -1,9 +1,12 @@
 """From a model's name and options to the model."""
 
 import importlib
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
+from analogbnn.digests import digest
+from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.zoo import HUGGING_FACE, MODELS, Entry
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import POSTERIORS, Options
@@ -41,7 +44,10 @@ def _named(name: str, options: Options) -> Model:
 
 
 def content_of(name: str, options: Options) -> str:
-    """A text that changes with the model's data, and with the code of a user's own."""
+    """A text that changes with the model's network, code and data; or with every call, if a change might not show."""
     model = find_model(name, options)
-    stds = "" if model.posterior in (None, *POSTERIORS) else f" {sha256(Path(str(model.posterior)))}"
-    return f"{model.load(options.data).data.fingerprint(with_test=True)} {model.identity}{stds}"
+    with forked_torch_generator(0):
+        network = model.build()
+    stds = None if model.posterior in (None, *POSTERIORS) else sha256(Path(str(model.posterior)))
+    settings = model.training, model.initial_std, model.prior_std, model.posterior, stds
+    return digest([network, model.load(options.data), settings]) or uuid.uuid4().hex

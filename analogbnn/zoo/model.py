@@ -20,10 +20,9 @@ from devices.errors import InputError
 class Model:
     """`load` takes the user's path to the data; `build` makes the ordinary network that becomes Bayesian.
 
-    A `pretrained` one builds a network whose weights count. `identity` is whatever else tells its trained networks
-    apart. `layers`, `rank` and `start` are those of `to_bayesian`. With a `posterior` (laplace, none or a file of
-    stds), any training is of the ordinary network. `sampling` holds the model's own defaults for how long a study
-    samples.
+    A `pretrained` one builds a network whose weights count. `layers`, `rank` and `start` are those of
+    `to_bayesian`. With a `posterior` (laplace, none or a file of stds), any training is of the ordinary network.
+    `sampling` holds the model's own defaults for how long a study samples.
     """
 
     name: str
@@ -35,7 +34,6 @@ class Model:
     prior_std: float
     tuned: bool = False  # its KL weight was chosen on validation data
     pretrained: bool = False
-    identity: str = ""
     layers: Choices = None
     rank: Rank | None = None
     start: str = "fresh"

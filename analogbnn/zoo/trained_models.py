@@ -1,12 +1,10 @@
 """From a model of the zoo to a trained network, which is what a study takes."""
 
-import inspect
 import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -25,7 +23,7 @@ from analogbnn.studies.subject import Provenance, Subject
 from analogbnn.tasks.monte_carlo import check_size, count_outputs
 from analogbnn.training.hardware_aware import Trained, fine_tuned
 from analogbnn.training.loop import Check, Training
-from analogbnn.training.network_cache import code_digest, train_once, weights_digest
+from analogbnn.training.network_cache import train_once
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
@@ -37,17 +35,6 @@ from devices import Device
 from devices.errors import InputError, mistakes_in
 
 _KL_WARM_UP = 0.3  # without it the mixture prior's narrow part holds on to factors that start near 0
-# Settings that training does not see, so that changing them does not train again.
-_UNSEEN = {
-    "cost",
-    "energy_allowance",
-    "age",
-    "drift_compensation",
-    "read_interval",
-    "correlation_time",
-    "row_resistance",
-    "column_resistance",
-}
 
 
 def check_run(model: Model, problem: Problem, sampling: Sampling, specs: Sequence[Spec] = ()) -> None:
@@ -93,16 +80,10 @@ def trained_subject(
         provenance = Provenance(model.name, f"{model.description} {source}", used, last.history, cautions)
         return Subject.of_problem(network, problem, provenance)
     if within:
-        identity = _identity(model) | {
-            "start": weights_digest(first.network),
-            "device": within.device.model_dump(mode="json", exclude_none=True),
-            "hardware": within.hardware.model_dump(mode="json", exclude=_UNSEEN, exclude_none=True),
-            "noise": noise is not None,
-        }
 
         def run(network: nn.Module, own: Training) -> list[Check]:
             label = f"Training for the device, KL weight {own.kl_weight:.2g}"
-            return train_once(network, problem, own, _file_name(model), identity, progress, label)
+            return train_once(network, problem, own, _file_name(model), progress, label)
 
         halved = settings.replace(epochs=max(1, settings.epochs // 2), learning_rate=settings.learning_rate / 2)
         last = fine_tuned(first, halved, within, run)
@@ -124,17 +105,13 @@ def trained(
     """
     with forked_torch_generator(derive(settings.seed, "initial weights")):
         start = model.build()
-    identity = _identity(model) | {
-        "weights": {name: list(value.shape) for name, value in start.state_dict().items()},
-        "noise": noise and [noise.shape.family, noise.shape.parameters],
-    }
     if model.posterior:
         settings = settings.replace(kl_weight=0.0)
         network = start.to(place).eval()
         history = []
         if settings.epochs:
             network = copied(network)
-            history = train_once(network, problem, settings, _file_name(model), identity, progress, "Training")
+            history = train_once(network, problem, settings, _file_name(model), progress, "Training")
         return Trained(network, settings, history)
     if model.rank is not None:
         if model.start == "svd":
@@ -144,9 +121,7 @@ def trained(
     if model.pretrained and model.rank is None and not learned_layers(start):
         warn_of_large_stds(network)
     label = "Training" if model.rank is None else "Training the factors"
-    return Trained(
-        network, settings, train_once(network, problem, settings, _file_name(model), identity, progress, label)
-    )
+    return Trained(network, settings, train_once(network, problem, settings, _file_name(model), progress, label))
 
 
 def _bayesian(model: Model, start: nn.Module, noise: Device | None = None, seed: int = 0) -> nn.Module:
@@ -155,22 +130,6 @@ def _bayesian(model: Model, start: nn.Module, noise: Device | None = None, seed:
             raise InputError(f"{model.name} is Bayesian already, so it takes no `bayesian` and no `train_noise=device`")
         return start
     return bayesian_copy(start, model.initial_std, model.prior_std, noise, seed, model.layers, model.rank, model.start)
-
-
-def _identity(model: Model) -> dict[str, Any]:
-    """The code is this module's, and all that of the model's folder."""
-    places = Path(__file__), Path(inspect.getfile(model.build)).parent
-    return {
-        "model": [
-            model.identity,
-            repr(model.layers),
-            model.rank,
-            model.rank and model.start,
-            model.initial_std,
-            model.prior_std,
-        ],
-        "model's code": [*map(code_digest, places)],
-    }
 
 
 def _file_name(model: Model) -> str:

@@ -159,10 +159,16 @@ def test_a_point_that_fails_or_kills_its_process_stops_no_other(tmp_path, monkey
     assert [each["result"] for each in outcomes[2:]] == [6, 3]
 
 
-def test_sweep_version_1_changes_the_card(run, samples):
+def test_sweep_version_1_changes_the_card(run, samples, tmp_path):
     rows = run("sweep", samples / "sweep-v1.toml", "--workers", 1)["rows"]
     assert [row["card.conductance.levels"] for row in rows] == [3, 256]
-    assert rows[0]["distance"] > abs(rows[1]["high"])
+    # The optimised mapping makes up for few levels, and the nearest levels show them.
+    nearest = tmp_path / "nearest.toml"
+    nearest.write_text(
+        "optimise = false\n" + (samples / "sweep-v1.toml").read_text() + "[hardware]\noutput_noise = 0\n"
+    )
+    coarse, fine = run("sweep", nearest, "--workers", 1)["rows"]
+    assert coarse["low"] > 3 * abs(fine["high"])
 
 
 @pytest.mark.parametrize(

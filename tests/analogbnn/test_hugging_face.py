@@ -116,7 +116,8 @@ def test_padding_changes_no_range_and_no_score(optimise):
 
 def test_a_language_models_scores_are_those_of_the_whole_vocabulary():
     model, x = tiny("LlamaForCausalLM"), inputs_for("Llama")
-    same = {"hardware": Hardware(output_noise=None, input_scaling="fixed"), "calibration": x, "layers": "model.layers"}
+    same = {"hardware": Hardware(output_noise=None, input_scaling="fixed"), "layers": "model.layers"}
+    same["calibration"] = x | {"input_ids": x["input_ids"].flip(1)}
     result = analogbnn.study(model, x, task=analogbnn.LanguageModelling(), samples=2, optimise=False, **same)
     chip, counted = analogbnn.deploy(model, MTJ, **same), x["attention_mask"][:, 1:] == 1
     with torch.no_grad():

@@ -14,7 +14,7 @@ from crossbar import Hardware
 X = torch.randn(300, 8, generator=torch.Generator().manual_seed(0))
 QUICK = {"samples": 4, "inputs": 16, "optimise": False}
 # Its reads have no noise, so a chip that is deployed again gives the study's own outputs.
-COARSE = {"hardware": Hardware(levels=3, output_noise=None), "calibration": X}
+COARSE = {"hardware": Hardware(levels=3, output_noise=None), "calibration": -X}
 
 
 def network(outputs):
@@ -105,3 +105,47 @@ def test_a_model_that_mostly_stays_digital_says_so_in_its_headline(tmp_path):
     with pytest.warns(UserWarning, match="stay digital"):
         found = analogbnn.study(network(2), X, layers="2", **QUICK)
     assert "20% of" in analogbnn.write_report(found, tmp_path).read_text().partition("</header>")[0]
+
+
+@pytest.mark.parametrize("outputs", [(-1,), (-1, 1)])
+@pytest.mark.parametrize("targets", [(-1,), (-1, 1)])
+def test_a_metrics_outputs_do_not_broadcast_against_its_targets(outputs, targets):
+    model = nn.Sequential(network(1), nn.Flatten(0), nn.Unflatten(0, outputs))
+    y = (model(X).flatten() + 0.1 * X[:, 0]).view(targets)
+    own = {"mine": lambda found, wanted: np.abs(found - wanted).mean()}
+    scores = analogbnn.study(model, X, y, metrics=own, ideal=True, **QUICK).summary["software"]
+    assert scores["mine"] == pytest.approx(0.1 * X[:, 0].abs().mean().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["distance", "energy", "hardware.levels", "decisions_verdict", "error"])
+def test_a_metric_cannot_take_a_sweeps_column(name):
+    with pytest.raises(ValueError, match="would replace the column"):
+        analogbnn.sweep(network(3), X, X[:, :3].argmax(1), hardware={"levels": [2, 4]}, metrics={name: f1})
+
+
+def test_a_metrics_name_stays_text_in_the_header(tmp_path):
+    found = analogbnn.sweep(network(3), X, X[:, :3].argmax(1), hardware={"levels": [4]}, metrics={"=1+1": f1}, **QUICK)
+    analogbnn.write_report(found, tmp_path)
+    header = (tmp_path / "results.csv").read_text().splitlines()[0].split(",")
+    assert "'=1+1" in header and not any(name.startswith("=") for name in header)
+
+
+@pytest.mark.filterwarnings("ignore:.*badly calibrated")
+def test_the_nll_of_an_outlier_is_its_cross_entropy():
+    model, x, y = nn.Linear(8, 3).requires_grad_(False), X.clone(), X[:, :3].argmax(1)
+    x[3, 2] = 99_999
+    y[3] = model(x)[3].argmin()
+    found = analogbnn.study(model, x, y, ideal=True, **QUICK).summary["software"]["nll"]
+    assert found == pytest.approx(nn.functional.cross_entropy(model(x), y).item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("task", [None, analogbnn.Embeddings()])
+def test_an_offset_of_the_outputs_changes_no_distance(task):
+    def distance(offset):
+        model = nn.Sequential(network(4), nn.Linear(4, 2)).double()
+        model[1].bias.data += offset
+        noisy = {"hardware": Hardware(output_noise=3.0), "calibration": -X.double(), "layers": "0"}
+        return analogbnn.study(model, X.double(), task=task, **noisy, **QUICK | {"samples": 32}).summary["outputs"]
+
+    plain, shifted = distance(0), distance(1e8)
+    assert shifted["verdict"] == "different" and shifted["distance"] == pytest.approx(plain["distance"], rel=0.3)

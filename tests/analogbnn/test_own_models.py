@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import analogbnn
+from analogbnn.digests import digest
 from analogbnn.tasks.scoring import auroc
 from analogbnn.tasks.selective import at_coverage
 from analogbnn.zoo.beijing.beijing_data import LEVEL, load_beijing
@@ -168,7 +169,7 @@ class TestTables:
             delimiter=";",
         )
         clean = table_task(tmp_path / "clean.csv", rows())
-        assert typed.data.fingerprint() == clean.data.fingerprint() and clean.data.train.inputs.shape == (140, 3)
+        assert digest([typed.data]) == digest([clean.data]) and clean.data.train.inputs.shape == (140, 3)
         assert isinstance(table_task(tmp_path / "clean.csv", rows(), "kind").task, analogbnn.Classification)
 
     @pytest.mark.parametrize(

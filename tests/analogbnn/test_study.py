@@ -328,7 +328,8 @@ def test_without_calibration_inputs_the_verdict_is_that_of_new_inputs(as_loader)
         return found.summary["outputs"]["distance"]
 
     by_default = distance(DataLoader(x[:12], 5) if as_loader else x[:12])
-    assert by_default > 10 * distance(x[:12], calibration=x[:12])
+    assert by_default == distance(x[:12], calibration=x[:12])
+    assert by_default > 10 * distance(x[:12], calibration=1.001 * x[:12])
 
 
 @pytest.mark.parametrize("as_loader", [False, True])

@@ -1,14 +1,12 @@
-import inspect
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import analogbnn
+from analogbnn.digests import digest
 from analogbnn.nn.examples import Examples
-from analogbnn.training import network_cache
 from analogbnn.training.loop import Training, maximise_elbo
 from analogbnn.training.splits import Splits
 from analogbnn.zoo.catalogue import find_model
@@ -96,16 +94,24 @@ def test_networks_are_cached_by_their_settings(empty_cache):
     assert len([*empty_cache.glob("networks/*.safetensors")]) == 3
 
 
-def test_a_change_to_the_training_code_trains_again_and_one_to_its_comments_does_not(
-    empty_cache, tmp_path, monkeypatch
-):
-    assert Path(inspect.getfile(maximise_elbo)).parent in network_cache.TRAINING_CODE
-    source, model, counts = Path(inspect.getfile(maximise_elbo)).read_text(), find_model("regression"), []
-    for number, edited in enumerate(
-        [source, source.replace("Train in place", "Fit") + "# a note\n", source.replace("0.03", "0.3")]
-    ):
-        (path := tmp_path / f"loop{number}.py").write_text(edited)
-        monkeypatch.setattr(network_cache, "TRAINING_CODE", (path,))
+def test_a_change_to_the_product_trains_again(empty_cache, monkeypatch):
+    model, counts = find_model("regression"), []
+    for source in ("this", "this", "another"):
+        monkeypatch.setattr("analogbnn.cache.source_digest", source.strip)
         trained(model, model.load(None), model.training.replace(epochs=1))
         counts.append(len([*empty_cache.glob("networks/*.safetensors")]))
     assert counts == [1, 1, 2]
+
+
+def test_a_checkpoint_of_another_training_is_refused(tmp_path):
+    torch.manual_seed(0)
+    network, x = analogbnn.to_bayesian(nn.Linear(4, 2)), torch.randn(40, 4)
+    y, kept = (x[:, 0] > 0).long(), {"epochs": 1, "checkpoint": tmp_path / "run.safetensors"}
+    first, again = (analogbnn.train(network, x, y, **kept) for _ in range(2))
+    assert digest([analogbnn.posterior(first)]) == digest([analogbnn.posterior(again)])
+    with pytest.raises(ValueError, match="other data"):
+        analogbnn.train(network, x, 1 - y, **kept)
+    with pytest.raises(ValueError, match="other settings"):
+        analogbnn.train(network, x, y, learning_rate=0.1, **kept)
+    with pytest.raises(ValueError, match="another network"):
+        analogbnn.train(analogbnn.to_bayesian(nn.Linear(4, 2)), x, y, **kept)

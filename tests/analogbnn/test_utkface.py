@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
+from analogbnn.digests import digest
 from analogbnn.zoo.datasets.decoded import decoded
 from analogbnn.zoo.datasets.sources import Download
 from analogbnn.zoo.utkface import utkface_data as utkface
@@ -50,7 +51,7 @@ def test_no_image_is_on_two_sides(faces):
 
 
 def test_folders_nested_copies_and_archives_give_the_same_data(faces, tmp_path, monkeypatch):
-    expected = utkface.load_utkface(faces).fingerprint()
+    expected = digest([utkface.load_utkface(faces)])
     nested = tmp_path / "root" / "utkface"
     shutil.copytree(faces, nested / "a" / "b")
     (nested / "z").mkdir()
@@ -58,9 +59,9 @@ def test_folders_nested_copies_and_archives_give_the_same_data(faces, tmp_path, 
     (nested / "._1_0_0_2017.jpg").write_bytes(b"resource fork")
     archives = [shutil.make_archive(tmp_path / "packed", kind, faces) for kind in ("zip", "gztar")]
     for place in (nested, nested.parent, *map(type(faces), archives)):
-        assert utkface.load_utkface(place).fingerprint() == expected
+        assert digest([utkface.load_utkface(place)]) == expected
     monkeypatch.setenv("ANALOGBNN_DATA", str(nested.parent))
-    assert utkface.load_utkface(None).fingerprint() == expected
+    assert digest([utkface.load_utkface(None)]) == expected
 
 
 def test_bad_data_is_named(faces, tmp_path):
@@ -99,15 +100,15 @@ def mirror(faces, tmp_path, monkeypatch, empty_cache):
 
 def test_it_downloads_after_showing_the_terms_and_again_only_if_the_copy_is_damaged(mirror, faces, empty_cache):
     mirror("faces.tar.gz")
-    expected, copy = utkface.load_utkface(faces).fingerprint(), empty_cache / "data" / "utkface" / "UTKFace.tar.gz"
+    expected, copy = digest([utkface.load_utkface(faces)]), empty_cache / "data" / "utkface" / "UTKFace.tar.gz"
     for _ in range(2):
         with pytest.warns(UserWarning, match="non-commercial"):
-            assert utkface.load_utkface(None).fingerprint() == expected
+            assert digest([utkface.load_utkface(None)]) == expected
         whole = copy.read_bytes()
         copy.write_bytes(whole[:-100])
     copy.write_bytes(whole)
     mirror("gone")
-    assert utkface.load_utkface(None).fingerprint() == expected
+    assert digest([utkface.load_utkface(None)]) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Running points here or on Dask, so that finished ones survive a kill and a failed one stops no other."""
 
-import hashlib
 import json
 import logging
 import threading
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 from pydantic import Field, field_validator
 
-from analogbnn.cache import source_digest
+from analogbnn.cache import file_key
 from analogbnn.progress import Progress, silent
 from analogbnn.studies.grids.workers import Outcome, in_processes, on_dask
 from devices.errors import MISTAKES, InputError, explain
@@ -122,8 +121,7 @@ def check_any_finished(outcomes: Sequence[Outcome], preamble: str = "every point
 
 
 def _place(folder: Path | None, name: str) -> Path:
-    key = hashlib.sha256(f"{source_digest()} {name}".encode()).hexdigest()[:20]
-    return Path(folder or "", f"{key}.json")
+    return Path(folder or "", f"{file_key(name)}.json")
 
 
 def _store(path: Path, outcome: Outcome) -> None:

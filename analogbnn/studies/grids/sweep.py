@@ -2,9 +2,10 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,21 @@ from devices.errors import MISTAKES, InputError, explain
 from devices.files import as_path
 from devices.settings import Settings
 
+_OF_A_DISTANCE = "distance", "low", "high", "verdict", "failed"
+_COSTS = {
+    "samples_drawn": "comparison.samples",
+    "prediction_samples": "cost.samples",
+    "effective_samples": "comparison.effective_samples",
+    "energy": "cost.energy",
+    "latency": "cost.latency",
+    "area": "cost.area",
+}
+
 
 class Point(Settings):
-    """With `baseline`, the distances are from that chip. `content` is a hash of the network, its task and its data."""
+    """With `baseline`, the distances are from that chip. `content` is the subject's digest."""
 
-    content: str
+    content: str | None
     sampling: Sampling
     device: Device
     hardware: Hardware
@@ -121,7 +132,8 @@ def sweep(
     is an axis. The other keywords are `samples`, `inputs`, `seed`, `engine` and those of the mapping, as for
     `study`.
 
-    With a `folder`, finished points are kept there, and not run again. Other `workers` than this process, or a Dask
+    With a `folder`, finished points are kept there, and not run again unless something that they depend on may have
+    changed. Other `workers` than this process, or a Dask
     `scheduler`, need a network and data that can be sent to them.
     """
     hardware, card, sampling = map(_with_lists, (hardware, card, sampling))
@@ -134,23 +146,19 @@ def sweep(
     several = isinstance(device, list | tuple)
     loaded = [*map(devices.load, device)] if isinstance(device, list | tuple) else [devices.load(device)]
     cards = dict(zip(numbered_names(loaded), loaded, strict=True))
-    content = {"device": [*cards] if several else next(iter(cards)), **sampling, **tables}
-    grid = grid_of(content, cards.__getitem__)
+    grid = grid_of({"device": [*cards] if several else next(iter(cards)), **sampling, **tables}, cards.__getitem__)
     subject = Subject.of_arguments(network, x, y, calibration, task)
     analog = names_of(network, layers)
     subject = replace(subject, metrics=checked_metrics(metrics))
-    fingerprint = "" if folder is None else subject.fingerprint()
-    if metrics:  # a metric that has changed shows in its value
-        fingerprint += f" {Testbench(subject, Sampling()).check_metrics()}"
+    check_metric_names(grid, subject.metrics)
+    content = None if folder is None else subject.digest()
 
     def point_of(settings: dict[str, Any]) -> Point:
         device, hardware = grid.chip(settings)
         own = Sampling.among({"analog": analog} | settings)
-        return Point(
-            content=fingerprint, sampling=own, device=device, hardware=hardware, baseline=grid.baseline(settings)
-        )
+        return Point(content=content, sampling=own, device=device, hardware=hardware, baseline=grid.baseline(settings))
 
-    place = None if folder is None else as_path(folder) / "points"
+    place = as_path(folder) / "points" if folder is not None and content else None
     work = partial(_of_subject, subject, {})
     return run_sweep(grid, point_of, work, place, Workers(scheduler=scheduler, workers=workers), progress or silent)
 
@@ -196,28 +204,35 @@ def figures_at(
     result = run_study(bench, device, hardware, Analyses(brief=True), baseline)
     chip = result.analog
     figures = {
-        name if level == "outputs" else f"{level}_{name}": getattr(distance, name)
+        _column(level, name): getattr(distance, name)
         for level, distance in chip.comparison.levels.items()
-        for name in ("distance", "low", "high", "verdict", "failed")
+        for name in _OF_A_DISTANCE
     }
-    costs = {
-        "samples_drawn": chip.comparison.samples,
-        "prediction_samples": chip.cost.samples,
-        "effective_samples": chip.comparison.effective_samples,
-        "energy": chip.cost.energy,
-        "latency": chip.cost.latency,
-        "area": chip.cost.area,
-    }
-    own = {
-        key: value
-        for name in bench.subject.metrics
-        for key, value in (
-            (f"software_{name}", result.software.scores[name]),
-            (f"{name}_change_low", chip.changes[name].low),
-            (f"{name}_change_high", chip.changes[name].high),
-        )
-    }
-    return figures | chip.scores | {"software_nll": result.software.scores.get("nll")} | own | costs
+    of_metrics: dict[str, float] = {}
+    for name in bench.subject.metrics:
+        values = result.software.scores[name], chip.changes[name].low, chip.changes[name].high
+        of_metrics |= dict(zip(_columns_beside(name), values, strict=True))
+    costs = {name: attrgetter(field)(chip) for name, field in _COSTS.items()}
+    return figures | chip.scores | {"software_nll": result.software.scores.get("nll")} | of_metrics | costs
+
+
+def check_metric_names(grid: Grid, metrics: Iterable[str]) -> None:
+    """No metric may take another figure's column."""
+    distances = (_column(level, name) for level in ("outputs", "predictive", "decisions") for name in _OF_A_DISTANCE)
+    taken = {*grid.axes, *distances, *_COSTS, "software_nll", "error"}
+    for name in metrics:
+        columns = {name, *_columns_beside(name)}
+        if clashes := columns & taken:
+            raise InputError(f"the metric {name!r} would replace the column {min(clashes)!r}; give it another name")
+        taken |= columns
+
+
+def _column(level: str, name: str) -> str:
+    return name if level == "outputs" else f"{level}_{name}"
+
+
+def _columns_beside(metric: str) -> tuple[str, str, str]:
+    return f"software_{metric}", f"{metric}_change_low", f"{metric}_change_high"
 
 
 def _with_lists(settings: Any) -> Any:

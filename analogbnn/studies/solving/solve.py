@@ -33,6 +33,7 @@ from crossbar.nonidealities import Setup
 from crossbar.nonidealities.drift import life
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import read_spacing
+from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
 from devices.errors import InputError
 from devices.files import as_path
@@ -43,10 +44,10 @@ _PARTS = {"design": find_design, "sheet": find_sheet}
 
 
 class Job(Settings):
-    """`part` is "design" or "sheet". `content` is a hash of the network, its task and its data."""
+    """`part` is "design" or "sheet". `content` is the subject's digest."""
 
     part: str
-    content: str
+    content: str | None
     sampling: Sampling
     goal: Goal
     device: Device
@@ -107,6 +108,7 @@ def check_solve(device: Device, hardware: Hardware, sampling: Sampling, goal: Go
             raise InputError(f"a converter that is off has no cost, so {name} cannot stay off")
 
 
+@with_ordinary_tensors
 def run_solve(
     subject: Subject,
     rebuild: Callable[[], Subject] | None,
@@ -132,9 +134,9 @@ def run_solve(
     working = at_the_working_temperature(device, counted)
     # Without an age, a temperature is only the sheet's.
     circuits = {"design": working if given.age else working.replace(temperature=given.temperature), "sheet": working}
-    content = trials.content if folder else ""
+    folder = trials.folder
     jobs = [
-        Job(part=part, content=content, sampling=sampling, goal=goal, device=device, hardware=circuit)
+        Job(part=part, content=trials.content, sampling=sampling, goal=goal, device=device, hardware=circuit)
         for part, circuit in circuits.items()
     ]
     if workers.processes == 1 and not workers.scheduler:

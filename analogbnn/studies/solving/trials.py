@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 
 from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import calibration_size
-from analogbnn.nn.examples import Data, Examples, Stream, fingerprint, first_example
+from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.stats.checks import SURE_SHARE
@@ -81,7 +80,9 @@ class Trials:
     def __init__(
         self, subject: Subject, sampling: Sampling, goal: Goal, folder: Path | None, progress: Progress = silent
     ) -> None:
-        self.sampling, self.goal, self._folder, self._progress = sampling, goal, folder, progress
+        self.sampling, self.goal, self._progress = sampling, goal, progress
+        self.content = subject.digest() if folder else None
+        self.folder = folder if self.content else None
         inputs: Data | None = None if subject.validation is subject.test else subject.validation
         if subject.calibrates_on_test:
             size = calibration_size(first_example(subject.test).inputs, from_the_test_set=True)
@@ -97,11 +98,6 @@ class Trials:
         quick = sampling.replace(engine="gaussian", distil=False, samples=None, seed=derive(sampling.seed, "search"))
         self.bench = Testbench(replace(subject, test=inputs), quick, progress, goal.level, maps_as=self._whole)
         self._done: dict[str, Any] = {}
-
-    @cached_property
-    def content(self) -> str:
-        """A hash of the network, its task and all the data."""
-        return f"{self.subject.fingerprint()} {fingerprint(self.bench.examples, self._whole.calibration)}"
 
     @property
     def count(self) -> int:
@@ -187,9 +183,8 @@ class Trials:
     def _once(self, what: str, setup: Setup, work: Callable[[], Any]) -> Any:
         name = " ".join([what, self.goal.level, *(each.model_dump_json() for each in (self.sampling, *setup))])
         if name not in self._done:
-            content = self.content if self._folder else ""
             with warnings.catch_warnings(action="ignore"):  # many of the chips tried are bad on purpose
-                self._done[name] = remembered(self._folder, f"{content} {name}", lambda: plain(work()))
+                self._done[name] = remembered(self.folder, f"{self.content} {name}", lambda: plain(work()))
         return self._done[name]
 
 

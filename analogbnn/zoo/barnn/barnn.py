@@ -1,6 +1,5 @@
 """BARNN (arXiv 2501.18665): weights that are drawn afresh at every step, w = alpha Omega (1 + k e)."""
 
-import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,7 +59,7 @@ class Barnn(nn.Module):
         for layer in chosen:
             layer.label = f"network.{layer.label}"
         self.gained = chosen
-        self.encoder = copy.deepcopy(encoder)
+        self.encoder = None if encoder is None else copied(encoder)
         self.head = nn.Parameter(torch.zeros(features + 1, len(chosen)).to(chosen[0].mean_weight()).flatten())
         self.relative_std, self.prior = relative_std, prior
         self.register_buffer("statistics", torch.ones(2, len(chosen)).to(self.head))

@@ -101,5 +101,4 @@ def make(name: str, options: Options) -> Model:
         ),
         initial_std=0.0,
         prior_std=1.0,
-        identity=variant.model_dump_json(),
     )

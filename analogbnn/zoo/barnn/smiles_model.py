@@ -41,5 +41,4 @@ def make(name: str, options: Options) -> Model:
         training=Training(epochs=epochs, learning_rate=2.5 / width, kl_weight=0),
         initial_std=0.0,
         prior_std=1.0,
-        identity=variant.model_dump_json(),
     )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.conversion.kinds.feedforward import TransposedLinear
 from analogbnn.nn.latent import Latent
 from devices.errors import InputError
@@ -29,7 +30,7 @@ class BidirectionalVAE(nn.Module):
         super().__init__()
         if not isinstance(encoder, nn.Sequential) or not len(encoder) or type(encoder[-1]) is not nn.Linear:
             raise InputError("the encoder must be a Sequential whose last layer is the Linear one that gives the means")
-        encoder = copy.deepcopy(encoder)
+        encoder = copied(encoder)
         head: Any = encoder[-1]
         self.encoder = encoder[:-1]
         self.mean = head

@@ -65,7 +65,6 @@ def make(name: str, options: Options) -> Model:
         training=Training(epochs=epochs, learning_rate=3e-3, kl_weight=0.03, epochs_a_check=epochs // 3),
         initial_std=0.003,
         prior_std=0.3,
-        identity=variant.model_dump_json(),
     )
 
 

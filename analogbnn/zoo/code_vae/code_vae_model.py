@@ -70,5 +70,4 @@ def make(name: str, options: Options) -> Model:
         training=Training(epochs=epochs, learning_rate=1e-2, kl_weight=0.03, epochs_a_check=epochs),
         initial_std=0.003,
         prior_std=0.3,
-        identity=variant.model_dump_json(exclude={"present"}),
     )

@@ -1,12 +1,12 @@
 """CoDE-VAE (arXiv 2505.01134): each modality is an expert on one latent, and their errors are correlated."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.latent import Latent
 from analogbnn.tasks.likelihoods import log_normal
 from devices.errors import InputError
@@ -64,7 +64,7 @@ class CodeVAE(nn.Module):
             )
         if fusion not in FUSIONS:
             raise InputError(unknown("fusion", fusion, FUSIONS))
-        self.encoders, self.decoders = (copy.deepcopy(nn.ModuleList(each)) for each in (encoders, decoders))
+        self.encoders, self.decoders = (copied(nn.ModuleList(each)) for each in (encoders, decoders))
         self.widths = [*widths]
         self.fusion = fusion
         self.rho = float(rho) if fusion == "consensus" else 0.0

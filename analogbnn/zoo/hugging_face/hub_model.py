@@ -13,7 +13,6 @@ from analogbnn.nn.examples import Examples
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.training.loop import Training
-from analogbnn.training.network_cache import weights_digest
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.hugging_face import images, texts
@@ -99,7 +98,6 @@ def make(name: str, options: Options) -> Model:
         initial_std=0.001,
         prior_std=1.0,
         pretrained=True,
-        identity=weights_digest(network),
         posterior="none",
         sampling={"engine": "auto", "samples": _WITHOUT_A_POSTERIOR if is_plain else _WITH_ONE, "inputs": kind.inputs},
     )

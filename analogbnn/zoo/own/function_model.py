@@ -1,8 +1,7 @@
 """The user's own network and data, from a function of theirs. docs/own-networks.md says what it returns."""
 
-import copy
-import hashlib
 import inspect
+import warnings
 from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 
 from analogbnn.nn.batches import Inputs, as_inputs, beside, call, count, take, tensors_in
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.conversion.kinds.bayesian_torch import weight_name
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import learned_layers
@@ -38,26 +38,25 @@ _KEYS = [*_NEEDED, "train", "validation", "shifted", "task", "std", "prior_std",
 
 def make(name: str, options: Options) -> Model:
     with mistakes_in(name):
-        return _model(name, *_call(name, options.data), options.posterior)
+        return _model(name, _call(name, options.data), options.posterior)
 
 
-def _call(name: str, data: Path | None) -> tuple[Any, str]:
-    """What the function returns, and its module's source."""
+def _call(name: str, data: Path | None) -> Any:
+    """What the function returns."""
     module, _, attribute = name.rpartition(":")
     with forked_torch_generator(0):
         imported = imported_module(module)
         with users_code("importing it"):
             function = attrgetter(attribute)(imported)
-            source = inspect.getsource(imported)
         if not callable(function) or isinstance(function, nn.Module):
             raise InputError("it must be a function that returns a dict of model, train, test")
         if data is not None and not inspect.signature(function).parameters:
             raise InputError("it takes no argument, so it has no use for `data`")
         with users_code("calling it"):
-            return function() if data is None else function(data), source
+            return function() if data is None else function(data)
 
 
-def _model(name: str, given: Any, source: str, posterior: str | None) -> Model:
+def _model(name: str, given: Any, posterior: str | None) -> Model:
     if not isinstance(given, Mapping) or not given.keys() >= {*_NEEDED} or not isinstance(given["model"], nn.Module):
         raise InputError(
             'it must return {"model": a torch module, "train": (inputs, targets), "test": (inputs, targets)}; '
@@ -74,24 +73,25 @@ def _model(name: str, given: Any, source: str, posterior: str | None) -> Model:
     settings = _TRAINING | ({"epochs": 0} if finished else {}) | {key: given[key] for key in _TRAINING if key in given}
     if settings["epochs"] and "train" not in given:
         raise InputError('it gives "epochs", and no "train" to train on')
-    # A forward that has changed shows in the outputs, whichever file it is in.
-    digest = hashlib.sha256(f"{source}{network}".encode())
+    if posterior and given.get("epochs"):
+        settings["epochs"] = 0
+        warnings.warn(
+            f'with a `posterior` the network of {name} counts as finished, so its "epochs" are not run; '
+            "to train it first, pass `epochs`",
+            stacklevel=2,
+        )
     with sampling(network, 0):
-        outputs = output_of(network, beside(network, first, copy=True)).bfloat16()
         caution = about_other_outputs(call(network, beside(network, first, copy=True)))
-    for value in (outputs, *network.parameters(), *network.buffers()):
-        digest.update(value.detach().cpu().double().numpy().tobytes())
     return Model(
         name=name,
         description=f"The network and data of {name}.",
         load=lambda _: problem,
-        build=lambda: copy.deepcopy(network),
+        build=lambda: copied(network),
         training=Training.model_validate(settings),
         initial_std=given.get("std", 0.01),
         prior_std=given.get("prior_std", 1.0),
         pretrained=True,
         posterior=None if trained or "train" in given else "none",
-        identity=digest.hexdigest(),
         caution=caution,
     )
 
@@ -147,7 +147,7 @@ def _problem(network: nn.Module, data: Splits, kind: Any) -> Problem:
         if isinstance(task, Classification):
             return Examples(part.inputs, part.targets.reshape(len(part), -1).squeeze(1).long())
         if isinstance(task, Regression):
-            return Examples(part.inputs, part.targets.to(at_least_single(outputs).dtype).reshape(len(part), -1))
+            return Examples(part.inputs, part.targets.to(at_least_single(outputs).dtype))
         return part
 
     shift = data.shift if task.uncertainty_measure else None

@@ -1,31 +1,31 @@
-"""One weight matrix on a chip."""
+"""One weight matrix on a chip: a program, the silicon that it runs on, and their calibration."""
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
+from crossbar import calibration as calibrating
+from crossbar.array_state import Stored
 from crossbar.base_hardware import BaseHardware
-from crossbar.cells import Cells, Plane
-from crossbar.copies import Copies
-from crossbar.encoding import Encoding
+from crossbar.cells import Cells
 from crossbar.engines import engine_named
-from crossbar.engines.draws import GAUSSIAN
 from crossbar.hardware import Hardware
+from crossbar.layouts.copies import Copies, silicon_for
+from crossbar.mapping.draft import mapped, widened
+from crossbar.mapping.problem import MappingProblem, Reads
+from crossbar.migration import is_of_an_older_release, migrated_state
+from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in
-from crossbar.programming.banks import banks
-from crossbar.programming.conductance_map import ConductanceMap, Targets
-from crossbar.programming.drawn_weights import own_variance, without_noise
-from crossbar.programming.nearest import nearest_targets
+from crossbar.nonidealities.adc_errors import drawn_adc_errors
+from crossbar.program import Calibration, Program
 from crossbar.programming.spec import Spec, extrapolations, specify
-from crossbar.programming.steps import blocks, program
-from crossbar.programming.store import Store
 from crossbar.readout import Readout
+from crossbar.silicon import Silicon
 from crossbar.streams import derive
 from crossbar.tiling import split_evenly
 from crossbar.torch_modes import eager, keeping_precision, refuse_graph, with_ordinary_tensors, without_rounding
@@ -44,11 +44,9 @@ class Array(nn.Module):
     next of them.
     """
 
-    spec: Spec
+    silicon: Silicon
     readout: Readout
-    unreached: torch.Tensor
-    encoding: Encoding | None  # an optimised mapping may give it one
-    copies: Copies | None
+    is_transposed = False
 
     @with_ordinary_tensors
     def __init__(
@@ -67,232 +65,206 @@ class Array(nn.Module):
         if spec.hardware.layers:
             raise InputError("an Array is one layer, so its hardware takes no `layers`")
         mean, std = checked_weights(mean, std)
-        targets = nearest_targets(mean.T.cpu().numpy(), std.T.cpu().numpy(), spec)
-        self._program(targets, spec, seed, engine, Store(mean.dtype, spec))
-        self.to(mean.device)
-        if calibration is not None:
-            self.calibrate(calibration)
+        typical = None if calibration is None else _typical(calibration, mean.shape[1], mean).cpu()
+        program = mapped(MappingProblem.of(mean.T.cpu(), std.T.cpu(), spec, typical))
+        silicon = silicon_for(program.targets, program.spec, derive(seed, "silicon"), mean)
+        self._assemble(program, silicon, derive(seed, "read noise"), engine)
+        if spec.hardware.age is not None:
+            older = self.aged(silicon.aged(spec))
+            self.silicon, self.readout = older.silicon, older.readout
 
     @classmethod
-    def from_targets(
-        cls, targets: Targets, spec: Spec, seed: int, engine: str, dtype: torch.dtype, keeps_devices: bool = True
-    ) -> "Array":
-        """An array that is programmed with a mapping's targets."""
+    def of(cls, program: Program, silicon: Silicon, key: int, engine: str) -> Self:
+        """Not yet calibrated. `key` is that of its read noise, and of its ADCs' errors."""
         array = cls.__new__(cls)
         nn.Module.__init__(array)
-        array._program(targets, spec, seed, engine, Store(dtype, spec, keeps_devices))
+        array._assemble(program, silicon, key, engine)
         return array
 
     @classmethod
-    def from_conductances(cls, devices: ConductanceMap, spec: Spec, engine: str, dtype: torch.dtype) -> "Array":
-        """An array of stored conductances. Its ranges and its stream are then loaded from a state dict."""
-        array = cls.__new__(cls)
-        rows, columns = devices.conductance.shape[2:]
-        nn.Module.__init__(array)
-        parts = (devices.part(*block) for block in blocks(rows, columns, spec))
-        array._install(parts, (rows, columns), spec, engine, 0, Store(dtype, spec))
-        array._with_blank_copies()
+    def restored(cls, stored: Stored, engine: str, silicon: Silicon | None = None) -> Self:
+        array = cls.of(stored.program, silicon or stored.silicon(), stored.key, engine)
+        array._resume(stored)
         return array
 
     @eager
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        readout = self.readout
-        with without_rounding(readout.offset):
-            inputs = self.row_inputs(x)
-            y = self._read(readout.forward, inputs) if inputs.numel() else inputs.new_zeros(0, self.outputs)
+        program = self.readout.program
+        with without_rounding(program.bias):
+            y = self._read(self.readout.forward, program.encoding.rows(_checked(x, program.inputs, program.bias)))
         return y.to(x.dtype) if x.dtype != y.dtype and x.is_floating_point() else y
 
-    def look_up(self, rows: torch.Tensor) -> torch.Tensor:
-        """(reads,) of row numbers to (reads, outputs): each read drives that row alone, as an embedding does."""
-        return self._read(self.readout.look_up, rows) if len(rows) else self.readout.offset.new_zeros(0, self.outputs)
-
+    @with_ordinary_tensors
     def calibrate(self, x: torch.Tensor) -> None:
         """Set the converters' ranges from typical inputs of (reads, inputs). Later calls can only widen them."""
-        with without_rounding(self.readout.offset):
-            inputs = self.row_inputs(x)
-            if not len(inputs):
-                raise InputError("calibration needs at least one input")
-            self.readout.observe(self._cells_of_any_copy(), inputs)
+        self.load(widened(self.program, _typical(x, self.inputs, self.program.bias)), self.calibration)
 
-    def calibrate_look_up(self) -> None:
-        """Set the ADCs' ranges for `look_up`, whichever row it reads."""
-        self.readout.observe_rows(self._cells_of_any_copy())
+    def fit_columns(self, reads: Reads) -> None:
+        """Calibrate each column on the silicon as it is now."""
+        self.load(self.program, calibrating.fitted(self, reads))
 
-    def read_copy(self, number: int) -> None:
-        """Put that copy's weights in the cells."""
-        assert self.copies is not None
-        if number != self.copies.present:
-            extents = blocks(*self.size, self.spec)
-            for (rows, _), block in zip(extents, self.copies.programmed(number, self.spec), strict=True):
-                for whole, part in zip(self.cells, banks(block.devices, self.spec, self.store.dtype), strict=True):
-                    whole.write(rows, part)
-            self.copies.present.fill_(number)
+    def load(self, program: Program, calibration: Calibration) -> None:
+        """Other ranges or digital constants, for the same cells."""
+        self.readout.load(program, calibration, self.silicon.like)
+
+    def on(self, silicon: Silicon) -> Self:
+        """The same program, converters and calibration on other cells. Its noise goes on where this one's is."""
+        other = type(self).of(self.program, silicon, int(self.readout.key), self.readout.engine.name)
+        other.readout.adc_errors, other.readout.connection = self.readout.adc_errors, self.readout.connection
+        other.readout.rewind(self.readout.stream_state())
+        other.load(self.program, self.calibration)
+        return other
+
+    def aged(self, silicon: Silicon) -> Self:
+        """On this one's silicon at another age, with the drift compensation of its hardware."""
+        other = self.on(silicon)
+        if (silicon.spec.drift or self.spec.drift) and silicon.spec.hardware.drift_compensation:
+            other.load(self.program, calibrating.after_drift(self, other))
+        return other
+
+    @property
+    def program(self) -> Program:
+        return self.readout.program
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.readout.calibration
+
+    @property
+    def spec(self) -> Spec:
+        """Of its silicon, with its age."""
+        return self.silicon.spec
+
+    @property
+    def cells(self) -> list[Cells]:
+        return self.silicon.cells
+
+    @property
+    def inputs(self) -> int:
+        return self.program.inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.program.outputs
 
     @property
     def mean(self) -> torch.Tensor:
         """The means that the chip really holds, as (outputs, inputs). Of copies, it is the one that was read last."""
-        mean = (
-            torch.stack([cells.mean for cells in self.cells]).sum(0) - self.readout.offset
-        ) * self.readout.path.row_gains
-        return (self.encoding.decoded_mean(mean) if self.encoding else mean).T
+        program, reference = self.program, self.spec.reference
+        raw = WeightModel.of_cells(self.cells, self.spec).total.mean + reference
+        shares = raw * program.by_row(self.calibration.gains) - reference
+        return program.encoding.decoded_mean(shares * program.by_row(program.full_scale)).T
 
     @property
     def std(self) -> torch.Tensor:
         """The standard deviations that the chip really has, as (outputs, inputs)."""
-        variance = torch.stack([cells.variance() for cells in self.cells]).sum(0) * self.readout.path.row_gains**2
-        return (self.encoding.decoded_variance(variance) if self.encoding else variance).sqrt().T
-
-    def extra_repr(self) -> str:
-        return f"inputs={self.inputs}, outputs={self.outputs}, engine={self.readout.engine.name}"
-
-    @property
-    def inputs(self) -> int:
-        return len(self.encoding.scale) if self.encoding else self.size[0]
-
-    @property
-    def outputs(self) -> int:
-        return self.size[1] // (self.encoding.column_copies if self.encoding else 1)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Its rows and columns of cells, with any copies."""
-        readout = self.readout
-        return readout.row_tiles[-1].stop, readout.column_tiles[-1].stop
+        gains = self.program.by_row(self.calibration.gains * self.program.full_scale)
+        variance = WeightModel.of_cells(self.cells, self.spec).total.fresh * gains**2
+        return self.program.encoding.decoded_variance(variance).sqrt().T
 
     @property
     def noisy(self) -> bool:
-        silent = all(cells.kept(Cells.are_silent, slice(None)) for cells in self.cells)
-        return any(each.adds_noise for each in self.readout.non_idealities) or not silent or self.copies is not None
+        silent = all(cells.kept(Cells.are_silent) for cells in self.silicon.cells)
+        of_circuit = any(each.adds_noise for each in self.readout.non_idealities) or bool(self.readout.connection)
+        return of_circuit or not silent or self.silicon.count > 1
 
     @property
     def correlated(self) -> bool:
         """Whether a read's noise depends on the reads before it."""
-        return any(engine.correlated for engine in self.readout.engines)
+        return bool(self.readout.memories)
 
-    @property
-    def cells(self) -> list[Cells]:
-        """Each bank: the cells whose currents are converted together."""
-        return [*self.banks]  # type: ignore[list-item]
+    def stored(self, every_copy: bool = False) -> Stored:
+        return Stored.of(self.readout, self.silicon, self.is_transposed, every_copy)
+
+    def extra_repr(self) -> str:
+        return f"inputs={self.inputs}, outputs={self.outputs}, engine={self.readout.engine.name}"
 
     def __prepare_scriptable__(self) -> None:
         refuse_graph("torch.jit.script")
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Array":
-        return super()._apply(keeping_precision(fn), recurse)
+    def _assemble(self, program: Program, silicon: Silicon, key: int, engine: str) -> None:
+        self.silicon = silicon
+        adc_errors = drawn_adc_errors(program.output_ranges, program.column_tiles, program.spec, key)
+        self.readout = Readout(program, Calibration.none(program), adc_errors, self.cells, engine_named(engine), key)
 
-    def _read(self, read: Callable[[list[Cells], torch.Tensor], torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
-        if self.copies is not None:
-            self.read_copy(self.copies.take_turn())
-        if self.encoding is None:
-            return read(self.cells, inputs)
-        if self.encoding.reads == 1:
-            return self.encoding.outputs(read(self.cells, inputs))
-        parts = inputs.split(max(1, len(inputs) // self.encoding.reads))  # so that more reads take no more memory
-        each = (read(self.cells, part.repeat_interleave(self.encoding.reads, dim=0)) for part in parts)
-        return torch.cat([self.encoding.outputs(y.unflatten(0, (-1, self.encoding.reads)).mean(1)) for y in each])
+    def _resume(self, stored: Stored) -> None:
+        self.readout.adc_errors = stored.adc_errors
+        self.load(stored.program, stored.calibration)
+        self.readout.reads.fill_(stored.reads)
+        for number, engine in enumerate(self.readout.memories):
+            engine.restore(stored.scores.get(number))  # type: ignore[operator]
 
-    def _cells_of_any_copy(self) -> list[Cells]:
-        """To set ranges by: the other copies lie around this one."""
-        top, *others = self.cells
-        if self.copies is None:
-            return [top, *others]
-        return [Cells(top.mean, [Plane((top.variance() + self.copies.std**2).sqrt(), GAUSSIAN)], top.serial), *others]
+    def _read(self, read: Callable[[list[Cells], torch.Tensor], torch.Tensor], rows: torch.Tensor) -> torch.Tensor:
+        program, bias = self.readout.program, self.readout.bias
+        if not len(rows):
+            return program.bias.new_zeros(0, program.outputs)
+        self.silicon.take_turn()
+        reads, outputs = program.encoding.reads, program.encoding.outputs
+        if reads == 1:
+            y = outputs(read(self.cells, rows))
+        else:
+            parts = rows.split(max(1, len(rows) // reads))  # so that more reads take no more memory
+            repeated = (read(self.cells, part.repeat_interleave(reads, dim=0)) for part in parts)
+            y = torch.cat([outputs(each.unflatten(0, (-1, reads)).mean(1)) for each in repeated])
+        return y if bias is None else y.add_(bias)
 
-    def _with_blank_copies(self) -> None:
-        if count := self.spec.hardware.copies:
-            blank = without_noise(np.zeros(self.size), np.zeros(self.size[1]))
-            self.copies = Copies(blank, count, 0, self.store.dtype).to(self.readout.offset.device)
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        super()._apply(keeping_precision(fn), recurse)
+        self.load(self.program, self.calibration)
+        return self
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
-        """The state brings the layout that its mapping chose, and the noise that it was stored with."""
-        wanted = self.inputs, self.outputs
-        is_encoded = f"{prefix}encoding.scale" in state
-        if (mean := state.get(f"{prefix}banks.0.mean")) is not None and f"{prefix}store._extra_state" in state:
-            encoding = Encoding.of_state(state, f"{prefix}encoding.") if is_encoded else None
-            stored = (len(encoding.scale), mean.shape[1] // encoding.column_copies) if encoding else mean.shape
-            if stored == wanted:  # otherwise torch reports the sizes
-                self._lay_out(mean.shape, self.store.adopt(state[f"{prefix}store._extra_state"], self.readout.hardware))
-                self.encoding = encoding and encoding.to(self.readout.offset.device)
-        super()._load_from_state_dict(state, prefix, *more)
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: values for name, values in self.stored().state().items()})
 
-    def _lay_out(self, size: Sequence[int], settings: dict[str, Any]) -> None:
-        """With blank cells, if anything differs."""
-        if tuple(size) == self.size and not settings:
-            return
-        old = self.readout
-        self.spec = replace(self.spec, hardware=self.spec.hardware.replace(**settings))
-        self.banks = nn.ModuleList(cells.blank(*size) for cells in self.cells)
-        spec = replace(old.spec, hardware=old.hardware.replace(**settings))
-        offset = old.offset.new_zeros(size[1])
-        units = old.units.new_ones(len(old.units), size[1])
-        self.readout = Readout(self.cells, offset, units, spec, old.engine, 0).to(offset.device)
-        self._with_blank_copies()
-
-    def _program(self, targets: Targets, spec: Spec, seed: int, engine: str, store: Store) -> None:
-        unreached = torch.zeros(3, dtype=torch.int64)
-        count = spec.hardware.copies
-        copies = Copies(targets, count, derive(seed, "copies"), store.dtype) if count else None
-
-        def programmed() -> Iterator[ConductanceMap]:
-            for block in program(targets, spec, seed) if copies is None else copies.programmed(0, spec):
-                unreached.add_(torch.tensor([block.below_floor, block.above_ceiling, block.clipped_at_zero]))
-                yield block.devices
-
-        self._install(programmed(), targets.mean.shape, spec, engine, derive(seed, "read noise"), store)
-        self.unreached += unreached
-        self.copies = copies
-        if copies is not None:
-            self.unreached[0] = int((own_variance(targets, spec) > targets.std**2).sum())
-
-    def _install(
-        self,
-        parts: Iterable[ConductanceMap],
-        size: Sequence[int],
-        spec: Spec,
-        engine: str,
-        key: int,
-        store: Store,
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, _: Any, strict: bool, missing: list[str], *more: list[str]
     ) -> None:
-        """`parts` holds the conductances of each of the blocks."""
-        self.spec = spec
-        self.store, dtype = store, store.dtype
-        self.banks = nn.ModuleList()
-        self.encoding = self.copies = None
-        tile = -1
-        for (rows, tiles), part in zip(blocks(size[0], size[1], spec), parts, strict=True):
-            stored = self.store.add(part, starts_a_tile=tiles.start != tile)
-            tile = tiles.start
-            found = banks(stored, spec, dtype)
-            if not self.banks:
-                self.banks.extend(cells.blank(*size) for cells in found)
-            for whole, cells in zip(self.cells, found, strict=True):
-                whole.write(rows, cells)
-        units = torch.from_numpy(stored.gain * spec.span).to(dtype)
-        units = torch.cat([units, units[:1]])[: len(self.banks)]
-        self.readout = Readout(
-            self.cells, torch.from_numpy(stored.offset).to(dtype), units, spec, engine_named(engine), key
-        )
-        if not self.readout.output_ranges.isfinite().all():
-            raise InputError(
-                f"the figures of the card {spec.device.name!r} or of the hardware are too extreme to compute with; "
-                "conductances are in siemens, and an age is in seconds"
-            )
-        self.register_buffer("unreached", torch.zeros(3, dtype=torch.int64))
+        """The state brings its own card, hardware and program."""
+        own = {name.removeprefix(prefix): state.pop(name).cpu() for name in [*state] if name.startswith(prefix)}
+        if not own:
+            missing.append(f"{prefix}setup")
+            return
+        errors = more[-1]
+        try:
+            with torch.inference_mode(False):
+                if is_of_an_older_release(own):
+                    stored = migrated_state(own, self.spec, self.program.looks_up, self.is_transposed)
+                else:
+                    stored = Stored.from_state(own)
+                self._take_over(stored)
+        except (InputError, KeyError) as error:
+            errors.append(f"{prefix[:-1] or 'the array'}: {'it lacks ' * isinstance(error, KeyError)}{error}")
 
-    def row_inputs(self, x: torch.Tensor) -> torch.Tensor:
-        """x, checked, as it reaches the DAC."""
-        inputs = self.inputs
-        like = self.readout.offset
-        if not isinstance(x, torch.Tensor) or x.ndim != 2 or x.shape[1] != inputs or x.is_complex():
-            got = f"shape {tuple(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
-            raise InputError(f"the input must be a real tensor of shape (reads, {inputs}), not {got}")
-        if x.device != like.device:
-            raise InputError(f"the input is on {x.device}, and the array on {like.device}")
-        if x.requires_grad or x.dtype != like.dtype:
-            x = x.detach().to(like.dtype)
-        if not _is_finite(x):
-            raise InputError("the input holds NaN or infinite values")
-        return self.encoding.rows(x) if self.encoding else x
+    def _take_over(self, stored: Stored) -> None:
+        sizes = [(each.inputs, each.outputs) for each in (stored.program, self.program)]
+        if sizes[0] != sizes[1] or stored.is_transposed != self.is_transposed:
+            raise InputError(f"size mismatch: the state is of {sizes[0]} inputs and outputs, and this of {sizes[1]}")
+        silicon = stored.silicon(self.silicon.like)
+        if not isinstance(silicon, Copies) and not isinstance(self.silicon, Copies):
+            self.silicon.take_over(silicon)  # which its other direction shares
+            silicon = self.silicon
+        self._assemble(stored.program, silicon, stored.key, self.readout.engine.name)
+        self._resume(stored)
+
+
+def _typical(x: torch.Tensor, inputs: int, like: torch.Tensor) -> torch.Tensor:
+    x = _checked(x, inputs, like)
+    if not len(x):
+        raise InputError("calibration needs at least one input")
+    return x
+
+
+def _checked(x: torch.Tensor, inputs: int, like: torch.Tensor) -> torch.Tensor:
+    if not isinstance(x, torch.Tensor) or x.ndim != 2 or x.shape[1] != inputs or x.is_complex():
+        got = f"shape {tuple(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
+        raise InputError(f"the input must be a real tensor of shape (reads, {inputs}), not {got}")
+    if x.device != like.device:
+        raise InputError(f"the input is on {x.device}, and the array on {like.device}")
+    if x.requires_grad or x.dtype != like.dtype:
+        x = x.detach().to(like.dtype)
+    if not _is_finite(x):
+        raise InputError("the input holds NaN or infinite values")
+    return x
 
 
 def _is_finite(x: torch.Tensor) -> bool:

@@ -48,7 +48,7 @@ class BaseHardware(Settings):
     slices: int | None = Field(default=None, ge=1, le=16)
     column_scaling: bool = False
     std_quantile: float | None = Field(default=None, gt=0, le=1)
-    energy_allowance: float = Field(default=2.0, ge=1, le=1000)
+    energy_allowance: Annotated[float, Field(ge=1, le=1000)] | Literal["auto"] = "auto"
     row_copies: Annotated[float, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
     column_copies: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
     reads: Annotated[int, Field(ge=1, le=MOST_COPIES)] | Literal["auto"] = "auto"
@@ -57,6 +57,7 @@ class BaseHardware(Settings):
     conductance_range: tuple[NonNegativeFloat, float] | None = None
     levels: Annotated[int, Field(ge=2, le=2**24)] | Off | None = None
     noise_ratio: Annotated[float, Field(ge=1)] | Off | None = None
+    noise_ceiling: float | None = Field(default=None, ge=1e-4, le=100)
     programming_error: Annotated[float, Field(ge=0, le=1)] | Off | None = None
     programming_shape: Shape = Shape("gaussian")
     noise_spread: Annotated[float, Field(ge=0, le=3)] | Off | None = None
@@ -102,7 +103,7 @@ class BaseHardware(Settings):
     def _off_is_false(cls, switch: Any) -> Any:
         return switch.strip().lower() if isinstance(switch, str) else False if switch is None else switch
 
-    @field_validator("row_copies", "column_copies", "reads", mode="before")
+    @field_validator("row_copies", "column_copies", "reads", "energy_allowance", mode="before")
     @classmethod
     def _off_is_one(cls, count: Any) -> Any:
         return count.strip().lower() if isinstance(count, str) else 1 if count is None else count

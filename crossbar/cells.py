@@ -1,6 +1,5 @@
 """Programmed cells, as a read sees them."""
 
-import json
 import math
 import mmap
 from collections.abc import Callable, Sequence
@@ -23,28 +22,30 @@ class Plane(NamedTuple):
 
 
 class Cells(nn.Module):
-    """An effective mean and its noise planes, in weight units. Each is (rows, columns), or (inputs, outputs).
-
-    `serial` cells take their input one bit at a time.
-    """
+    """One bank: its effective conductances and their noise planes, in siemens. Each is (rows, columns)."""
 
     mean: torch.Tensor
     scales: torch.Tensor
 
-    def __init__(self, mean: torch.Tensor, planes: Sequence[Plane], serial: bool = False) -> None:
+    def __init__(self, mean: torch.Tensor, planes: Sequence[Plane]) -> None:
         super().__init__()
         scales = torch.stack([plane.scale for plane in planes]) if planes else mean.new_zeros(0, *mean.shape)
-        self.register_buffer("mean", mean.contiguous())
-        self.register_buffer("scales", scales.contiguous())
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("scales", scales, persistent=False)
         self.shapes = [plane.shape for plane in planes]
-        self.serial = serial
         self._kept: dict[tuple, Any] = {}
 
-    def kept(self, work: Callable[["Cells", slice], _Found], rows: slice) -> _Found:
-        """`work(self, rows)`, which is done again only after the cells are loaded or moved."""
+    def kept(self, work: Callable[["Cells", slice], _Found], rows: slice = slice(None)) -> _Found:
+        """`work(self, rows)`, which is done again only after the cells are written or moved."""
         if (key := (work, rows.start, rows.stop)) not in self._kept:
             self._kept[key] = work(self, rows)
         return self._kept[key]
+
+    def turned(self, rows: slice) -> "Cells":
+        """The same memory, from its other side."""
+        cells = Cells(self.mean[rows].T, [])
+        cells.scales, cells.shapes = self.scales[:, rows].mT, self.shapes
+        return cells
 
     def write(self, rows: slice, part: "Cells") -> None:
         self.mean[rows] = part.mean
@@ -57,31 +58,22 @@ class Cells(nn.Module):
 
     def blank(self, rows: int, columns: int) -> "Cells":
         """Cells of this kind and that size, all 0."""
-        cells = Cells(_unwritten_zeros(self.mean, rows, columns), [], self.serial)
+        cells = Cells(_unwritten_zeros(self.mean, rows, columns), [])
         cells.scales = _unwritten_zeros(self.scales, len(self.shapes), rows, columns)
         cells.shapes = self.shapes
         return cells
 
     def terms(self, rows: slice) -> list[tuple[torch.Tensor, torch.Tensor, Shape]]:
         """The cells as a sum of `mean + scale * e`, in which only the first term has a mean."""
-        mean = self.mean[rows]
+        mean = self.mean[rows].contiguous()
         zeros = mean.new_zeros(()).expand_as(mean)
         planes = enumerate(zip(self.scales, self.shapes, strict=True))
-        found = [(zeros if index else mean, scale[rows], shape) for index, (scale, shape) in planes]
+        found = [(zeros if index else mean, scale[rows].contiguous(), shape) for index, (scale, shape) in planes]
         return found or [(mean, zeros, Shape("uniform"))]
 
     def variance(self, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor:
         squares = self.scales[:, rows].square()
         return squares[0] if len(squares) == 1 else squares.sum(0)
-
-    def get_extra_state(self) -> torch.Tensor:
-        """The shapes, as JSON in a tensor, so that a state dict stays a dict of tensors."""
-        text = json.dumps([(shape.family, shape.parameters) for shape in self.shapes])
-        return torch.tensor(list(text.encode()), dtype=torch.uint8)
-
-    def set_extra_state(self, state: torch.Tensor) -> None:
-        self.shapes = [Shape(family, tuple(parameters)) for family, parameters in json.loads(bytes(state.tolist()))]
-        self._kept.clear()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Cells":
         self._kept.clear()

@@ -11,9 +11,8 @@ import numba
 import numpy as np
 import torch
 
-from crossbar.cells import Cells
 from crossbar.compiling import compiled, flat, kernel, launch, threads_for
-from crossbar.converters import Adc, Converter, Dac
+from crossbar.converters import Converter
 from crossbar.engines.draws import GAUSSIAN
 from crossbar.engines.kernel import column_codes, row_bits
 from crossbar.engines.rows import fill_row
@@ -22,7 +21,8 @@ from crossbar.engines.vectors import LANES
 from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from crossbar.nonidealities.dac_quantisation import DacQuantisation
 from crossbar.nonidealities.nonideality import NonIdeality
-from crossbar.nonidealities.output_noise import OutputNoise
+from crossbar.nonidealities.output_noise import OutputNoise, output_noise
+from crossbar.program import Program
 from crossbar.programming.spec import Spec
 from crossbar.quantisation import largest_code
 from crossbar.streams import derive
@@ -32,63 +32,60 @@ _FUSED = DacQuantisation, OutputNoise, AdcQuantisation
 Currents = Callable[[torch.Tensor, slice, int, int], torch.Tensor]  # of (pulses, rows, key, first read)
 
 
-def can_fuse(banks: Sequence[Cells], spec: Spec, non_idealities: Sequence[NonIdeality]) -> bool:
-    is_one_read = len(banks) == 1 and not banks[0].serial and spec.hardware.mapping == "differential"
+def can_fuse(spec: Spec, non_idealities: Sequence[NonIdeality]) -> bool:
+    is_one_read = len(spec.banks) == 1 and not spec.banks[0].serial and spec.has_pairs
     return is_one_read and all(isinstance(each, _FUSED) for each in non_idealities if each.acts_on_reads())
 
 
 class FusedRead:
-    """Holds a readout's buffers as numpy views, since a small read would spend most of its time in making them."""
+    """Holds a readout's tensors as numpy views, since a small read would spend most of its time in making them."""
 
-    def __init__(self, buffers: dict[str, Any], spec: Spec, row_tiles: list[slice]) -> None:
-        self._places = _places_of(buffers)
-        own = {name: values.numpy() for name, values in buffers.items() if values is not None}
-        self.key = own["key"]
-        self.reads = own["reads"]
-        self.input_range = own["input_range"]
-        self.units = own["units"][0]
-        self.noise = OutputNoise.of(spec.hardware).output_noise or 0.0, self.units, inverse_cdf_table(GAUSSIAN)
-        none = np.empty((len(row_tiles), 0), self.units.dtype)
-        by_tile = own["output_ranges"][0], own.get("tile_offsets", none), own.get("tile_gains", none)
+    def __init__(
+        self,
+        program: Program,
+        gains: torch.Tensor,
+        offsets: torch.Tensor | None,
+        key: torch.Tensor,
+        reads: torch.Tensor,
+    ) -> None:
+        spec = program.spec
+        self.key, self.reads = key.numpy(), reads.numpy()
+        self.dac, self.adc = program.dac, program.adc
+        self.columns = program.size[1]
+        self.of_dac = float(program.input_range), spec.voltage, _top(self.dac), self.dac.unsigned
+        self.noise = output_noise(spec) * spec.cell_current, inverse_cdf_table(GAUSSIAN)
+        by_tile = program.output_ranges[0], gains[:, :0] if offsets is None else offsets, gains
         self.tiles = [
-            (rows, _scaled_by(spec.hardware.scaling, rows, row_tiles[-1].stop), columns)
-            for rows, *columns in zip(row_tiles, *by_tile, strict=True)
+            (rows, _scaled_by(spec.hardware.scaling, rows, program.size[0]), [each.numpy().copy() for each in columns])
+            for rows, *columns in zip(program.row_tiles, *by_tile, strict=True)
         ]
-
-    def is_of(self, buffers: dict[str, Any]) -> bool:
-        return self._places == _places_of(buffers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy's views would not be of its own readout's buffers, so it starts without."""
         return type(None), ()
 
-    def __call__(self, x: torch.Tensor, currents: Currents, dac: Dac, adc: Adc, reads_a_chunk: int) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, currents: Currents, reads_a_chunk: int) -> torch.Tensor:
         inputs = np.ascontiguousarray(x.numpy())
-        y = np.empty((len(inputs), len(self.units)), inputs.dtype)
+        y = np.empty((len(inputs), self.columns), inputs.dtype)
         for start in range(0, len(y), reads_a_chunk):
             chunk = slice(start, start + reads_a_chunk)
-            self._read(y[chunk], inputs[chunk], currents, dac, adc)
+            self._read(y[chunk], inputs[chunk], currents)
         return torch.from_numpy(y)
 
-    def _read(self, y: np.ndarray, x: np.ndarray, currents: Currents, dac: Dac, adc: Adc) -> None:
+    def _read(self, y: np.ndarray, x: np.ndarray, currents: Currents) -> None:
         key = derive(int(self.key), "bank", 0)
         first_read = int(self.reads)
-        bound = float(self.input_range)
         scales = np.empty(len(x), x.dtype)
         threads = threads_for(y.size)
         for rows, scaled_by, columns in self.tiles:
-            drive = np.empty((len(x), rows.stop - rows.start), x.dtype)
-            of_dac = rows.start, *scaled_by, bound, _top(dac), dac.unsigned
-            dac.count(drive.size, launch(_drive, threads_for(drive.size), drive, scales, x, *of_dac))
-            found = flat(currents(torch.from_numpy(drive), rows, key, first_read))
+            volts = np.empty((len(x), rows.stop - rows.start), x.dtype)
+            of_dac = rows.start, *scaled_by, *self.of_dac
+            self.dac.count(volts.size, launch(_drive, threads_for(volts.size), volts, scales, x, *of_dac))
+            found = flat(currents(torch.from_numpy(volts), rows, key, first_read))
             stream = derive(key, OutputNoise.name), first_read, rows.start
-            of_adc = *columns, scales, _top(adc), threads
-            adc.count(y.size, launch(_add_converted, threads, y, *found, bound, *self.noise, *stream, *of_adc))
+            of_adc = *columns, scales, _top(self.adc), threads
+            self.adc.count(y.size, launch(_add_converted, threads, y, *found, *self.noise, *stream, *of_adc))
         self.reads[()] = first_read + len(x)
-
-
-def _places_of(buffers: dict[str, Any]) -> list[int]:
-    return [0 if values is None else values.data_ptr() for values in buffers.values()]
 
 
 def _scaled_by(scaling: str, rows: slice, all_rows: int) -> tuple[int, int]:
@@ -122,15 +119,17 @@ def _drive(
     scaled_from: int,
     scaled_to: int,
     bound: float,
+    voltage: float,
     codes: int,
     unsigned: bool,
 ) -> int:
-    """Fills in those rows as the DACs give them, and what each read was divided by. Gives the number that clipped."""
+    """Fills in those rows' voltages, and what each read was divided by. Gives the number that clipped."""
     number = x.dtype.type
     tiny = np.finfo(x.dtype).tiny
     top = number(codes)
     step = number(bound) / max(top, number(1))
     divisor = max(step, tiny)
+    volts_a_step = number(voltage) / max(top, number(1))
     clipped = 0
     for read in numba.prange(len(out)):
         own = out[read]
@@ -148,7 +147,10 @@ def _drive(
             for row in range(len(own)):
                 code = np.rint(own[row] / divisor)
                 count = np.int32(count + np.int32(abs(code) > top))
-                own[row] = min(max(code, -top), top) * step
+                own[row] = min(max(code, -top), top) * volts_a_step
+        else:
+            for row in range(len(own)):
+                own[row] *= number(voltage) / divisor
         clipped += int(count)
     return clipped
 
@@ -158,9 +160,7 @@ def _add_converted(
     total: np.ndarray,
     y: np.ndarray,
     stride: int,
-    input_range: float,
-    output_noise: float,
-    units: np.ndarray,
+    noise_current: float,
     table: np.ndarray,
     key: int,
     first_read: int,
@@ -173,14 +173,14 @@ def _add_converted(
     threads: int,
 ) -> int:
     """total += (adc(y + noise) - offsets) gains scales, and the number that clipped. The first row of tiles overwrites
-    the total. `offsets` and `gains` may be empty."""
+    the total. `offsets` may be empty."""
     reads, columns = total.shape
     number = total.dtype.type
     top = number(codes)
     hashes = column_codes(columns + -columns % LANES)
-    noise, steps, divisors = np.empty_like(ranges), np.empty_like(ranges), np.empty_like(ranges)
+    noise = number(noise_current)
+    steps, divisors = np.empty_like(ranges), np.empty_like(ranges)
     for k in range(columns):
-        noise[k] = number(output_noise) * (units[k] * number(input_range))
         steps[k] = ranges[k] / max(top, number(1))
         divisors[k] = max(steps[k], np.finfo(total.dtype).tiny)
     clipped = 0
@@ -190,11 +190,11 @@ def _add_converted(
             own = y[read * stride :]
             sums = total[read]
             count = np.int32(0)
-            if output_noise:
+            if noise_current:
                 bits = row_bits(np.uint64(key), np.uint64(first_read + read), np.uint64(first_row))
                 fill_row((draws, hashes, table), 0, bits)
                 for k in range(columns):
-                    own[k] += noise[k] * draws[k]
+                    own[k] += noise * draws[k]
             if codes:
                 for k in range(columns):
                     code = np.rint(own[k] / divisors[k])
@@ -202,14 +202,12 @@ def _add_converted(
                     own[k] = min(max(code, -top), top) * steps[k]
             for k in range(len(offsets)):
                 own[k] -= offsets[k]
-            for k in range(len(gains)):
-                own[k] *= gains[k]
             scale = scales[read]
             if first_row:
                 for k in range(columns):
-                    sums[k] += own[k] * scale
+                    sums[k] += own[k] * gains[k] * scale
             else:
                 for k in range(columns):
-                    sums[k] = own[k] * scale
+                    sums[k] = own[k] * gains[k] * scale
             clipped += int(count)
     return clipped

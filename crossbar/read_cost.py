@@ -1,17 +1,20 @@
 """What one input vector takes on an array, and the area that the array covers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from crossbar import circuits
-from crossbar.array import Array
 from crossbar.base_hardware import BaseHardware
+from crossbar.cell_kinds import cell_of
 from crossbar.converters import Adc, Dac
-from crossbar.encoding import ROTATION_BLOCK, Encoding
+from crossbar.layouts.encoding import ROTATION_BLOCK, Encoding
+from crossbar.program import Program
+from crossbar.programming.writing import placed
 from crossbar.tiling import split_evenly
-from crossbar.transposed import Transposed
-from devices.shapes.law import Floats
 
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 32  # for the mean conductance
 _HOST_BITS = 16  # of the digital host's additions
 ENERGIES = "cell", "word_line", "dac", "adc", "static", "clock", "sum", "gain"
 AREAS = "cell", "dac", "adc", "sum"
@@ -19,47 +22,60 @@ AREAS = "cell", "dac", "adc", "sum"
 
 @dataclass(frozen=True)
 class Footprint:
-    """All that an array's cost follows from, whether it is programmed or only planned.
+    """All of a program that its cost follows from.
 
-    `size` is its rows and columns of cells, `serial` says of each bank whether it takes bits, and `totals` are those of
-    `ConductanceMap`. `gains` counts the digital multiply-adds for column gains and shifts. An array that `looks_up` a
-    row by its number, as an embedding does, drives one row of average conductance. One that is `transposed` has
-    converters of its own, but no cells or tiles. Each of its programmed `copies` has all these parts, and a read takes
-    one.
+    `size` is its rows and columns of weights, and `serial` says of each bank whether it takes bits. Each weight has
+    that many `devices`, of which `noise_cells` are on, and that `conductance` in all. With `column_gains` a digital
+    multiply-add follows each column of each tile, and with `shifts` an addition follows each output. An array that is
+    `transposed` has converters of its own, but no cells or tiles. Each of its programmed `copies` has all these parts,
+    and a read takes one.
     """
 
     size: tuple[int, int]
     serial: tuple[bool, ...]
-    totals: Floats
+    devices: int
+    noise_cells: float
+    conductance: float
     unsigned: bool
-    gains: int
-    encoding: Encoding | None = None
-    looks_up: bool = False
+    column_gains: bool
+    shifts: bool
+    encoding: Encoding
+    looks_up: bool
+    copies: int
     transposed: bool = False
-    copies: int = 1
 
     @classmethod
-    def of(cls, array: Array, looks_up: bool = False, shifts: bool = False) -> "Footprint":
-        """With `shifts`, a digital gain or shift follows it. That and a column's own gain are one multiply-add."""
-        readout = array.readout
-        columns = array.size[1]
-        gains = columns if readout.path.has_column_gains else array.outputs * shifts
-        if readout.tile_gains is not None or readout.tile_offsets is not None:
-            gains = columns * (1 if looks_up else len(readout.row_tiles))
-        if isinstance(array, Transposed) and (array.input_gain != 1).any():
-            gains += array.inputs
-        serial = tuple(cells.serial for cells in array.cells)
+    def of(cls, program: Program, is_calibrated: bool, transposed: bool = False) -> "Footprint":
+        spec, (rows, columns) = program.spec, program.size
+        some = placed(program.targets[:: -(-rows // _SAMPLED_ROWS), :: -(-columns // _SAMPLED_COLUMNS)], spec)
+        has_noise_cells = not cell_of(spec).is_always_noisy
+        samples_by_reading = has_noise_cells and not spec.hardware.copies
         return cls(
-            array.size,
-            serial,
-            array.store.totals,
-            readout.dac.unsigned,
-            gains,
-            array.encoding,
-            looks_up,
-            isinstance(array, Transposed),
-            array.spec.hardware.copies or 1,
+            size=program.size,
+            serial=tuple(bank.serial for bank in spec.banks),
+            devices=spec.slices * (1 + spec.has_pairs) + has_noise_cells,
+            noise_cells=float(np.mean(some.devices.noise_std > 0)) if samples_by_reading else 0.0,
+            conductance=float(some.target.sum((0, 1)).mean()),
+            unsigned=program.unsigned,
+            column_gains=is_calibrated or program.has_column_gains,
+            shifts=bool(program.bias.any()),
+            encoding=program.encoding,
+            looks_up=program.looks_up,
+            copies=spec.hardware.copies or 1,
+            transposed=transposed,
         )
+
+    def of_the_whole(self, inputs: int, outputs: int) -> "Footprint":
+        """Where it is of a trial, which has only some of those."""
+        return replace(self, size=(inputs if self.looks_up else self.size[0], outputs * self.encoding.column_copies))
+
+    @property
+    def weights(self) -> int:
+        return self.size[0] * self.size[1]
+
+    @property
+    def cells(self) -> int:
+        return 0 if self.transposed else self.copies * self.devices * self.weights
 
 
 @dataclass(frozen=True)
@@ -90,7 +106,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
     rows, columns = array.size
     limits = (hardware.columns, hardware.rows) if array.transposed else (hardware.rows, hardware.columns)
     row_tiles, column_tiles = split_evenly(rows, limits[0]), split_evenly(columns, limits[1])
-    reads = array.encoding.reads if array.encoding else 1
+    reads = array.encoding.reads
 
     dac = Dac(hardware, array.unsigned)
     drivers = [] if looks_up else [dac.circuit(serial) for serial in array.serial]
@@ -121,7 +137,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
         gain_operations=multiplications,
         energies={
             "cell": reads * _cell_energy(array, hardware, dac),
-            "word_line": max(pulses) * circuits.word_lines(share_driven * float(array.totals[0]), constants),
+            "word_line": max(pulses) * circuits.word_lines(share_driven * array.devices * array.weights, constants),
             "dac": reads * driven * sum(each.energy for each in drivers),
             "adc": terms * columns * adc.energy,
             "static": terms * columns * constants.column_bias_current * constants.supply_voltage * biased_time,
@@ -131,7 +147,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
             "gain": multiplications * circuits.digital_energy("digital_mac_energy", constants),
         },
         areas={
-            "cell": 0.0 if array.transposed else array.copies * float(array.totals[0]) * circuits.cell_area(constants),
+            "cell": array.cells * circuits.cell_area(constants),
             "dac": array.copies * driven * sum(each.area for each in drivers),
             "adc": adcs * adc.area,
             "sum": adcs * adder.area if terms > 1 else 0.0,
@@ -143,7 +159,7 @@ def _cell_energy(array: Footprint, hardware: BaseHardware, dac: Dac) -> float:
     """The cells' current comes from the supply: supply x sqrt(activity) x read voltage x G x time for each pulse. A
     tunable noise cell has its own."""
     constants = hardware.cost
-    _, noise_cells, conductance = array.totals
+    noise_cells, conductance = array.noise_cells * array.weights, array.conductance * array.weights
     pulse = constants.supply_voltage * constants.read_voltage * conductance * circuits.pulse_time(constants)
     noise = noise_cells * constants.noise_cell_energy
     if array.looks_up:
@@ -155,14 +171,12 @@ def _cell_energy(array: Footprint, hardware: BaseHardware, dac: Dac) -> float:
 def _host_operations(array: Footprint, hardware: BaseHardware, row_tiles: int) -> tuple[int, int]:
     """Multiply-adds, and plain additions. Inputs are scaled before they are copied, and outputs after they are
     summed."""
-    encoding, (inputs, outputs) = array.encoding, array.size
-    multiplications, additions = array.gains, 0
-    if encoding:
-        inputs = len(encoding.scale)
-        outputs = outputs // encoding.column_copies
-        multiplications += inputs * encoding.changes_inputs
-        additions += inputs * (min(inputs, ROTATION_BLOCK).bit_length() - 1) * encoding.rotates
-        additions += (array.size[1] - outputs) * (1 if array.looks_up else row_tiles)
+    encoding, columns = array.encoding, array.size[1]
+    inputs, outputs = len(encoding.scale), columns // encoding.column_copies
+    tiles_read = 1 if array.looks_up else row_tiles
+    multiplications = columns * tiles_read * array.column_gains + inputs * encoding.changes_inputs
+    additions = inputs * (min(inputs, ROTATION_BLOCK).bit_length() - 1) * encoding.rotates
+    additions += (columns - outputs) * tiles_read + outputs * array.shifts
     if hardware.scaling != "fixed" and not array.looks_up:
         multiplications += inputs + outputs * (row_tiles if hardware.scaling == "per-tile" else 1)
     return multiplications, additions

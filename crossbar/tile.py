@@ -1,6 +1,5 @@
 """One bank of one row of tiles while it is read, and the moments of what it gives."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,11 +38,10 @@ class Moments(NamedTuple):
 
 @dataclass
 class Tile:
-    """Currents are (reads, columns), in the units of a weight times an input.
+    """A full input drives a row with `voltage`, and a weight at full scale then draws `cell_current`. Currents are
+    (reads, columns). An array has them in volts and amperes; the tile model sets both to 1.
 
-    `number` is that of the row of tiles; a look-up has one for each read. `full_weight` is each column's weight at full
-    conductance. `of_chip` holds what non-idealities drew once for the array. `key` and `first_read` give the read
-    noise.
+    `number` is that of the row of tiles; a look-up has one for each read. `key` and `first_read` give the read noise.
     """
 
     spec: Spec
@@ -55,29 +53,23 @@ class Tile:
     dac: Dac
     adc: Adc
     input_range: torch.Tensor
-    full_weight: torch.Tensor
     output_range: torch.Tensor
-    of_chip: Mapping[str, torch.Tensor]
+    voltage: float = 1.0
+    cell_current: float = 1.0
+    adc_errors: torch.Tensor | None = None
     key: int = 0
     first_read: int = 0
 
-    @property
-    def full_input(self) -> torch.Tensor | float:
-        return 1.0 if self.serial else self.input_range
-
-    @property
-    def cell_current(self) -> torch.Tensor:
-        """Of one cell at full conductance and full input. The circuit's errors are stated in it."""
-        return self.full_weight * self.full_input
-
     def pulses(self, x: torch.Tensor) -> torch.Tensor:
-        """What drives the rows: the inputs, or their bit planes as (reads x pulses, rows)."""
-        return self.dac.bit_planes(x.detach(), self.input_range.detach()) if self.serial else x
+        """The rows' voltages: for the inputs, or for their bit planes as (reads x pulses, rows)."""
+        if self.serial:
+            return self.dac.bit_planes(x.detach(), self.input_range.detach()) * self.voltage
+        return x * (self.voltage / self.input_range)
 
     def recombined(self, y: torch.Tensor, power: int = 1) -> torch.Tensor:
         """From a row for each pulse to one for each read. Independent variances take a `power` of 2."""
         if not self.serial:
             return y
         pulses = self.dac.pulses(serial=True)
-        places = self.dac.step(self.input_range) * 2 ** torch.arange(pulses, device=y.device)
+        places = self.dac.step(y.new_ones(())) * 2 ** torch.arange(pulses, device=y.device)
         return (y.reshape(-1, pulses, y.shape[1]) * places[:, None] ** power).sum(1)

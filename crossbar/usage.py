@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from crossbar.array import Array
 from crossbar.cells import Cells
 from crossbar.engines.engine import EngineUse
-from crossbar.transposed import Transposed
+from crossbar.read_cost import Footprint
 
 
 @dataclass(frozen=True)
@@ -37,26 +37,28 @@ class Usage:
     input_scaling: str
 
 
+def footprint(array: Array) -> Footprint:
+    return Footprint.of(array.program, array.calibration.age is not None, array.is_transposed)
+
+
 def usage(array: Array) -> Usage:
-    readout = array.readout
-    copies = array.spec.hardware.copies or 1
-    cells = 0 if isinstance(array, Transposed) else copies * int(array.store.totals[0])
-    tiles = copies * len(readout.row_tiles) * len(readout.column_tiles) if cells else 0
-    below, above, at_zero = array.unreached.tolist()
-    clipped = readout.dac.clipped_share, readout.adc.clipped_share
+    program, cells = array.program, footprint(array).cells
+    tiles = array.silicon.count * len(program.row_tiles) * len(program.column_tiles) if cells else 0
+    below, above, at_zero = array.silicon.unreached
+    clipped = program.dac.clipped_share, program.adc.clipped_share
     return Usage(
         *(array.inputs, array.outputs, tiles, cells, below, above, at_zero, *clipped),
         **_engine_use(array)._asdict(),
-        rows=array.size[0],
-        columns=array.size[1],
-        reads=array.encoding.reads if array.encoding else 1,
-        input_scaling=readout.hardware.scaling,
+        rows=program.size[0],
+        columns=program.size[1],
+        reads=program.encoding.reads,
+        input_scaling=program.spec.hardware.scaling,
     )
 
 
 def _engine_use(array: Array) -> EngineUse:
     """Of the first bank that has noise. An embedding's read is a single term, which no Gaussian stands for."""
     for cells, engine in zip(array.cells, array.readout.engines, strict=True):
-        if not cells.kept(Cells.are_silent, slice(None)):
-            return EngineUse("exact") if array.readout.rows_looked_up and engine.draws_shape else engine.use
+        if not cells.kept(Cells.are_silent):
+            return EngineUse("exact") if array.program.looks_up and engine.draws_shape else engine.use
     return EngineUse("noiseless")

@@ -143,7 +143,9 @@ def gaussian(place: str) -> Iterator[Row]:
     gaussian = devices.load("gaussian")
     array, peers = Array(mean, std, gaussian, hardware, engine="gaussian", calibration=x), []
     for noise in (0.06, 0.0):
-        config = plain_config(hardware, float(array.readout.input_range), float(array.readout.output_ranges.max()))
+        program = array.program
+        in_weights = program.output_ranges * program.full_scale * program.input_range / program.spec.cell_current
+        config = plain_config(hardware, float(program.input_range), float(in_weights.max()))
         config.forward.out_noise = noise
         peers.append(AnalogLinear(512, 512, bias=False, rpu_config=config).to(place).eval())
     ours = {

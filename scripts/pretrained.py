@@ -79,7 +79,7 @@ def figures(name: str, cards: list[str], posteriors: list[str]) -> Iterator[str]
             elif card != "software":
                 design = bench.design(devices.load(card), Hardware())
                 energies = np.sum([(each.best.energy, each.plain.energy) for each in design.candidates.values()], 0)
-                side = bench.mapper.program(devices.load(card), Hardware(), bench.sampling, design, is_last=True)
+                side = bench.mapper.program(devices.load(card), Hardware(), bench.sampling, design)
                 energy = f"{energies[0] / energies[1]:.2f}x"
             seconds, memory = time.perf_counter() - start, peak_memory()
             assert bench.task

@@ -120,7 +120,7 @@ class ChipRun:
         samples = prediction_samples(self.hardware, is_bayesian)
         given = model.build(), data.test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
-        seconds = sum(study_seconds(*given, specify(card, circuit), is_test) for card in self.cards)
+        seconds = sum(study_seconds(*given, specify(card, circuit)) for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil
         about = (
             "under a minute"

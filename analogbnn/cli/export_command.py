@@ -52,7 +52,7 @@ def export(
     with terminal.progress_bars() as progress:
         ((bench, card),) = run.benches(progress)
     program = bench.program if run.hardware else bench.plain_chip
-    programmed = program(card, run.hardware or Hardware.ideal(), to_export=True).cpu()
+    programmed = program(card, run.hardware or Hardware.ideal()).cpu()
     files = {out / "chip.h5": chip_file(programmed, built_in, shared["set"] or ())}
     if aihwkit:
         theirs = analogbnn.to_aihwkit(programmed)

@@ -2,13 +2,17 @@
 
 from torch import nn
 
-from analogbnn.deployment.array_map import ArrayMap
+from analogbnn.deployment.array_map import ArrayMap, MappingOptions
+from analogbnn.deployment.deployment_plan import TiedLayers
 from analogbnn.deployment.mapper import balanced_layers
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from crossbar import Array, Hardware
+from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import Setup
 from devices.errors import InputError
+
+_TOO_MUCH = 1.25  # times the posterior's variance
 
 
 def maps_by_label(chip: nn.Module) -> dict[str, ArrayMap]:
@@ -46,9 +50,40 @@ def has_correlated_reads(network: nn.Module) -> bool:
 
 def hardware_of(network: nn.Module) -> Hardware | None:
     """None for a network that is not on a chip."""
-    return next((array_map.hardware for array_map in find(network, ArrayMap)), None)
+    return next((array_map.design.hardware for array_map in find(network, ArrayMap)), None)
 
 
 def setup_of(chip: nn.Module) -> Setup:
     array_map = next(iter(maps_by_label(chip).values()))
-    return Setup(array_map.each_array[0].spec.device, array_map.hardware)
+    return Setup(array_map.each_array[0].spec.device, array_map.design.hardware)
+
+
+def options_of(chip: nn.Module) -> MappingOptions:
+    """Those that it was made with."""
+    every = [each.design.options for each in maps_by_label(chip).values()]
+    return every[0].replace(
+        **{name: any(getattr(own, name) for own in every) for name in ("optimise", "write_verify", "distil")}
+    )
+
+
+def about_scatter(layers: list[TiedLayers], chip: nn.Module) -> str | None:
+    """Of programmed copies, where nothing is left to take off the draws' variance."""
+    maps, found = maps_by_label(chip), []
+    for tied in (each for each in layers if each.first.label in maps):
+        if arrays := [array for array in maps[tied.first.label].each_array if array.silicon.count > 1]:
+            ratio = sum(map(_variance_over_copies, arrays)) / sum(
+                float(std.double().square().sum()) for _, std in tied.weights()
+            )
+            times = f"{ratio:.2g}" if ratio < 100 else f"{ratio:.0f}"
+            found += [f"{tied.first.label} ({times} times)"] * (ratio > _TOO_MUCH)
+    if not found:
+        return None
+    return (
+        f"The devices' own errors give these layers' copies more variance than the posterior has: {', '.join(found)}."
+    )
+
+
+def _variance_over_copies(array: Array) -> float:
+    program = array.program
+    variance = TileModel.of(program).weights.total.fresh * program.by_row(program.full_scale) ** 2
+    return float(program.encoding.decoded_variance(variance).double().sum())

@@ -18,7 +18,7 @@ def clipping_so_far(network: nn.Module) -> Clipping:
     return {
         f"the {kind} of {label}": (converter.clipped, converter.conversions)
         for label, array in arrays.items()
-        for kind, converter in (("DAC", array.readout.dac), ("ADC", array.readout.adc))
+        for kind, converter in (("DAC", array.program.dac), ("ADC", array.program.adc))
     }
 
 

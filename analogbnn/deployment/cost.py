@@ -21,8 +21,8 @@ from crossbar.circuits import digital_energy, digital_mac_energy
 from crossbar.constants import Constants
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import read_spacing
-from crossbar.read_cost import AREAS, ENERGIES, Footprint, read_cost
-from crossbar.usage import usage
+from crossbar.read_cost import AREAS, ENERGIES, read_cost
+from crossbar.usage import footprint, usage
 
 _MOST_BITS = 8  # a digital network needs no more
 MEASURED_OVER_MODELLED_ENERGY = 1.4  # the median over whole-tile chips, by scripts/validate_cost.py
@@ -82,11 +82,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class PlacedArray:
-    """One array of a layer. Tied layers have the same. `own_gains` says whether a digital gain or shift follows it."""
+    """One array of a layer. Tied layers have the same."""
 
     layer: str
     array: Array
-    own_gains: bool
 
 
 class DigitalWork(NamedTuple):
@@ -98,7 +97,7 @@ class DigitalWork(NamedTuple):
 
 def placed_arrays(chip: nn.Module) -> list[PlacedArray]:
     return [
-        PlacedArray(layer.label, array, bool((layer.map.gain != 1).any() or layer.map.shift.any()))
+        PlacedArray(layer.label, array)
         for layer in find(chip, Layer)
         if isinstance(layer.map, ArrayMap)
         for array in find(layer.map, Array)
@@ -132,10 +131,7 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: H
         first_uses.setdefault(each.array, each)
     uses = [*first_uses.values()]
     settings = [_behind(use, hardware) for use in uses]
-    costs = {
-        use.array: read_cost(Footprint.of(use.array, work.layers[use.layer].looks_up, use.own_gains), own)
-        for use, own in zip(uses, settings, strict=True)
-    }
+    costs = {use.array: read_cost(footprint(use.array), own) for use, own in zip(uses, settings, strict=True)}
     constants = settings[0].cost
     spacing = read_spacing(uses[0].array.spec.device, settings[0])
 

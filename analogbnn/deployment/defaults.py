@@ -1,10 +1,15 @@
-"""What a network gets where its user does not say. Python and the commands both ask here."""
+"""What a network gets where its user does not say, and what a pass over a few inputs shows of it."""
+
+import warnings
+from contextlib import ExitStack
 
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, call, tokens_an_example, values_an_example
-from analogbnn.nn.examples import Data, first_example
+from analogbnn.nn.batches import Inputs, beside, call, tensors_in, tokens_an_example, values_an_example
+from analogbnn.nn.examples import Data, Examples, first_example
+from analogbnn.nn.layer import Layer
+from analogbnn.nn.network import find
 from analogbnn.nn.outputs import main_output
 from analogbnn.nn.randomness import sampling
 from analogbnn.tasks.inference import declared_task
@@ -46,15 +51,6 @@ def analog_layers(network: nn.Module, task: Task | None) -> tuple[str, ...] | No
     return tuple(name for name in outermost if sizes[name] > _LEAST_SHARE_OF_BLOCKS * max(sizes.values())) or None
 
 
-def for_nearest_levels(network: nn.Module, hardware: Hardware) -> Hardware:
-    """No mapping then chooses the input scaling. A Transformer's few huge activations would take all of a fixed
-    range."""
-    is_transformer = any(type(each).__name__.endswith(("LayerNorm", "RMSNorm")) for each in network.modules())
-    return (
-        hardware.replace(input_scaling="per-read") if is_transformer and hardware.input_scaling == "auto" else hardware
-    )
-
-
 def task_of(network: nn.Module, typical: Data) -> Task | None:
     """For a mapping that is told none: what the model declares; or language modelling, if each token gives a logit for
     each word of an embedding."""
@@ -70,3 +66,27 @@ def task_of(network: nn.Module, typical: Data) -> Task | None:
         return None
     vocabularies = {each.num_embeddings for each in network.modules() if hasattr(each, "num_embeddings")}
     return LanguageModelling() if shape[1:-1] == (tokens,) and shape[-1] in vocabularies else None
+
+
+def on_some(network: nn.Module, examples: Examples) -> object:
+    """The network's output for the first two."""
+    try:
+        with sampling(network, 0):
+            return call(network, beside(network, examples[:2].inputs, copy=True))
+    except RuntimeError as error:
+        if not any(each.shape == (len(examples),) * 2 or len(each) == 2 for each in tensors_in(examples.inputs)[1:]):
+            raise
+        raise InputError(
+            f"the network cannot run on a part of its inputs ({error}). Each tensor's first axis must count examples; "
+            "give a single graph a first axis of one, as in (features[None], adjacency[None])"
+        ) from error
+
+
+def bypassed_layers(network: nn.Module, typical: Data) -> set[Layer]:
+    """Those whose weights the model reads itself, and which it never calls. No array would be read for them."""
+    called: set[nn.Module] = set()
+    with ExitStack() as hooks, warnings.catch_warnings(action="ignore"):
+        for layer in find(network, Layer):
+            hooks.enter_context(layer.register_forward_pre_hook(lambda module, _: called.add(module)))
+        on_some(network, next(typical.parts()))
+    return {layer for layer in find(network, Layer) if layer.is_read_directly and layer not in called}

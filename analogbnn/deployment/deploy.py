@@ -4,13 +4,14 @@ import warnings
 
 from torch import nn
 
-from analogbnn.deployment.chip_layers import maps_by_label
-from analogbnn.deployment.copies import about_scatter
-from analogbnn.deployment.deployment_plan import MappingOptions
+from analogbnn.deployment.array_map import MappingOptions
+from analogbnn.deployment.chip_layers import about_scatter
 from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices
 from analogbnn.nn.loaders import as_data
+from analogbnn.tasks.inference import task_for
+from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
@@ -29,22 +30,27 @@ def deploy(
     layers: Choices = None,
     optimise: bool = False,
     write_verify: bool = False,
+    distil: bool = False,
+    task: Task | str | None = None,
 ) -> nn.Module:
     """A copy of a network, in eval mode, with its layers on arrays of `device`. A deterministic layer has std 0.
 
     `calibration` holds typical inputs, not test inputs. It sets the converters' ranges, and may be left out when they
     are off. `optimise` fits the mapping to it, where otherwise each weight takes its nearest level; with `write_verify`
-    the mapping also sees each row as it is programmed. `recalibrate` corrects each output's gain and shift after
-    programming. `layers` picks some by name, pattern or class. A warning lists what stays digital.
+    each row is read back as it is programmed, `distil` learns the programs further, and a `task` says which errors
+    count. `recalibrate` calibrates each column at the chip's age. `layers` picks some by name, pattern or class. A
+    warning lists what stays digital.
     """
     options = MappingOptions(
-        engine=engine, recalibrate=recalibrate, optimise=optimise, write_verify=write_verify, seed=seed
+        engine=engine, recalibrate=recalibrate, optimise=optimise, write_verify=write_verify, distil=distil, seed=seed
     )
     typical = None if calibration is None else as_data(network, calibration, name="calibration")
-    mapper = Mapper(network, layers, typical, seed)
-    chip = mapper.program(device, Hardware() if hardware is None else hardware, options, is_last=True)
+    mapper = Mapper(
+        network, layers, typical, None if task is None or typical is None else task_for(network, typical, task)
+    )
+    chip = mapper.program(device, Hardware() if hardware is None else hardware, options)
     for parameter in chip.parameters():  # so that training the network on leaves the chip as it is
         parameter.data = parameter.data.clone()
-    if caution := about_scatter(mapper.tied_layers, maps_by_label(chip)):
+    if caution := about_scatter(mapper.tied_layers, chip):
         warnings.warn(caution, stacklevel=3)
     return chip

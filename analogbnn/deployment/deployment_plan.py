@@ -1,54 +1,31 @@
 """Which arrays a network's layers get, and with which settings and seeds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import torch
-from pydantic import model_validator
 
-from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.nn.conversion.selection import Names
+from analogbnn.deployment.array_map import ArrayMap, LayerDesign, MappingOptions
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.posterior import Posterior
-from analogbnn.progress import Progress, silent
-from crossbar import Array, Hardware, Transposed
+from crossbar import Array, Hardware
 from crossbar.array import checked_weights
 from crossbar.base_hardware import BaseHardware, names_layer
-from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import Spec, specify
 from crossbar.streams import derive
 from crossbar.threads import side_by_side
+from crossbar.tiling import split_evenly
 from devices import Device
 from devices.errors import InputError, mistakes_in
-from devices.settings import Settings, unknown
+from devices.settings import unknown
 
 _Result = TypeVar("_Result")
 _FEWEST_WEIGHTS_FOR_THREADS = 500_000
-
-
-class MappingOptions(Settings):
-    """How a network is put on a chip. `analog` holds names or patterns of the layers that go on arrays."""
-
-    engine: str = "exact"
-    analog: Names = None
-    optimise: bool = True
-    write_verify: bool = False
-    distil: bool = False
-    recalibrate: bool = False
-    seed: int = 0
-
-    @model_validator(mode="after")
-    def _steps_of_optimising(self) -> Self:
-        if (self.write_verify or self.distil) and not self.optimise:
-            raise InputError("`write_verify` and `distil` are steps of the optimised mapping, which is switched off")
-        return self
-
-    def nearest_levels(self) -> Self:
-        return self.replace(optimise=False, write_verify=False, distil=False)
+_SKETCHED, _SAME = 16, 1e-3
 
 
 @dataclass(eq=False)
@@ -90,9 +67,20 @@ class TiedLayers:
             checked = [checked_weights(mean, std) for mean, std in matrices]
         return [(mean.T.cpu(), std.T.cpu()) for mean, std in checked]
 
-    def map_of(self, arrays: list[Array], hardware: Hardware) -> ArrayMap:
+    @cached_property
+    def sketch(self) -> tuple[float, ...]:
+        """Sums over interleaved parts of its means and of its stds, which any retraining changes."""
+        flat = (each.detach().flatten() for each in posterior_of(self.first).moments())
+        return tuple(float(each[k::_SKETCHED].sum(dtype=torch.float64)) for each in flat for k in range(_SKETCHED))
+
+    def has_the_sketch(self, sketch: tuple[float, ...]) -> bool:
+        """Up to the last bits of its weights, which differ between processors where they are computed."""
+        ours, theirs = (torch.tensor(each).view(2, -1) for each in (self.sketch, sketch))
+        return bool(((ours - theirs).norm(dim=1) <= _SAME * ours.norm(dim=1)).all())
+
+    def map_of(self, arrays: list[Array], design: LayerDesign) -> ArrayMap:
         mean = posterior_of(self.first).mean
-        return ArrayMap(arrays, hardware, mean.dtype).to(mean.device)
+        return ArrayMap(arrays, design, mean.dtype).to(mean.device)
 
 
 def tied_layers_of(layers: list[Layer]) -> list[TiedLayers]:
@@ -111,25 +99,6 @@ def for_each(job: Callable[[TiedLayers], _Result], layers: list[TiedLayers]) -> 
     return zip(layers, side_by_side(job, layers) if is_large else map(job, layers), strict=True)
 
 
-def array_maps(
-    layers: list[Layer], make: Callable[[TiedLayers], list[Array]], hardware: Hardware, progress: Progress = silent
-) -> dict[Layer, ArrayMap]:
-    maps: dict[Layer, ArrayMap] = {}
-    # The largest first, so that the others fit into the working memory that it leaves.
-    every = sorted(tied_layers_of(layers), key=lambda tied: -tied.first.size.numel())
-    owners = [tied for tied in every if tied.source is None]
-    for tied, arrays in for_each(make, owners):
-        maps |= dict.fromkeys(tied.layers, tied.map_of(arrays, hardware))
-        for other in (each for each in every if each.source is tied):
-            maps |= dict.fromkeys(other.layers, other.map_of(transposed(maps[tied.first]), hardware))
-        progress("Programming the arrays", len(maps), len(layers))
-    return maps
-
-
-def transposed(array_map: ArrayMap) -> list[Array]:
-    return [Transposed(array) for array in array_map.arrays]  # type: ignore[arg-type]
-
-
 def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:
     labels = [layer.label for layer in layers]
     for pattern in hardware.layers:
@@ -139,27 +108,37 @@ def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:
 
 @dataclass(frozen=True)
 class DeploymentPlan:
-    """All that programming a layer needs. Only a chip that `keeps_devices` can be stored or exported."""
+    """All that programming a layer needs."""
 
     device: Device
     hardware: Hardware
     options: MappingOptions
-    keeps_devices: bool = True
+    network_seed: int = 0  # of the options' seed and the weights, so that two networks have independent noise
 
     def spec(self, tied: TiedLayers) -> Spec:
         return tied.spec_on(self.device, self.hardware)
 
     def seed(self, tied: TiedLayers, group: int) -> int:
-        return derive(self.options.seed, "array", tied.number, group)
+        return derive(self.network_seed, "array", tied.number, group)
 
-    def nearest_arrays(self, tied: TiedLayers) -> list[Array]:
-        spec = self.spec(tied)
-        arrays = []
-        for group, (mean, std) in enumerate(tied.weights()):
-            targets = nearest_targets(mean.numpy(), std.numpy(), spec)
-            settings = self.seed(tied, group), self.options.engine, mean.dtype, self.keeps_devices
-            with mistakes_in(f"layer {tied.first.label!r}"):
-                arrays.append(Array.from_targets(targets, spec, *settings))
-        if tied.looks_up:
-            arrays[0].calibrate_look_up()
-        return arrays
+    def plain_tiles(self, layers: Iterable[TiedLayers]) -> int:
+        """With no spare rows or columns."""
+        total = 0
+        for tied in (each for each in layers if each.source is None):
+            hardware = self.spec(tied).hardware
+            groups, rows, columns = tied.first.operation.stacked(posterior_of(tied.first).mean).shape
+            tiles = len(split_evenly(rows, hardware.rows)) * len(split_evenly(columns, hardware.columns))
+            total += (hardware.copies or 1) * groups * tiles
+        return total
+
+    def check_copies(self, layers: list[TiedLayers]) -> None:
+        if not self.hardware.copies:
+            return
+        if not any(tied.is_drawn for tied in layers):
+            raise InputError(
+                "`copies` are draws of a posterior, and no layer on the chip has one; see to_bayesian, laplace"
+            )
+        if two_way := [tied.first.label for tied in layers if tied.source and tied.is_drawn]:
+            raise InputError(f"`copies` cannot be read from their other side, as layer {two_way[0]!r} would")
+        if self.options.write_verify or self.options.distil:
+            raise InputError("`write_verify` and `distil` fit one programmed array, so they cannot go with `copies`")

@@ -9,11 +9,10 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.calibration import calibration_batches
 from analogbnn.deployment.chip_layers import arrays_by_label
 from analogbnn.deployment.deploy import deploy
 from analogbnn.nn.batches import Inputs, beside, call
-from analogbnn.nn.examples import Stream
+from analogbnn.nn.examples import Stream, in_batches
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.network import find
 from analogbnn.nn.operations.operation import Lookup
@@ -70,19 +69,20 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
         for array_map in find(chip, ArrayMap):
             hooks.enter_context(array_map.register_forward_pre_hook(keep_some))
         for part in data.parts():
-            for batch in calibration_batches(part[torch.from_numpy(rng.permutation(len(part))[:_INPUTS])]):
-                call(chip, beside(chip, batch))
+            for batch in in_batches(part[torch.from_numpy(rng.permutation(len(part))[:_INPUTS])]):
+                call(chip, beside(chip, batch.inputs))
     return {label: _of_array(array, torch.cat(reads[array]), rng) for label, array in arrays.items() if reads[array]}
 
 
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
     shape = array.spec.shape
-    x = array.row_inputs(x)
+    program = array.program
+    x = program.encoding.rows(x.to(program.bias))
     # Every read and every output in turn, paired at random.
-    chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), array.size[1]))
-    scales = torch.cat([cells.scales[:, :, columns] for cells in array.cells])
-    if isinstance(gains := array.readout.path.row_gains, torch.Tensor):
-        scales *= gains[:, columns]
+    chosen, columns = (rng.permutation(np.resize(rng.permutation(size), _SUMS)) for size in (len(x), program.size[1]))
+    banks = zip(array.cells, array.spec.banks, strict=True)
+    scales = torch.cat([cells.scales[:, :, columns] * bank.gain for cells, bank in banks])
+    scales *= program.by_row(program.full_scale[:, columns])
     terms = (scales.double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
     terms = terms[(terms != 0).any(1)]
     if not len(terms):

@@ -1,7 +1,7 @@
 """Distillation: learning a chip's rounding, ranges and digital parameters against the software network's own outputs.
 
-It needs no labels. The student is the tile model of the programmed chip, and the teacher is the software network. Both
-draw the same Gaussian noise, so their outputs differ by the chip's errors alone.
+It needs no labels. The student is the tile model of the programs, and the teacher is the software network. Both draw
+the same Gaussian noise, so their outputs differ by the chip's errors alone.
 """
 
 import copy
@@ -11,26 +11,22 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.calibration import calibration_batches
-from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers
+from analogbnn.deployment.deployment_plan import TiedLayers
+from analogbnn.deployment.programming import LayerPrograms, Programs
 from analogbnn.deployment.sensitivity import output_weights
-from analogbnn.deployment.software_read import SoftwareRead
+from analogbnn.deployment.software_read import SoftwareRead, with_maps
 from analogbnn.nn.batches import Inputs, beside
-from analogbnn.nn.conversion.convert import copied
-from analogbnn.nn.examples import Data
+from analogbnn.nn.examples import Data, in_batches
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import posterior_of
-from analogbnn.nn.network import find
 from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
-from crossbar import Array
-from crossbar.encoding import Encoding
-from crossbar.mapping.sharing import StepTaken
+from crossbar.mapping.search import StepTaken
+from crossbar.mapping.steps.means import Distillation
 from crossbar.model.tile_model import TileModel, drawn
-from crossbar.nonidealities.nonideality import Timing
-from crossbar.programming.conductance_map import Targets
+from crossbar.nonidealities import active_in
+from crossbar.program import Program
 from crossbar.quantisation import straight_through
 from crossbar.streams import derive
 from crossbar.tile import Moments
@@ -48,102 +44,83 @@ class _Teacher(SoftwareRead):
 
 
 class _Student(_Teacher):
-    """Its parameters are changes to a programmed array, and start at 0. It rounds anew only if it has the `targets`,
-    and the devices would take them exactly."""
+    """Its parameters are changes to a program, and start at 0. What calibration will take out is left out."""
 
-    def __init__(self, layer: Layer, array_map: ArrayMap, targets: Targets | None) -> None:
+    def __init__(self, layer: Layer, own: LayerPrograms) -> None:
         super().__init__(layer)
-        (array,) = array_map.each_array
-        self.model = TileModel.of_array(array)
-        self.encoding = array.encoding or Encoding.plain(array.inputs, self.mean).to(self.mean.device)
-        self.old_gain, self.old_shift = array_map.gain.detach().clone(), array_map.shift.clone()
-        is_exact = not any(each.timing is Timing.CHIP and not each.within_adc for each in self.model.non_idealities)
-        self.targets = targets if is_exact and array.spec.steps else None
-        self.rounding = nn.Parameter(torch.zeros_like(array.cells[0].mean))
-        self.gain, self.shift = (nn.Parameter(self.mean.new_zeros(array.outputs)) for _ in range(2))
+        program = own.programs[0].to(self.mean)
+        is_calibrated = any(each.step.fits_columns(program.spec) for each in own.steps)
+        model = TileModel.of(
+            program, [each for each in active_in(program.spec) if not (is_calibrated and each.is_measurable)]
+        )
+        self.model = replace(model, gains=model.column_gains()) if is_calibrated else model
+        self.shares = torch.from_numpy(program.targets.mean).to(self.mean)
+        self.rounding = nn.Parameter(torch.zeros_like(self.shares))
+        self.gain, self.shift = (nn.Parameter(self.mean.new_zeros(program.outputs)) for _ in range(2))
         self.dac = nn.Parameter(self.mean.new_zeros(()))
-        self.adc = nn.Parameter(self.mean.new_zeros(len(self.model.path.row_tiles), 1))
-        self.output_size: torch.Tensor | None = None
+        self.adc = nn.Parameter(self.mean.new_zeros(len(program.row_tiles), 1))
+        self.output_size: torch.Tensor | float = 0.0
 
     def moments(self, x: torch.Tensor) -> Moments:
-        weights = self.model.weights
-        if self.targets:
-            top, *others = weights.banks
-            weights = replace(weights, banks=[top._replace(mean=top.mean + self.moved()), *others])
-        path = replace(self.model.path, input_range=self.input_range(), output_ranges=self.output_ranges())
-        y = self.encoding.output_moments(TileModel(weights, path)(self.encoding.rows(x.to(self.mean))))
-        if self.output_size is None:
+        weights, spec = self.model.weights, self.model.program.spec
+        top, *others = weights.banks
+        top = top._replace(mean=top.mean + self.moved() / spec.banks[0].gain)
+        y = replace(self.model, program=self.changed(), weights=replace(weights, banks=[top, *others])).outputs(
+            x.to(self.mean)
+        )
+        if isinstance(self.output_size, float):
             self.output_size = y.mean.detach().square().mean(0).sqrt()
-        y = y.times(self.old_gain * self.gain.exp())
-        return y._replace(mean=y.mean + self.new_shift())
+        return y
 
     def moved(self) -> torch.Tensor:
         """By whole levels, within the range."""
-        assert self.targets
-        steps = self.model.path.spec.steps or 1
-        level = torch.from_numpy(self.targets.largest).to(self.rounding) / steps
-        codes = (torch.from_numpy(self.targets.mean).to(self.rounding) / level.clamp_min(1e-30)).round()
-        wanted = (codes + self.rounding).clamp(-steps, steps)
-        return (straight_through(wanted, wanted.round()) - codes) * level
+        if not (steps := self.model.program.spec.steps):
+            return torch.zeros_like(self.shares)
+        wanted = (self.shares * steps + self.rounding).clamp(-steps, steps)
+        return straight_through(wanted, wanted.round()) / steps - self.shares
 
-    def new_shift(self) -> torch.Tensor:
-        return self.old_shift + (0 if self.output_size is None else self.shift * self.output_size)
-
-    def input_range(self) -> torch.Tensor:
-        path = self.model.path
-        is_learned = path.spec.hardware.scaling == "fixed" and not path.dac.set_by_hand
-        return path.input_range * (self.dac * is_learned).exp()
-
-    def output_ranges(self) -> torch.Tensor:
-        return self.model.path.output_ranges * (self.adc * (not self.model.path.adc.set_by_hand)).exp()
+    def changed(self) -> Program:
+        """But for its targets. An ADC keeps its range in the weights' units when the DAC's changes."""
+        program = self.model.program
+        is_learned = program.spec.hardware.scaling == "fixed" and not program.dac.set_by_hand
+        of_dac = (self.dac * is_learned).exp()
+        return replace(
+            program,
+            full_scale=program.full_scale * self.gain.exp().repeat_interleave(program.encoding.column_copies),
+            bias=program.bias + self.shift * self.output_size,
+            input_range=program.input_range * of_dac,
+            output_ranges=program.output_ranges * (self.adc * (not program.adc.set_by_hand)).exp() / of_dac,
+        )
 
     @torch.no_grad()
-    def install(self, array_map: ArrayMap, seed: int, engine: str) -> None:
-        (array,) = array_map.each_array
-        learned = {"input_range": self.input_range(), "output_ranges": self.output_ranges()}
-        state = array.readout.state_dict() | learned
-        if self.targets:
-            targets = replace(self.targets, mean=self.targets.mean + self.moved().cpu().numpy())
-            new = Array.from_targets(targets, array.spec, seed, engine, self.rounding.dtype).to(self.rounding.device)
-            new.encoding = array.encoding
-            array = array_map.arrays[0] = new
-        array.readout.load_state_dict(state)
-        array_map.gain.copy_(self.old_gain * self.gain.exp())
-        array_map.shift.copy_(self.new_shift())
-        array_map.steps = [*array_map.steps, StepTaken("distillation", None, 0.0)]
+    def learned(self) -> Program:
+        program, moved = self.changed().to(self.mean.cpu()), self.moved().cpu().numpy()
+        targets = replace(program.targets, mean=program.targets.mean + moved)
+        return replace(program, targets=targets, aim=None if program.aim is None else program.aim + moved)
 
 
-def distil(
-    software: nn.Module,
-    plan: DeploymentPlan,
-    maps: dict[TiedLayers, ArrayMap],
-    targets: dict[TiedLayers, Targets],
-    typical: Data,
-    progress: Progress,
-) -> None:
-    """Change the maps, if that helps on held-out inputs.
+def distilled(software: nn.Module, programs: Programs, typical: Data, progress: Progress) -> Programs:
+    """The same programs, unless that helps on held-out inputs.
 
     Embeddings, grouped convolutions and arrays that are read in both directions stay as they are.
     """
-    students = {tied: _Student(tied.first, maps[tied], targets.get(tied)) for tied in maps if _can_learn(tied, maps)}
-    teacher, student = (copied(software, share_weights=True).eval() for _ in range(2))
-    for network, make in ((teacher, lambda tied: _Teacher(tied.first)), (student, students.__getitem__)):
-        twins = dict(zip(find(software, Layer), find(network, Layer), strict=True))
-        for tied in students:
-            for layer in tied.layers:
-                twins[layer].map = make(tied)
-    batches = [*calibration_batches(typical, min(_BATCH, max(1, len(typical) // _HELD_OUT_ONE_IN)))]
+    students = {tied: _Student(tied.first, own) for tied, own in programs.items() if _can_learn(tied, programs)}
+    teacher = with_maps(software, {layer: _Teacher(tied.first) for tied in students for layer in tied.layers}).eval()
+    student = with_maps(software, {layer: each for tied, each in students.items() for layer in tied.layers}).eval()
+    batches = [each.inputs for each in in_batches(typical, min(_BATCH, max(1, len(typical) // _HELD_OUT_ONE_IN)))]
     if not students or len(batches) < 2:
-        return
-    weights = output_weights(software, None, typical)
-    if _learn(teacher, student, [*students.values()], batches, weights, plan.options.seed, progress):
-        for tied, each in students.items():
-            each.install(maps[tied], plan.seed(tied, 0), plan.options.engine)
+        return programs
+    if not _learn(teacher, student, [*students.values()], batches, output_weights(software, None, typical), progress):
+        return programs
+    step = StepTaken(Distillation())
+    return programs | {
+        tied: LayerPrograms([each.learned()], (*programs[tied].steps, step)) for tied, each in students.items()
+    }
 
 
-def _can_learn(tied: TiedLayers, maps: dict[TiedLayers, ArrayMap]) -> bool:
-    both_ways = tied.source or any(each.source is tied for each in maps)
-    return len(maps[tied].arrays) == 1 and not (both_ways or tied.looks_up or posterior_of(tied.first).fixed)
+def _can_learn(tied: TiedLayers, programs: Programs) -> bool:
+    both_ways = tied.source or any(each.source is tied for each in programs)
+    return len(programs[tied].programs) == 1 and not (both_ways or tied.looks_up or posterior_of(tied.first).fixed)
 
 
 def _learn(
@@ -152,7 +129,6 @@ def _learn(
     parts: list[_Student],
     batches: list[Inputs],
     weights: torch.Tensor,
-    seed: int,
     progress: Progress,
 ) -> bool:
     """Leaves the parameters that did best on the held-out batches, and says whether they beat the start."""
@@ -171,7 +147,7 @@ def _learn(
         return (1 + squares * own.to(squares)).sqrt().mean() - 1
 
     def checked() -> tuple[float, list[dict]]:
-        total = sum(float(loss(batch, derive(seed, "held out", k))) for k, batch in enumerate(held_out))
+        total = sum(float(loss(batch, derive(k, "held out"))) for k, batch in enumerate(held_out))
         return total, [copy.deepcopy(part.state_dict()) for part in parts]
 
     start = best = checked()
@@ -186,7 +162,7 @@ def _learn(
         for step in range(1, steps + 1):
             optimiser.zero_grad()
             with torch.enable_grad():
-                loss(next(stream), derive(seed, "step", done := done + 1), gradients=True).backward()
+                loss(next(stream), derive(done := done + 1, "step"), gradients=True).backward()
             optimiser.step()
             schedule.step()
             progress("Distilling", done, sum(count for count, _ in _PHASES))

@@ -1,39 +1,23 @@
-"""One network, surveyed once, from which any number of chips are mapped and programmed."""
+"""One network, from which any number of chips are designed and programmed."""
 
-import copy
 import warnings
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 
 from torch import nn
 
-from analogbnn.deployment import design_cache
-from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.calibration import calibrate
-from analogbnn.deployment.copies import check_copies
-from analogbnn.deployment.defaults import task_of
-from analogbnn.deployment.deployment_plan import (
-    DeploymentPlan,
-    MappingOptions,
-    array_maps,
-    check_layer_settings,
-    tied_layers_of,
-)
-from analogbnn.deployment.distillation import distil
-from analogbnn.deployment.dry_run import bypassed_layers
+from analogbnn.cache import cache_folder, file_key
+from analogbnn.deployment.array_map import ArrayMap, MappingOptions
+from analogbnn.deployment.defaults import bypassed_layers, task_of
+from analogbnn.deployment.deployment_plan import DeploymentPlan, check_layer_settings, tied_layers_of
+from analogbnn.deployment.design import Design, Designer
+from analogbnn.deployment.distillation import distilled
 from analogbnn.deployment.memory import check_memory, release_freed_memory
-from analogbnn.deployment.optimisation import (
-    Design,
-    Sensitivities,
-    candidate_for,
-    designed,
-    map_for_any_inputs,
-    optimised_maps,
-    recalibrate,
-    warn_of_unreached,
-)
-from analogbnn.deployment.placing import plain_tiles
-from analogbnn.deployment.sensitivity import sensitivities
-from analogbnn.nn.conversion.convert import as_layers, copied
+from analogbnn.deployment.network_check import NetworkCheck
+from analogbnn.deployment.programming import Programs, programmed, programs_in, programs_of
+from analogbnn.deployment.sensitivity import Sensitivities, sensitivities, unseen_examples
+from analogbnn.deployment.software_read import with_maps
+from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.kinds import why_not_converted
 from analogbnn.nn.conversion.selection import Choices, chosen_layers, names_in, placement
 from analogbnn.nn.examples import Data
@@ -46,16 +30,20 @@ from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
-from crossbar.mapping.commissioning import recipe_of
+from crossbar.mapping.steps import Recipe
 from crossbar.nonidealities import needs_calibration
+from crossbar.streams import derive
 from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
 from devices.errors import InputError
 
 
 class Mapper:
-    """`typical` holds the calibration inputs. The `task` says which of the outputs' errors count. With an
-    `identity`, which stands for the network and those inputs, optimised designs are kept in the cache."""
+    """`typical` holds the calibration inputs. The `task` says which of the outputs' errors count. With an `identity`,
+    which stands for the network and those inputs, optimised designs are kept in the cache.
+
+    It remembers its last design and its last programs, which depend on neither the seed nor the age.
+    """
 
     @with_ordinary_tensors
     def __init__(
@@ -63,7 +51,6 @@ class Mapper:
         network: nn.Module,
         layers: Choices,
         typical: Data | None,
-        seed: int,
         task: Task | None = None,
         progress: Progress = silent,
         identity: str | None = None,
@@ -71,8 +58,7 @@ class Mapper:
         if find(network, ArrayMap):
             raise InputError("the network is on a chip already")
         self.network, self.identity = network, identity
-        self.typical, self.task, self.progress = typical, task, progress
-        self.seed = own_seed(network, seed)
+        self.typical, self._task, self.progress = typical, task, progress
         self.software = balanced_layers(network, layers)
         self.layers = chosen_layers(self.software, layers)
         if typical is not None and (bypassed := bypassed_layers(self.software, typical)):
@@ -80,125 +66,143 @@ class Mapper:
         if not self.layers:
             raise InputError(f"the network has no layer that can go on arrays{why_not_converted(self.software)}")
         self.tied_layers = tied_layers_of(self.layers)
-        self._last_design: tuple[tuple[Device, Hardware, bool], Design] | None = None
+        self._sensitivities: dict[bool, Sensitivities] = {}
+        self._designs: dict[DeploymentPlan, Design] = {}
+        self._programs: dict[tuple[DeploymentPlan, Design | None], Programs] = {}
+        self._adopted: dict[DeploymentPlan, tuple[Design, Programs | None]] = {}
 
     @cached_property
-    @with_ordinary_tensors
-    def survey(self) -> Sensitivities:
-        assert self.typical is not None
-        task = self.task or task_of(self.software, self.typical)
-        return sensitivities(self.software, self.tied_layers, self.typical, task, self.seed, self.progress)
-
-    def calibrated_on(self, typical: Data) -> "Mapper":
-        """One that programs this one's designs, with statistics and ranges from other inputs."""
-        other = copy.copy(self)
-        other.typical = typical
-        vars(other).pop("survey", None)
-        return other
+    def task(self) -> Task | None:
+        return self._task or (self.typical and task_of(self.software, self.typical)) or None
 
     @with_ordinary_tensors
-    def design(self, device: Device, hardware: Hardware, optimise: bool) -> Design:
-        """Which layers go on the chip, and each one's recipe."""
-        check_layer_settings(hardware, self.layers)
-        if self._last_design is None or self._last_design[0] != (device, hardware, optimise):
-            plan = DeploymentPlan(device, hardware, MappingOptions(optimise=optimise))
-            check_copies(plan, self.tied_layers)
-            check_memory(plan, self.tied_layers)
-            self._last_design = (device, hardware, optimise), self._designed(plan)
-        return self._last_design[1]
+    def design(self, device: Device, hardware: Hardware, options: MappingOptions) -> Design:
+        """Which layers go on the chip, and each one's steps."""
+        plan = _of_any_chip(self._plan(device, hardware, options))
+        if plan in self._adopted:
+            return self._adopted[plan][0]
+        plan = replace(plan, options=plan.options.replace(write_verify=False, distil=False))
+        if plan not in self._designs:
+            self._designs = {plan: self._designed(plan)}
+        return self._designs[plan]
 
     @with_ordinary_tensors
-    def adopt(self, device: Device, hardware: Hardware, maps: dict[str, ArrayMap]) -> None:
-        """Take the design of a chip that is mapped already, whose maps go by label."""
-        plan = DeploymentPlan(device, hardware, MappingOptions())
-        candidates = {}
-        layers = [tied for tied in self.tied_layers if tied.first.label in maps]
-        for tied in (each for each in layers if each in self.survey and each.source is None):
-            array_map = maps[tied.first.label]
-            candidate = candidates[tied] = candidate_for(tied, plan, layers, self.survey)
-            candidate.best = candidate.tried(recipe_of(array_map.each_array[0], array_map.steps))
-            candidate.changes.update({step.name: [step.gain or 0.0, step.energy] for step in array_map.steps})
-        is_optimised = any(each.steps for each in maps.values())
-        self._last_design = (device, hardware, is_optimised), Design(layers, candidates)
-
-    def _designed(self, plan: DeploymentPlan) -> Design:
-        if self.identity is None or not plan.options.optimise:
-            return designed(plan, self.tied_layers, self.survey, self.progress)
-        settings = (
-            self.seed,
-            [each.label for each in self.layers],
-            plan.device.model_dump_json(),
-            plan.hardware.model_dump_json(),
+    def adopt(self, device: Device, maps: dict[str, ArrayMap]) -> None:
+        """Further chips of a given one, whose maps go by label, then have its design and its programs."""
+        own = {tied: maps[tied.first.label] for tied in self.tied_layers if tied.first.label in maps}
+        first = next(iter(own.values())).design
+        plan = _of_any_chip(DeploymentPlan(device, first.hardware, first.options))
+        design = self._designer(plan, with_gradients=True).with_steps(
+            {tied: each.design.steps for tied, each in own.items()}
         )
-        path = design_cache.place_for(f"{self.identity} {settings}")
-        candidate = partial(candidate_for, plan=plan, layers=self.tied_layers, found=self.survey)
-        if (design := design_cache.kept(path, self.tied_layers, candidate)) is None:
-            design = designed(plan, self.tied_layers, self.survey, self.progress)
-            design_cache.keep(path, design)
-        return design
+        has_its_targets = not any(array.program.is_estimate for each in own.values() for array in each.each_array)
+        self._adopted = {plan: (design, programs_in(own) if has_its_targets else None)}
 
     @with_ordinary_tensors
     def program(
-        self,
-        device: Device,
-        hardware: Hardware,
-        options: MappingOptions,
-        design: Design | None = None,
-        is_last: bool = False,
-        keeps_devices: bool = True,
+        self, device: Device, hardware: Hardware, options: MappingOptions, design: Design | None = None
     ) -> nn.Module:
-        """With another chip's `design` it takes that one's layers, and if it is optimised their recipes too. The last
-        chip uses the survey up, which saves memory."""
+        """With another chip's `design` it takes that one's layers, and if it is optimised their steps too."""
         check_setup(device, hardware, options.engine)
-        check_layer_settings(hardware, self.layers)
-        options = options.replace(seed=own_seed(self.network, options.seed))
-        plan = DeploymentPlan(device, hardware, options, keeps_devices)
-        check_copies(plan, self.tied_layers)
-        check_memory(plan, self.tied_layers)
-        must_choose = hardware.tiles is not None and plain_tiles(plan, self.tied_layers) > hardware.tiles
+        plan = self._plan(device, hardware, options)
+        must_choose = hardware.tiles is not None and plan.plain_tiles(self.tied_layers) > hardware.tiles
         if self.typical is None:
             _refuse_without_calibration(plan, must_choose)
+        adopted, programs = self._adopted.get(_of_any_chip(plan), (None, None))
         if design is None and (options.optimise or must_choose):
-            design = self.design(device, hardware, options.optimise)
-        release_freed_memory()
-        maps = self._maps(plan, design, is_last)
-        release_freed_memory()
-        return self._with_maps(maps)
-
-    def _maps(self, plan: DeploymentPlan, design: Design | None, is_last: bool) -> dict[Layer, ArrayMap]:
-        options = plan.options
-        placed = design.layers if design else self.tied_layers
-        if design and self.typical is not None and options.optimise:
-            optimised, targets = optimised_maps(plan, design, self.survey, self.progress, is_last)
-            if options.distil:
-                distil(self.software, plan, optimised, targets, self.typical, self.progress)
-            return {layer: array_map for tied, array_map in optimised.items() for layer in tied.layers}
-        maps = array_maps(
-            [layer for tied in placed for layer in tied.layers], plan.nearest_arrays, plan.hardware, self.progress
-        )
-        if self.typical is not None and needs_calibration(plan.device, plan.hardware):
-            calibrate(self.software, maps, self.typical, self.seed, self.progress)
-            unreached = [tied for tied in placed if not maps[tied.first].each_array[0].readout.calibrated]
-            warn_of_unreached(unreached)
-            for tied in unreached:
-                if tied.source is None and not any(other.source is tied for other in placed):
-                    maps |= dict.fromkeys(tied.layers, map_for_any_inputs(plan, tied))
-        if options.recalibrate:
-            recalibrate(plan, {tied: maps[tied.first] for tied in placed}, self.survey)
-        return maps
-
-    def _with_maps(self, maps: dict[Layer, ArrayMap]) -> nn.Module:
-        """A copy that shares the network's parameters. Layers that are not on the chip stay as the network has them."""
-        chip = self.software
-        if any(layer not in maps and not draws_noise(layer) for layer in find(chip, Layer)):
-            chip = balanced_layers(self.network, names_in(self.network, self.software, maps))
-        chip = copied(chip, share_weights=True)
-        by_label = {layer.label: array_map for layer, array_map in maps.items()}
-        for layer in find(chip, Layer):
-            layer.map = by_label.get(layer.label, layer.map)
+            design = adopted or self.design(device, hardware, options)
+        if programs is None or design not in (None, adopted):
+            programs = self._programs_of(_of_any_chip(plan), design)
+        chip = self._chip(plan, programs)
         if digital := [name for name, place in placement(chip).items() if place != "analog"]:
-            warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=6)
-        return with_turns(chip).eval()
+            warnings.warn(f"these layers stay digital: {', '.join(digital)}", stacklevel=5)
+        reached = self._reads_for(plan)
+        if self._needs_reads(plan) and (unreached := [tied.first.label for tied in programs if tied not in reached]):
+            warnings.warn(
+                f"the calibration inputs never reach {', '.join(unreached)}, so they take the nearest levels, and "
+                "ranges that no input clips",
+                stacklevel=5,
+            )
+        return chip
+
+    def _plan(self, device: Device, hardware: Hardware, options: MappingOptions) -> DeploymentPlan:
+        check_layer_settings(hardware, self.layers)
+        plan = DeploymentPlan(device, hardware, options)
+        plan.check_copies(self.tied_layers)
+        check_memory(plan, self.tied_layers)
+        return plan
+
+    def _needs_reads(self, plan: DeploymentPlan) -> bool:
+        return plan.options.optimise or plan.options.recalibrate or needs_calibration(plan.device, plan.hardware)
+
+    def _reads_for(self, plan: DeploymentPlan, with_gradients: bool = False) -> Sensitivities:
+        with_gradients = with_gradients or plan.options.optimise
+        if self.typical is None or not (with_gradients or self._needs_reads(plan)):
+            return {}
+        if not (with_gradients in self._sensitivities or True in self._sensitivities):
+            found = sensitivities(
+                self.software, self.tied_layers, self.typical, self.task, with_gradients, self.progress
+            )
+            self._sensitivities = {with_gradients: found}
+            release_freed_memory()
+        return next(iter(self._sensitivities.values()))
+
+    def _designer(self, plan: DeploymentPlan, with_gradients: bool = False) -> Designer:
+        is_transformer = any(type(each).__name__.endswith(("LayerNorm", "RMSNorm")) for each in self.network.modules())
+        return Designer(plan, self.tied_layers, self._reads_for(plan, with_gradients), is_transformer, self.progress)
+
+    def _designed(self, plan: DeploymentPlan) -> Design:
+        designer = self._designer(plan, with_gradients=True)
+        if not plan.options.optimise:
+            return designer.searched()
+        settings = (each.model_dump_json() for each in (plan.device, plan.hardware, plan.options))
+        key = " ".join([str(self.identity), *(each.label for each in self.layers), *settings])
+        path = self.identity and cache_folder() / "mappings" / f"{file_key(key)}.json"
+        if path and (design := designer.kept(path)):
+            return design
+        design = self._checked(plan, designer.searched())
+        if path:
+            designer.keep(design, path)
+        return design
+
+    def _checked(self, plan: DeploymentPlan, searched: Design) -> Design:
+        """Against all the steps that apply, where the allowance has room for them, and against the nearest levels."""
+        assert self.typical is not None
+        if not (unseen := unseen_examples(self.typical)):
+            return searched
+        trial = replace(plan, options=plan.options.replace(engine="gaussian", seed=derive(0, "trial chip")))
+        rivals = [searched.with_recipes(lambda each: Recipe())]
+        if plan.hardware.energy_allowance == "auto":
+            rivals.insert(0, searched.with_recipes(lambda each: each.fixed_recipe if each.taken else Recipe()))
+
+        def chip_of(design: Design) -> nn.Module:
+            if design is searched:
+                return self._chip(trial, self._programs_of(plan, design))
+            return self._chip(trial, programs_of(self._designer(plan), design))
+
+        check = NetworkCheck(self.software, self.task, self.typical.sample(unseen, 0))
+        with warnings.catch_warnings(action="ignore"):  # of trial chips
+            return check.best(searched, rivals, chip_of) if check.can_compare else searched
+
+    def _programs_of(self, plan: DeploymentPlan, design: Design | None) -> Programs:
+        if (plan, design) not in self._programs:
+            self._programs.clear()  # before the next take their memory
+            programs = programs_of(self._designer(plan), design or Design(self.tied_layers, {}))
+            if plan.options.distil:
+                assert self.typical is not None
+                programs = distilled(self.software, programs, self.typical, self.progress)
+            self._programs[plan, design] = programs
+        return self._programs[plan, design]
+
+    def _chip(self, plan: DeploymentPlan, programs: Programs) -> nn.Module:
+        """A copy that shares the network's parameters. Layers that are not on the chip stay as the network has them."""
+        seeded = replace(plan, network_seed=own_seed(self.network, plan.options.seed))
+        maps = programmed(seeded, programs, self._reads_for(plan), self.progress)
+        release_freed_memory()
+        software = self.software
+        if any(layer not in maps and not draws_noise(layer) for layer in find(software, Layer)):
+            software = balanced_layers(self.network, names_in(self.network, software, maps))
+        return with_turns(with_maps(software, maps)).eval()
 
 
 def balanced_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
@@ -207,6 +211,13 @@ def balanced_layers(network: nn.Module, layers: Choices = None) -> nn.Module:
     for low_rank in find(software, LowRankLayer):
         low_rank.balance()
     return software
+
+
+def _of_any_chip(plan: DeploymentPlan) -> DeploymentPlan:
+    """With nothing that a program does not depend on."""
+    names = "optimise", "write_verify", "distil", "recalibrate"
+    options = MappingOptions(**{name: getattr(plan.options, name) for name in names})
+    return DeploymentPlan(plan.device, plan.hardware.replace(age=None, temperature=None), options)
 
 
 def _refuse_without_calibration(plan: DeploymentPlan, must_choose: bool) -> None:

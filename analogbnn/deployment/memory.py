@@ -14,8 +14,8 @@ from devices.errors import InputError
 
 
 def check_memory(plan: DeploymentPlan, layers: list[TiedLayers]) -> None:
-    """It counts only what is sure to be needed: the weights, and each cell's mean and noise, with the spare rows
-    and columns that the hardware names."""
+    """It counts only what is sure to be needed: the weights, and each cell's target, mean and noise, with the spare
+    rows and columns that the hardware names."""
     needs = [_bytes_of(plan, tied) for tied in layers]
     room = available_memory()
     if sum(needs) <= room:
@@ -47,6 +47,6 @@ def _bytes_of(plan: DeploymentPlan, tied: TiedLayers) -> int:
     spec = plan.spec(tied)
     of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else int(draws_noise(tied.first))
     in_software = posterior_of(tied.first).mean.element_size()
-    spares = (spec.hardware.row_copies, spec.hardware.column_copies) if plan.options.optimise else ()
+    spares = spec.hardware.row_copies, spec.hardware.column_copies
     cells = math.prod(count for count in spares if not isinstance(count, str))
-    return round(tied.first.size.numel() * (in_software + 4 * cells * (spec.slices + of_noise)))
+    return round(tied.first.size.numel() * (in_software + 4 * cells * (1 + spec.slices + of_noise)))

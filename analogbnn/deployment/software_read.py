@@ -1,10 +1,15 @@
 """A software layer that works on the vectors which an array would read, so that they and their gradients can be
 seen."""
 
-import torch
+from collections.abc import Mapping
 
+import torch
+from torch import nn
+
+from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.layer import Layer, WeightMap
 from analogbnn.nn.low_rank import posterior_of
+from analogbnn.nn.network import find
 from analogbnn.nn.operations.operation import Lookup, Operation
 from analogbnn.nn.randomness import draws_noise
 from crossbar.tile import Moments
@@ -51,3 +56,12 @@ class SoftwareRead(WeightMap):
         if len(matrices) == 1:
             return x.to(matrices) @ matrices[0]
         return (x.to(matrices).unflatten(1, (len(matrices), -1)).transpose(0, 1) @ matrices).transpose(0, 1).flatten(1)
+
+
+def with_maps(network: nn.Module, maps: Mapping[Layer, WeightMap]) -> nn.Module:
+    """A copy on the same parameters, in which those of its layers have those maps."""
+    by_label = {layer.label: weight_map for layer, weight_map in maps.items()}
+    other = copied(network, share_weights=True)
+    for layer in find(other, Layer):
+        layer.map = by_label.get(layer.label, layer.map)
+    return other

@@ -25,7 +25,7 @@ from analogbnn.nn.batches import (
 )
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.selection import unconverted
-from analogbnn.nn.examples import Data, first_example
+from analogbnn.nn.examples import Data, first_example, in_batches
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, mean_weights
@@ -33,7 +33,6 @@ from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.tasks.task import Task
 
-_BATCH, _TOKENS_A_BATCH = 64, 512
 _PLAIN_KINDS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
 
 
@@ -163,11 +162,9 @@ def _work(module: nn.Module, reads: float, bayesian: bool) -> LayerWork:
 
 def _batches(data: Data) -> Iterator[Inputs]:
     """No batch has as many examples as they have tokens, so that the two axes are told apart."""
-    for part in data.parts():
-        mask = token_mask(part.inputs)
-        tokens = tokens_an_example(part.inputs)
-        size = max(1, min(_BATCH, _TOKENS_A_BATCH // tokens))
-        yield from split(part.inputs, size if mask is None else max(1, min(size, tokens - 1)))
+    for batch in in_batches(data):
+        is_ambiguous = token_mask(batch.inputs) is not None and len(batch) == tokens_an_example(batch.inputs) > 1
+        yield from split(batch.inputs, len(batch) - is_ambiguous)
 
 
 def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> _ByLabel:

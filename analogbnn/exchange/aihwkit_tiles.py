@@ -1,6 +1,5 @@
 """aihwkit tiles that draw every weight at every read. Importing this needs aihwkit."""
 
-import itertools
 from typing import Any
 
 import torch
@@ -12,11 +11,12 @@ from torch import nn
 
 from crossbar import Array
 from crossbar.base_hardware import BaseHardware
-from crossbar.encoding import Encoding
 from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
 from crossbar.engines.table import normal_score_table
-from crossbar.nonidealities.output_noise import OutputNoise
-from crossbar.signal_path import by_tile
+from crossbar.nonidealities.output_noise import output_noise
+from crossbar.program import Place
+from crossbar.quantisation import largest_code
+from crossbar.reference import adc_step, dac_top, run
 
 _DRAWS_A_CHUNK = 1 << 22
 
@@ -57,73 +57,42 @@ def plain_config(hardware: BaseHardware, input_range: float, output_range: float
 
 
 class AihwkitArray(nn.Module):
-    """One `AnalogLinear` for each tile. It holds weights over `scale`, which is 1 unless columns have gains."""
-
-    offset: torch.Tensor
-    scale: torch.Tensor
-    input_gain: torch.Tensor
-    tile_gains: torch.Tensor
-    tile_offsets: torch.Tensor
+    """The array's own digital operations, around one `AnalogLinear` for each tile. That holds conductances as shares of
+    their range, and takes shares of the read voltage."""
 
     def __init__(self, array: Array) -> None:
         super().__init__()
-        readout, hardware = array.readout, array.readout.hardware
-        scaled = readout.path.column_gains
-        self.scaling = hardware.scaling
-        self.row_tiles = readout.row_tiles
-        self.unsigned = readout.dac.unsigned
-        self.encoding = (array.encoding or Encoding.plain(array.inputs, readout.offset)).float()
-        zeros = torch.zeros_like(readout.output_ranges[0])
-        self.register_buffer("tile_gains", (zeros + 1 if readout.tile_gains is None else readout.tile_gains).float())
-        self.register_buffer("tile_offsets", (zeros if readout.tile_offsets is None else readout.tile_offsets).float())
-        hardware = hardware.model_copy(update={"dac_bits": readout.dac.bits})
-        self.register_buffer("offset", readout.offset.float())
-        self.register_buffer("scale", torch.where(scaled > 0, scaled, 1).float())
-        self.register_buffer("input_gain", getattr(array, "input_gain", torch.ones(())).float())
-        self.tiles = nn.ModuleList()
-        self.places = []
-        for (bank, cells), (k, rows), columns in itertools.product(
-            enumerate(array.cells), enumerate(readout.row_tiles), readout.column_tiles
-        ):
-            scale = self.scale[columns]
-            reach = float((readout.output_ranges[bank, k, columns] / scale).max())
-            config = plain_config(hardware, float(readout.input_range), reach)
+        like = torch.zeros(())
+        self.program, self.calibration = array.program.to(like), array.calibration.to(like)
+        program, spec = self.program, array.spec
+        hardware = spec.hardware.model_copy(update={"dac_bits": program.dac.bits})
+        self.tiles = nn.ModuleDict()
+        for place in program.places:
+            cells, at = array.cells[place.bank], (place.rows, place.columns)
+            reach = adc_step(program, place) * largest_code(program.adc.bits or 2) / spec.cell_current
+            config = plain_config(hardware, 1.0, reach)
             config.simulator_tile_class = NoisyTile
-            unit = (readout.units[bank, columns] / scale).max() * readout.input_range
-            config.forward.out_noise = (OutputNoise.of(hardware).output_noise or 0) * float(unit)
-            layer = AnalogLinear(rows.stop - rows.start, columns.stop - columns.start, bias=False, rpu_config=config)
-            layer.set_weights((cells.mean[rows, columns] / scale).T.float())
+            config.forward.out_noise = output_noise(spec)
+            layer = AnalogLinear(*cells.mean[at].shape, bias=False, rpu_config=config)
+            layer.set_weights((cells.mean[at] / spec.span).T.float().cpu())
             tile = next(layer.analog_tiles()).tile
-            tile.stds = (cells.scales[:, rows, columns] / scale).mT.float()
-            tile.quantiles = torch.tensor(normal_score_table(array.spec.shape))
-            self.tiles.append(layer)
-            self.places.append((k, columns))
-
-    def look_up(self, rows: torch.Tensor) -> torch.Tensor:
-        """aihwkit has no lookup, so the other rows of that row's tile are driven with 0, and the other tiles left
-        out."""
-        return self._averaged(nn.functional.one_hot(rows, self.row_tiles[-1].stop).float(), looks_up=True)
+            tile.stds = (cells.scales[:, *at] / spec.span).mT.float().cpu()
+            tile.quantiles = torch.tensor(normal_score_table(spec.shape))
+            self.tiles[_name(place)] = layer
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._averaged(self.encoding.rows(x.float() * self.input_gain), looks_up=False)
+        """aihwkit has no look-up, so the other rows are driven with 0."""
+        if self.program.looks_up:
+            x = nn.functional.one_hot(x[:, 0], self.program.inputs)
+        x = x.float()
+        if x.device != self.program.bias.device:
+            self.program, self.calibration = self.program.to(x), self.calibration.to(x)
+        return run(self.program, self.calibration, x, self._read_tile)
 
-    def _averaged(self, x: torch.Tensor, looks_up: bool) -> torch.Tensor:
-        reads = [self._read(x.relu() if self.unsigned else x, looks_up) for _ in range(self.encoding.reads)]
-        return self.encoding.outputs(torch.stack(reads).mean(0))
+    def _read_tile(self, place: Place, codes: torch.Tensor) -> torch.Tensor:
+        current = self.tiles[_name(place)](codes / dac_top(self.program, place.bank)) * self.program.spec.cell_current
+        return current / (adc_step(self.program, place) or 1.0)
 
-    def _read(self, x: torch.Tensor, looks_up: bool) -> torch.Tensor:
-        total = x.new_zeros(len(x), len(self.scale))
-        for inputs in by_tile(x, self.scaling, self.row_tiles):
-            y = torch.zeros_like(total)
-            for layer, (number, columns) in zip(self.tiles, self.places, strict=True):
-                if number == inputs.number:
-                    y[:, columns] += layer(inputs.x)
-            y = y * self.scale - self.tile_offsets[inputs.number]
-            if self.offset.any():
-                # The offset is taken off for the inputs as the DAC gave them.
-                tile = next(self.tiles[0].analog_tiles()).tile  # type: ignore[operator]
-                driven = tile._analog_mvm._prepare_input(inputs.x, 1.0, False, False, tile._f_io)
-                y -= driven.sum(1, keepdim=True) * self.offset
-            scale = inputs.x.sum(1, keepdim=True) if looks_up else 1.0 if inputs.scale is None else inputs.scale
-            total += y * self.tile_gains[inputs.number] * scale
-        return total
+
+def _name(place: Place) -> str:
+    return f"{place.bank}_{place.down}_{place.across}"

@@ -2,20 +2,20 @@
 
 import io
 import itertools
-import re
+import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
 import h5py
 import numpy as np
 import torch
-from pydantic import Field
 from torch import nn
 
-from analogbnn.deployment.chip_layers import maps_by_label
-from analogbnn.deployment.deployment_plan import TiedLayers, array_maps
+from analogbnn.deployment.array_map import ArrayMap, LayerDesign, hand_down_older_constants, older_design
+from analogbnn.deployment.chip_layers import maps_by_label, setup_of
+from analogbnn.deployment.deployment_plan import TiedLayers, tied_layers_of
 from analogbnn.exchange.checked_hdf5 import check_heaps, fixed, text_of, write_dataset
 from analogbnn.exchange.plan import Plan, of_version_1
 from analogbnn.nn.held_weights import with_turns
@@ -27,34 +27,23 @@ from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options
 from crossbar import Array, Hardware, Transposed
 from crossbar.array import check_setup
-from crossbar.base_hardware import MOST_COPIES, BaseHardware
+from crossbar.array_state import State, Stored, as_tensor, as_text
+from crossbar.base_hardware import MOST_COPIES
 from crossbar.cell_kinds import cell_of
-from crossbar.encoding import Encoding
-from crossbar.programming.conductance_map import BY_ROW, ConductanceMap
-from crossbar.programming.spec import Spec, specify
-from crossbar.programming.store import own_settings
-from crossbar.tiling import split_evenly
+from crossbar.layouts.look_up import LookUp
+from crossbar.migration import migrated
+from crossbar.programming.spec import specify
 from crossbar.torch_modes import at_least_single, with_ordinary_tensors
 from devices import Device
-from devices.errors import InputError, explain
+from devices.errors import InputError, explain, mistakes_in
 from devices.files import as_path, write_whole
 from devices.settings import Settings
 
-_FORMAT, _VERSION = "analogbnn-chip", 4
-_LONGEST_RECORD = 1 << 16
+_FORMAT, _VERSION = "analogbnn-chip", 5
 _NAMES_IN_FILES = {"LowRankLayer": "Cascade"}
-
-
-_OF_A_MAPPING = re.compile(r"\.(tile_gains|tile_offsets|record)$")  # in the state of some chips only
-
-
-class Layout(Settings):
-    """An array's size with its copies, and the settings that its mapping chose."""
-
-    rows: int = Field(ge=1)
-    columns: int = Field(ge=1)
-    input_scaling: Literal["fixed", "per-read", "per-tile"]
-    unsigned_inputs: bool
+_TEXTS = "setup", "design"
+_OF_THE_CELLS = "program.mean", "program.std", "silicon.asked"  # which a transposed read takes from its source
+_LONGEST_TEXT = 1 << 22
 
 
 def save_chip(chip: nn.Module, path: str | PathLike[str]) -> None:
@@ -65,25 +54,23 @@ def save_chip(chip: nn.Module, path: str | PathLike[str]) -> None:
 def chip_file(chip: nn.Module, model: str = "", settings: Sequence[str] = ()) -> bytes:
     """From a built-in `model`'s name and its `settings`, as `set` takes them, `load_chip` can build it by itself."""
     maps = maps_by_label(chip)
-    first = find(chip, Array)[0]
+    device, hardware = setup_of(chip)
     # In memory, because HDF5 does not recover from a write that fails.
     with h5py.File(content := io.BytesIO(), "w", libver="v110") as file:
-        file.attrs.update(format=fixed(_FORMAT), version=_VERSION, engine=fixed(first.readout.engine.name))
+        file.attrs.update(
+            format=fixed(_FORMAT), version=_VERSION, engine=fixed(find(chip, Array)[0].readout.engine.name)
+        )
         file.attrs.update(model=fixed(model), settings=fixed(",".join(settings)))
-        parts: dict[str, Settings] = {
-            "device": first.spec.device,
-            "hardware": next(iter(maps.values())).hardware,
-            "plan": Plan.of(chip),
-        }
+        parts: dict[str, Settings] = {"device": device, "hardware": hardware, "plan": Plan.of(chip)}
         texts = {name: part.model_dump_json() for name, part in parts.items()} | {"structure": _structure(chip)}
         for name, text in texts.items():
             write_dataset(file, name, fixed(text)[None])
         for number, (label, array_map) in enumerate(maps.items()):
-            for group, array in enumerate(find(array_map, Array)):
-                place = file.create_group(f"layers/{number}/{group}")
-                if not isinstance(array, Transposed):
-                    _write_array(place, array)
+            for group, array in enumerate(array_map.each_array):
+                _write_array(file.create_group(f"layers/{number}/{group}"), array)
+            write_dataset(file[f"layers/{number}"], "design", fixed(array_map.design.model_dump_json())[None])
             file[f"layers/{number}"].attrs["label"] = fixed(label)
+        file.create_group("state")
         for name, value in _digital_state(chip).items():
             write_dataset(file, f"state/{name}", at_least_single(value).cpu().numpy())
     return content.getvalue()
@@ -110,19 +97,16 @@ def load_chip(path: str | PathLike[str], model: nn.Module | None = None) -> nn.M
         raise InputError(f"{path}: {explain(error)}") from None
 
 
-def _digital_state(chip: nn.Module) -> dict[str, torch.Tensor]:
-    """All but the devices and the cells that follow from them, and the priors, which the plan has."""
-    arrays = [name for name, module in chip.named_modules(remove_duplicate=False) if isinstance(module, Array)]
-    analog = tuple(
-        f"{name}.{part}"
-        for name in arrays
-        for part in ("store.", "banks.", "encoding.", "readout.offset", "readout.units")
-    )
-    return {
-        name: value
-        for name, value in chip.state_dict().items()
-        if not (name.startswith(analog) or name.endswith(".prior_std"))
-    }
+def _digital_state(chip: nn.Module) -> State:
+    """All but the maps on arrays, and the priors, which the plan has."""
+    maps = {layer: layer.map for layer in find(chip, Layer) if isinstance(layer.map, ArrayMap)}
+    try:
+        for layer in maps:
+            layer.map = nn.Module()  # type: ignore[assignment]
+        return {name: value for name, value in chip.state_dict().items() if not name.endswith(".prior_std")}
+    finally:
+        for layer, array_map in maps.items():
+            layer.map = array_map
 
 
 def _structure(chip: nn.Module) -> str:
@@ -132,104 +116,125 @@ def _structure(chip: nn.Module) -> str:
     return " ".join(_NAMES_IN_FILES.get(name, name) for name in names)
 
 
-def _tiles(rows: int, columns: int, hardware: BaseHardware) -> dict[str, tuple[slice, slice]]:
-    parts = enumerate(split_evenly(rows, hardware.rows)), enumerate(split_evenly(columns, hardware.columns))
-    return {f"tiles/{i}_{j}": (down, across) for (i, down), (j, across) in itertools.product(*parts)}
-
-
 def _write_array(group: Any, array: Array) -> None:
-    stored = {name: values.numpy() for name, values in array.store.unpacked().items()}
-    rows, columns = array.size
-    layout = Layout.among(own_settings(array.spec.hardware) | {"rows": rows, "columns": columns})
-    write_dataset(group, "layout", fixed(layout.model_dump_json())[None])
-    _write_tiles(group, {name: stored[name] for name in stored.keys() & BY_ROW}, array)
-    for number in range(1, array.spec.hardware.copies or 1):
-        _write_tiles(group.create_group(f"copies/{number}"), {"conductance": _of_copy(array, number)}, array)
-    for name in stored.keys() - BY_ROW:
-        write_dataset(group, name, stored[name])
-    for name, values in (array.encoding.state_dict() if array.encoding else {}).items():
-        write_dataset(group, f"encoding/{name}", values.cpu().numpy())
+    """Its state, with the devices cut into their tiles."""
+    state = array.stored(every_copy=not array.is_transposed).state()
+    program = array.program
+    for name, values in state.items():
+        section, *number, key = name.split(".") if "." in name else ("", name)
+        if name == "setup":
+            write_dataset(group, name, fixed(as_text(values))[None])
+        elif name == "device" or (array.is_transposed and (number or name in _OF_THE_CELLS)):
+            continue
+        elif section == "silicon" and number:
+            copy = group if number == ["0"] else group.require_group(f"copies/{number[0]}")
+            key = cell_of(array.spec).noise_name if key == "noise_std" else key
+            for (i, down), (j, across) in itertools.product(
+                enumerate(program.row_tiles), enumerate(program.column_tiles)
+            ):
+                tile = copy.require_group(f"tiles/{i}_{j}")
+                tile.attrs.update(first_row=down.start, first_column=across.start)
+                write_dataset(tile, key, values[..., down, across].numpy()).attrs["unit"] = fixed("S")
+        else:
+            write_dataset(group, name.replace(".", "/"), values.numpy())
 
 
-def _write_tiles(group: Any, maps: dict[str, np.ndarray], array: Array) -> None:
-    for tile, (down, across) in _tiles(*array.size, array.spec.hardware).items():
-        group.create_group(tile).attrs.update(first_row=down.start, first_column=across.start)
-        for name, values in maps.items():
-            write_dataset(group[tile], name, values[..., down, across]).attrs["unit"] = fixed("S")
+def _read(dataset: Any, most: int) -> torch.Tensor:
+    if dataset.size > most:
+        raise InputError(f"{dataset.name} has shape {dataset.shape}, which is too large; is it the right model?")
+    return torch.from_numpy(np.asarray(dataset[()]))
 
 
-def _of_copy(array: Array, number: int) -> np.ndarray:
-    assert array.copies is not None
-    parts = [block.devices.conductance for block in array.copies.programmed(number, array.spec)]
-    return np.concatenate(parts, axis=2, dtype=np.float32)
+def _datasets(group: Any, most: int, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """By dotted name, but for the tiles and the copies."""
+    for name, part in group.items():
+        if isinstance(part, h5py.Group) and name not in ("tiles", "copies"):
+            yield from _datasets(part, most, f"{prefix}{name}.")
+        elif isinstance(part, h5py.Dataset):
+            is_text = name in (*_TEXTS, "layout")
+            yield prefix + name, as_tensor(text_of(part[()])) if is_text else _read(part, most)
 
 
-def _check_copies(group: Any, array: Array) -> None:
-    """They are drawn again from their seed, so the maps must be those draws. A few may round to another level."""
-    for number in range(array.spec.hardware.copies or 0):
-        place = group[f"copies/{number}"] if number else group
-        drawn = _of_copy(array, number)
-        for tile, (down, across) in _tiles(*array.size, array.spec.hardware).items():
-            wanted = drawn[..., down, across]
-            differs = np.abs(_read(place[tile]["conductance"], wanted.shape) - wanted) > 1e-3 * array.spec.span
-            if differs.sum() > 2 + 1e-3 * differs.size:
-                raise InputError(f"{place[tile].name} is not the copy that its seed gives; copies cannot be edited")
-    if array.copies is not None:
-        array.copies.present.zero_()
+def _joined_tiles(group: Any, most: int) -> State:
+    """Each map, of the whole array."""
+    tiles = {tuple(map(int, name.split("_"))): tile for name, tile in group["tiles"].items()}
+    down, across = (range(1 + max(places)) for places in zip(*tiles, strict=True))
+    most //= len(tiles) // 4 + 1
+    return {
+        name: torch.cat([torch.cat([_read(tiles[i, j][name], most) for j in across], dim=-1) for i in down], dim=-2)
+        for name in tiles[0, 0]
+    }
 
 
-def _read(dataset: Any, shape: tuple[int, ...], may_be_infinite: bool = False) -> np.ndarray:
-    if dataset.shape != shape:
-        raise InputError(
-            f"{dataset.name} has shape {dataset.shape}, where the model needs {shape}; is it the right model?"
-        )
-    values = np.asarray(dataset[()])
-    if (np.isnan(values) if may_be_infinite else ~np.isfinite(values)).any():
-        raise InputError(f"{dataset.name} holds NaN or infinite values")
-    return values
+def _state_of(group: Any, most: int) -> State:
+    """Of version 5."""
+    state = dict(_datasets(group, most))
+    copies = {"0": group} | dict(group.get("copies", {})) if "tiles" in group else {}
+    for number, copy in copies.items():
+        maps = _joined_tiles(copy, most).items()
+        state |= {f"silicon.{number}.{'noise_std' if name.endswith('_std') else name}": values for name, values in maps}
+    return state
 
 
-def _read_array(group: Any, like: torch.Tensor, spec: Spec, engine: str) -> Array:
-    columns, rows = like.shape
-    if "layout" in group:  # from version 4
-        layout = Layout.model_validate_json(text_of(group["layout"][()]))
-        if (
-            max(layout.rows / rows, layout.columns / columns) > MOST_COPIES
-            or layout.rows < rows
-            or layout.columns % columns
-        ):
-            raise InputError(f"{group.name} does not fit a layer of {rows} x {columns}; is it the right model?")
-        rows, columns = layout.rows, layout.columns
-        own = layout.model_dump(exclude={"rows", "columns"}) | ({} if "copies" in group else {"copies": None})
-        spec = specify(spec.device, spec.hardware.replace(**own))
-    slices = spec.slices
-    planes = (slices, 2 if spec.hardware.mapping == "differential" else 1)
-    of_noise = cell_of(spec).stored_maps(planes)
-    maps = {"conductance": planes} | {name: lead for name, lead in of_noise.items() if name in BY_ROW}
-    found = {name: np.empty((*lead, rows, columns)) for name, lead in maps.items()}
-    for (tile, (down, across)), name in itertools.product(_tiles(rows, columns, spec.hardware).items(), maps):
-        part = found[name][..., down, across]
-        part[...] = _read(group[tile][name], part.shape)
-        if name != "cell_offset" and (part < 0).any():
-            raise InputError(f"{group[tile][name].name} holds negative values")
-    row_tiles = len(split_evenly(rows, spec.hardware.rows))
-    leads: dict[str, tuple[int, ...]] = {"gain": (slices,), "offset": (), "trim": (slices, row_tiles)}
-    leads |= {name: lead for name, lead in of_noise.items() if name not in BY_ROW}
-    found |= {name: _read(group[name], (*lead, columns)).astype(float) for name, lead in leads.items()}
-    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
-    array = Array.from_conductances(ConductanceMap(**found), spec, engine, dtype)
-    if "encoding" in group:
-        parts = {
-            name: torch.from_numpy(_read(each, each.shape))
-            for name, each in group["encoding"].items()
-            if each.size <= rows + 3
+class _Reader:
+    """Of an open file. `digital` is its state, from which the arrays of the older versions take their part."""
+
+    def __init__(self, file: Any, chip: nn.Module, device: Device, hardware: Hardware) -> None:
+        self.file, self.device, self.hardware = file, device, hardware
+        self.engine, self.is_older = text_of(file.attrs["engine"]), file.attrs["version"] < _VERSION
+        self.names = {
+            layer: f"{name}.map.".lstrip(".") for name, layer in chip.named_modules() if isinstance(layer, Layer)
         }
-        array.encoding = Encoding.of_state(parts, "")
-        if len(array.encoding.sources) != rows:
-            raise InputError(f"{group.name}/encoding is damaged")
-    if (array.outputs, array.inputs) != like.shape:
-        raise InputError(f"{group.name} does not fit a layer of {tuple(like.T.shape)}; is it the right model?")
-    return array
+        largest = max(map(torch.numel, chip.state_dict().values()))
+        self.digital = {
+            name: _read(part, max(_LONGEST_TEXT, MOST_COPIES * largest)) for name, part in file["state"].items()
+        }
+
+    def map_of(self, tied: TiedLayers, source: ArrayMap | None) -> ArrayMap:
+        prefix = self.names[tied.first]
+        matrices = tied.first.operation.matrices(tied.first.mean_weight())
+        if self.is_older:
+            hand_down_older_constants(self.digital, prefix, len(matrices))
+        arrays = []
+        for group, matrix in enumerate(matrices):
+            with mistakes_in(f"layer {tied.first.label!r}"):
+                stored = self._older(tied, group) if self.is_older else self._stored(tied, group)
+            if (stored.program.outputs, stored.program.inputs) != matrix.shape or stored.is_transposed != bool(source):
+                raise InputError(f"its layer {tied.first.label!r} has another size; is it the right model?")
+            kind = Transposed if source else LookUp if tied.looks_up else Array
+            like = matrix.new_zeros(
+                (), dtype=torch.float64 if matrix.dtype == torch.float64 else torch.float32, device="cpu"
+            )
+            arrays.append(
+                kind.restored(stored, self.engine, source.each_array[group].silicon if source else stored.silicon(like))
+            )
+        if self.is_older:
+            design = older_design(self.digital.get(f"{prefix}record", as_tensor("[]")), arrays[0], self.hardware)
+        else:
+            design = LayerDesign.model_validate_json(text_of(self.file[f"layers/{tied.number}/design"][()]))
+        return tied.map_of(arrays, design)
+
+    def _most(self, tied: TiedLayers) -> int:
+        """The values that one of its datasets may have: 16 slices of pairs, with all the spares there can be."""
+        return 32 * MOST_COPIES**2 * tied.first.size.numel()
+
+    def _stored(self, tied: TiedLayers, group: int) -> Stored:
+        state = _state_of(self.file[f"layers/{tied.number}/{group}"], self._most(tied))
+        if tied.source:
+            forward = _state_of(self.file[f"layers/{tied.source.number}/{group}"], self._most(tied))
+            state |= {name: forward[name] for name in _OF_THE_CELLS if name in forward}
+        return Stored.from_state(state | {"device": as_tensor(self.device.model_dump_json())})
+
+    def _older(self, tied: TiedLayers, group: int) -> Stored:
+        owner = tied.source or tied
+        place, prefix = self.file[f"layers/{owner.number}/{group}"], f"{self.names[tied.first]}arrays.{group}."
+        old = dict(_datasets(place, self._most(tied))) | _joined_tiles(place, self._most(tied))
+        old |= {name.removeprefix(prefix): values for name, values in self.digital.items() if name.startswith(prefix)}
+        hardware = self.hardware.for_layer(owner.first.label)
+        layout = json.loads(as_text(old["layout"])) if "layout" in old else {}
+        own = {name: layout[name] for name in layout.keys() & {"input_scaling", "unsigned_inputs"}}
+        hardware = hardware.replace(**own, copies=hardware.copies if "copies" in place else None)
+        return migrated(old, specify(self.device, hardware), tied.looks_up, bool(tied.source))
 
 
 def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
@@ -256,38 +261,30 @@ def _read_chip(file: Any, model: nn.Module | None) -> nn.Module:
         chip, analog = (
             Plan.model_validate_json(text("plan")).apply(model) if file.attrs["version"] > 1 else of_version_1(model)
         )
-
-    def stored(tied: TiedLayers) -> list[Array]:
-        spec = specify(device, hardware.for_layer(tied.first.label))
-        matrices = tied.first.operation.matrices(tied.first.mean_weight())
-        return [
-            _read_array(file[f"layers/{tied.number}/{group}"], each, spec, engine)
-            for group, each in enumerate(matrices)
-        ]
-
-    maps = array_maps(analog, stored, hardware)
-    for layer, array_map in maps.items():
-        layer.map = array_map
     if text("structure") != _structure(chip):
         raise InputError("it was made from a model with other layers; is it the right model?")
+    reader, maps = _Reader(file, chip, device, hardware), dict[TiedLayers, ArrayMap]()
+    for tied in tied_layers_of(analog):
+        maps[tied] = reader.map_of(tied, maps[tied.source] if tied.source else None)
+    for tied, array_map in maps.items():
+        for layer in tied.layers:
+            layer.map = array_map
+    on_arrays = tuple(
+        f"{name}.".lstrip(".")
+        for name, each in chip.named_modules(remove_duplicate=False)
+        if isinstance(each, ArrayMap)
+    )
+    state = {name: values for name, values in reader.digital.items() if not name.startswith(on_arrays)}
     blank = _digital_state(chip)
-    shapes = {name: tuple(values.shape) for name, values in blank.items()}
-    infinite = {
-        name for name, values in blank.items() if values.isinf().any()
-    }  # a mask, or the logarithm of a std of 0
-    for name in filter(_OF_A_MAPPING.search, file["state"]):
-        owner = name.rpartition(".")[0]
-        if name.endswith(".record") and f"{owner}.gain" in shapes:
-            shapes[name] = (min(file["state"][name].size, _LONGEST_RECORD),)
-        elif f"{owner}.output_ranges" in shapes:
-            shapes[name] = shapes[f"{owner}.output_ranges"][1:]
-    if strange := sorted(shapes.keys() ^ file["state"].keys()):
+    if strange := sorted(blank.keys() ^ state.keys()):
         raise InputError(f"only one of the file and the model has {strange[0]}; is it the right model?")
-    state = {
-        name: torch.from_numpy(_read(file["state"][name], shape, name in infinite)) for name, shape in shapes.items()
-    }
+    for name, values in state.items():
+        if values.shape != blank[name].shape:
+            raise InputError(
+                f"{name} has shape {tuple(values.shape)}, where the model needs {tuple(blank[name].shape)}; "
+                "is it the right model?"
+            )
+        if values.isnan().any() or (values.isinf().any() and not blank[name].isinf().any()):  # as a mask is
+            raise InputError(f"{name} holds NaN or infinite values")
     chip.load_state_dict(state, strict=False)
-    for number, array_map in enumerate(maps_by_label(chip).values()):
-        for group, array in enumerate(array_map.each_array):
-            _check_copies(file[f"layers/{number}/{group}"], array)
     return with_turns(chip).eval()

@@ -71,6 +71,12 @@ def values_an_example(inputs: Inputs) -> int:
     return sum(each[0].numel() for each in tensors_in(inputs))
 
 
+def batch_size(inputs: Inputs, most: int, tokens: int, values: int) -> int:
+    """The examples that go in one call: at `most` that many, with no more than that many tokens and values."""
+    by_tokens = tokens // length if (length := tokens_an_example(inputs)) > 1 else most
+    return max(1, min(most, by_tokens, values // max(1, values_an_example(inputs))))
+
+
 def take(inputs: Inputs, index: torch.Tensor | slice) -> Inputs:
     """Those examples. A tensor of indices may repeat some, and gives a copy."""
     return _map_examples(lambda each: each[index], inputs)

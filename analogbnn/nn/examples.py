@@ -69,6 +69,14 @@ def first_example(data: Data) -> Examples:
     return next(data.parts())[:1]
 
 
+def in_batches(data: Data, most: int = 64, tokens: int = 512, values: int = 1 << 18) -> Iterator[Examples]:
+    """In order of length, so with little padding."""
+    for part in data.parts():
+        size = batches.batch_size(part.inputs, most, tokens, values)
+        order = batches.by_length(part.inputs)
+        yield from (part[places] for places in order.split(size))
+
+
 def all_targets(data: Data) -> torch.Tensor:
     """Sequences that differ in length are joined end to end."""
     parts = [part.targets for part in data.parts()]

@@ -12,7 +12,7 @@ from analogbnn.nn.batches import count, split
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find
 from analogbnn.nn.outputs import main_output
-from crossbar.copies import Copies
+from crossbar.layouts.copies import Copies
 from devices.errors import InputError
 
 _AS_COPIES = "_is_sampled_as_copies"
@@ -90,7 +90,7 @@ def with_turns(chip: nn.Module) -> nn.Module:
 
 def _hold_the_next(chip: nn.Module, _: object) -> None:
     for copies in find(chip, Copies):
-        copies.holds.append(copies.take_turn())
+        copies.holds.append(copies.next_turn())
 
 
 def _let_go(chip: nn.Module, *_: object) -> None:

@@ -10,7 +10,7 @@ from analogbnn.nn.examples import Examples, fingerprint
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import evaluating, find
 from crossbar import Array
-from crossbar.copies import Copies
+from crossbar.layouts.copies import Copies
 from crossbar.readout import Readout
 from crossbar.streams import derive
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
-from analogbnn.deployment.optimisation import Design
+from analogbnn.deployment.design import Design
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Comparison

@@ -20,7 +20,7 @@ class Detection:
 def detection(bench: Testbench, usual: Statistics, shifted: Statistics | None) -> dict[str, Detection]:
     """For `errors`, if both networks make some, and for `shifted` inputs. The statistics are the software network's."""
     with mean_weights(bench.network):
-        plain = bench.statistics(bench.network, bench.subject.test, bench.seed("scores"), "mean weights")
+        plain = bench.statistics(bench.network, bench.test, bench.seed("scores"), "mean weights")
         plain_shifted = shifted and bench.on_shifted(bench.network, "mean weights")
     doubts = [(usual["epistemic"], usual["correct"]), (-plain["confidence"], plain["correct"])]
     found = {}

@@ -29,7 +29,7 @@ _CHECKS = 6  # passes over the compared inputs, to count the reads and to see wh
 _LONGEST_SENSITIVITY = 60.0  # seconds; a larger network is given fewer reads
 # In seconds for each weight.
 _TO_PROGRAM = 0.3e-6
-_TO_OPTIMISE = 3.4e-6  # on one thread. Half of it is the search, which a twin does not repeat
+_TO_OPTIMISE = 3.4e-6  # on one thread
 
 
 def seconds_an_example(network: nn.Module, examples: Examples) -> float:
@@ -52,7 +52,6 @@ def study_seconds(
     laplace: int,
     bayesian: bool,
     spec: Spec,
-    has_twin: bool = False,
 ) -> float:
     """`laplace` counts its examples."""
     inputs = min(settings.inputs, len(test))
@@ -76,5 +75,4 @@ def study_seconds(
         return seconds
     sensitivity = min(_SENSITIVITY * calibration * an_example, _LONGEST_SENSITIVITY)
     optimising = _TO_OPTIMISE * weights / min(torch.get_num_threads(), 2)
-    twin = sensitivity + optimising / 2 if has_twin else 0.0
-    return seconds + _OPTIMISED * plain_chip * an_example + sensitivity + optimising + twin
+    return seconds + _OPTIMISED * plain_chip * an_example + sensitivity + optimising

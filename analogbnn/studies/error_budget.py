@@ -4,16 +4,18 @@ The tile model gives each one's loss to first order, and the measured distance s
 suspects are simulated.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analogbnn.deployment.optimisation import Design
-from analogbnn.deployment.prediction import Losses, losses_by_layer, outcomes, summed
+from analogbnn.deployment.design import Design, Losses, summed
 from analogbnn.studies.sides import Chip
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance
 from crossbar.engines import engine_named
-from crossbar.mapping.mapping_steps import Recipe
+from crossbar.mapping.search import Candidate
+from crossbar.mapping.steps import Recipe
+from crossbar.mapping.steps.spares import ColumnCopies
 from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, active_anywhere, without
 from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from crossbar.nonidealities.noise_shape import NoiseShape
@@ -52,7 +54,7 @@ def error_budget(bench: Testbench, design: Design, setup: Setup, chip: Chip, of_
     """`of_shape` is the ideal device's distance."""
     measured = chip.comparison.outputs
     bench.progress("The error budget", 0, 1)
-    layers = losses_by_layer(design, setup)
+    layers = design.losses_by_cause(setup)
     losses = summed(layers)
     predicted = sum(losses.values())
     low = measured.distance if measured.low is None else measured.low
@@ -133,10 +135,11 @@ def _suggestion(design: Design, setup: Setup, budget: ErrorBudget, optimises: bo
         own = {
             pattern: {k: v for k, v in each.items() if k not in settings} for pattern, each in hardware.layers.items()
         }
-        after = outcomes(design, setup.with_hardware(**settings, layers=own))
+        after = design.outcomes(setup.with_hardware(**settings, layers=own))
     elif optimises and BY_NAME[cause].is_modelled and not hardware.tiles:
-        settings = {"energy_allowance": min(2 * hardware.energy_allowance, 1000)}
-        after = outcomes(design, setup, _with_twice_the_columns)
+        spent = design.total("effort") / (sum(each.plain.effort for each in design.candidates.values()) or 1.0)
+        settings = {"energy_allowance": min(math.ceil(2 * spent), 1000)}
+        after = design.outcomes(setup, _with_twice_the_columns)
     else:
         return None
     before = [each.best for each in design.candidates.values()]
@@ -147,5 +150,7 @@ def _suggestion(design: Design, setup: Setup, budget: ErrorBudget, optimises: bo
     return Suggestion(settings, distance, energy_factor) if share_left <= _WORTH_SUGGESTING else None
 
 
-def _with_twice_the_columns(recipe: Recipe) -> Recipe:
-    return replace(recipe, column_copies=2 * recipe.column_copies)
+def _with_twice_the_columns(candidate: Candidate) -> Recipe:
+    now: Any = candidate.recipe.get(ColumnCopies)
+    count = min(2 * now.count if now else 2, ColumnCopies.most(candidate.problem))
+    return candidate.recipe.plus(ColumnCopies(count))

@@ -41,5 +41,5 @@ def against_held(bench: Testbench, samples: Mapping[str, Samples]) -> HeldCompar
     scores = {}
     if bench.task and bench.scored:
         held = Held(bench.network, _TOGETHER_FOR_SCORES)
-        scores = scores_of(bench.task, bench.statistics(held, bench.subject.test, seed, "held weights for scores"))
+        scores = scores_of(bench.task, bench.statistics(held, bench.test, seed, "held weights for scores"))
     return HeldComparison(scores, {name: rounds.at(each.count).judge_samples(each) for name, each in samples.items()})

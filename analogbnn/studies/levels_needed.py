@@ -1,18 +1,16 @@
 """How many levels a verdict needs, where the card was measured at a few states and does not say how many it has."""
 
 import bisect
-from dataclasses import replace
 
-from analogbnn.deployment.optimisation import Design
-from analogbnn.deployment.prediction import outcomes
+from analogbnn.deployment.design import Design
 from analogbnn.stats.energy_distance import MARGIN
+from crossbar.mapping.steps.means import Rounding
 from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify
 
 _LADDER = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
 _FEW_STATES = 8
 _LEAST_ROOM = 0.1  # of the distance
-_DAMPING = 0.1
 
 
 def has_unknown_levels(setup: Setup) -> bool:
@@ -28,8 +26,8 @@ def levels_needed(design: Design, setup: Setup, distance: float, optimises: bool
     """By the tile model: the fewest that take only half of what the `distance` leaves of the margin."""
 
     def loss(levels: int | None) -> float:
-        damping = _DAMPING if levels and optimises else None
-        found = outcomes(design, setup.with_hardware(levels=levels), lambda recipe: replace(recipe, damping=damping))
+        steps = [Rounding()] if levels and optimises else []
+        found = design.outcomes(setup.with_hardware(levels=levels), lambda each: each.recipe.plus(*steps))
         return sum(each.loss for each in found)
 
     allowed = loss(None) + max((MARGIN - distance) / 2, _LEAST_ROOM * distance)

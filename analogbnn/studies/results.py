@@ -334,7 +334,11 @@ def _of_chip(chip: Chip) -> dict[str, Any]:
         "changes": chip.changes,
         "layers": [{"name": name, **asdict(usage)} for name, usage in chip.layers.items()],
         "mapping": {name: [step.name for step in steps] for name, steps in chip.mapping.items()},
-        "steps": [{"layer": name, **step._asdict()} for name, steps in chip.mapping.items() for step in steps],
+        "steps": [
+            {"layer": name, "name": step.name, "gain": step.gain, "energy": step.energy}
+            for name, steps in chip.mapping.items()
+            for step in steps
+        ],
         "cost": chip.cost,
         "hardware": chip.hardware.model_dump(),
     }

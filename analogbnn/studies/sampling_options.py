@@ -1,18 +1,21 @@
 """The settings of a study's chip and of its sampling."""
 
+import warnings
 from typing import Self
 
 from pydantic import Field
 from torch import nn
 
-from analogbnn.deployment.chip_layers import maps_by_label
-from analogbnn.deployment.deployment_plan import MappingOptions
-from analogbnn.nn.conversion.convert import as_layers
+from analogbnn.deployment.array_map import MappingOptions
+from analogbnn.deployment.chip_layers import maps_by_label, options_of
+from analogbnn.deployment.deployment_plan import tied_layers_of
+from analogbnn.deployment.mapper import balanced_layers
 from analogbnn.nn.conversion.selection import names_in
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
-from crossbar import Array
 from devices.errors import InputError
+
+_LEAST_COSINE = 0.3
 
 
 class Sampling(MappingOptions):
@@ -23,12 +26,24 @@ class Sampling(MappingOptions):
     inputs: int = Field(default=250, ge=1)
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
-        """With the layers, the engine and the kind of mapping that a chip of that network has."""
+        """With the layers and the options of a chip, which must be of that network."""
         maps = maps_by_label(chip)
         on_arrays = {layer for layer in find(chip, Layer) if layer.map in maps.values()}
         analog = names_in(network, chip, on_arrays)
-        sizes = {layer.label: layer.size for layer in find(as_layers(network, analog), Layer)}
-        if strange := sorted(layer.label for layer in on_arrays if sizes.get(layer.label) != layer.size):
-            raise InputError(f"`chip` is of another network: this one has no layer {strange[0]!r} of that size")
-        is_optimised = any(each.steps for each in maps.values())
-        return self.replace(analog=analog, engine=find(chip, Array)[0].readout.engine.name, optimise=is_optimised)
+        with warnings.catch_warnings(action="ignore"):  # they were given when the chip was made
+            ours = {tied.first.label: tied for tied in tied_layers_of(find(balanced_layers(network, analog), Layer))}
+        for layer in (each for each in on_arrays if each.label in maps):
+            tied, sketch = ours.get(layer.label), maps[layer.label].design.weights
+            if tied is None or tied.first.size != layer.size:
+                raise InputError(f"`chip` is of another network: this one has no layer {layer.label!r} of that size")
+            if not (tied.has_the_sketch(sketch) if sketch else _is_about(layer, tied.first)):
+                raise InputError(
+                    f"`chip` is of another network: its layer {layer.label!r} has other weights; deploy anew"
+                )
+        return self.replace(**dict(options_of(chip)) | {"analog": analog, "seed": self.seed})
+
+
+def _is_about(on_chip: Layer, in_software: Layer) -> bool:
+    """An older release kept no sketch. Its chip's weights have errors, but are at least of the same direction."""
+    held, wanted = (each.mean_weight().detach().flatten().double().cpu() for each in (on_chip, in_software))
+    return bool(held @ wanted >= _LEAST_COSINE * held.norm() * wanted.norm()) or not wanted.any()

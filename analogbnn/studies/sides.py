@@ -9,7 +9,7 @@ from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Draws, Statistics
 from crossbar import Hardware
-from crossbar.mapping.sharing import StepTaken
+from crossbar.mapping.search import StepTaken
 from crossbar.usage import Usage
 
 

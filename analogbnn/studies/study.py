@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 import devices
-from analogbnn.deployment.chip_layers import maps_by_label, setup_of
+from analogbnn.deployment.chip_layers import options_of, setup_of
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.nn.network import find
@@ -25,7 +25,7 @@ from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
-from crossbar import Array, Hardware
+from crossbar import Hardware
 from crossbar.array import check_setup
 from devices import Device
 from devices.errors import InputError
@@ -123,10 +123,9 @@ def check_beside_a_chip(chip: nn.Module, given: Mapping[str, Any]) -> None:
     own: dict[str, Any] = {
         "device": device,
         "hardware": hardware,
-        "engine": find(chip, Array)[0].readout.engine.name,
-        "optimise": any(each.steps for each in maps_by_label(chip).values()),
+        **options_of(chip).model_dump(exclude={"analog", "seed"}),
+        "ideal": False,
         **dict.fromkeys(["layers", "analog", "copies", "age", "temperature"]),
-        **dict.fromkeys(["ideal", "distil", "write_verify", "recalibrate"], False),
     }
     for name in (name for name in own if given.get(name) is not None):
         value = given[name]

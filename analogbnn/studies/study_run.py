@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import Field
 from torch import nn
 
-from analogbnn.deployment.chip_layers import has_correlated_reads, maps_by_label
+from analogbnn.deployment.chip_layers import about_scatter, has_correlated_reads
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
-from analogbnn.deployment.copies import about_scatter
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import place_of
 from analogbnn.nn.conversion.selection import placement
@@ -91,10 +90,10 @@ def run_study(
     for name, circuit in circuits.items():
         if name in (IDEAL, NEAREST):
             chip = bench.plain_chip(device, circuit, design)
-            found = bench.examine(chip, None, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
+            found = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
         else:
             chip = bench.program(device, circuit)
-            found = bench.examine(chip, bench.twin(device, circuit), name, rounds)
+            found = bench.examine(chip, name, rounds)
         chips[name], samples[name] = found
         del found
         if not analyses.brief:
@@ -104,7 +103,7 @@ def run_study(
     drawn = samples[name].count
     software = bench.software(drawn)
     samples = {"software": bench.rounds.at(drawn).samples} | samples
-    sets = {"train": subject.train, "validation": subject.validation, "test": subject.test}
+    sets = {"train": subject.train, "validation": subject.validation, "test": bench.test}
     kept = min(len(side.draws["outputs"]) for side in (software, *chips.values()))
     result = Study(
         provenance=subject.provenance,
@@ -149,11 +148,11 @@ def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ..
         None if finished else about_dropout(bench.network),
         outputs.reason if outputs.failed == NO_VERDICT else None,
         about_clipping(clipping_so_far(chip)),
-        about_scatter(bench.mapper.tied_layers, maps_by_label(chip)),
+        about_scatter(bench.mapper.tied_layers, chip),
     ]
     if result.has_hardware and (uncounted := bench.workload.uncounted):
         found.append(f"The cost leaves out these digital weights, whose use cannot be seen: {', '.join(uncounted)}.")
-    if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.subject.test) ** 0.5):
+    if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.test) ** 0.5):
         found.append(
             f"The software network is itself badly calibrated, with a calibration error of {error:.2f}. A chip that "
             "is equivalent to it is no better."
@@ -172,7 +171,7 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
     if subject.unconstrained is not None or bench.sampling.recalibrate:
         network = bench.network if subject.unconstrained is None else subject.unconstrained
         settings = bench.sampling.replace(recalibrate=False)
-        plain = Testbench(replace(subject, network=network), settings, bench.progress, hardware=hardware)
+        plain = Testbench(replace(subject, network=network, chip=None), settings, bench.progress, hardware=hardware)
         before = _further_chip(plain, device, hardware, 0, "chip before mitigation")
         software = plain.software(before.comparison.samples)
         changes = plain.changes(software, result.analog)
@@ -193,7 +192,7 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
 
 def _further_chip(bench: Testbench, device: Device, hardware: Hardware, number: int, label: str) -> Chip:
     chip = bench.program(device, hardware, number)
-    return bench.examine(chip, bench.twin(device, hardware, number), label, most=USUAL_SAMPLES)[0]
+    return bench.examine(chip, label, most=USUAL_SAMPLES)[0]
 
 
 class _Extras(NamedTuple):
@@ -237,7 +236,7 @@ def _of_the_network(
     if find(bench.network, MeanFieldMap) and isinstance(task, Classification) and bench.scored:
         found["detection"] = detection(bench, result.software.statistics, shifted.get("software"))
     if task and bench.example.targets is not None:
-        known, targets = (all_targets(data).numpy() for data in (subject.train or subject.test, subject.test))
+        known, targets = (all_targets(data).numpy() for data in (subject.train or bench.test, bench.test))
         found["blind_nll"] = task.blind_nll(known, targets)
     found["pictures"] = {name: each.pictures for name, each in extras.items()}
     found["generation"] = {name: each.generation for name, each in extras.items()}

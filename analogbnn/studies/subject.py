@@ -1,13 +1,12 @@
 """What a study is of: a trained network, its task and its data."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
 
-from analogbnn.deployment.defaults import calibration_size
-from analogbnn.deployment.dry_run import on_some
+from analogbnn.deployment.defaults import calibration_size, on_some
 from analogbnn.digests import digest
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, Examples, first_example
@@ -43,7 +42,8 @@ class Subject:
     The two constructors take the test inputs out of the others.
 
     `validation` sets the likelihood's own parameters. `unconstrained` is the network before hardware-aware training.
-    `chip` is mapped already. If it `is_cached`, its mappings are kept on disk.
+    `chip` is mapped already. If it `is_cached`, its mappings are kept on disk. A task that is only inferred from the
+    targets has no say in the mapping, so that the chip is the one that `deploy` gives.
     """
 
     network: nn.Module
@@ -58,6 +58,7 @@ class Subject:
     chip: nn.Module | None = None
     is_cached: bool = False
     metrics: Metrics = field(default_factory=dict)
+    task_is_inferred: bool = False
 
     @classmethod
     def of_problem(cls, network: nn.Module, problem: Problem, provenance: Provenance | None = None) -> "Subject":
@@ -89,7 +90,7 @@ class Subject:
             for name, given in (("calibration", calibration), ("shifted", shifted))
         )
         typical = typical and without_test_inputs(typical, test)
-        task = task_for(network, test, task)
+        is_inferred, task = task is None, task_for(network, test, task)
         example = first_example(test)
         if unusual is not None and not (task and task.uncertainty_measure and example.targets is not None):
             raise InputError("`shifted` needs y, and a classification or a regression")
@@ -99,17 +100,38 @@ class Subject:
             cautions.append("The network gives no noise levels, so each target's is its RMS error on x, in software.")
         name = type(network).__name__
         provenance = Provenance(name, f"A {name}, studied as it was given.", cautions=tuple(filter(None, cautions)))
-        return cls(network, task, test, provenance, typical, shifted=unusual, unconstrained=unconstrained)
+        return cls(
+            network,
+            task,
+            test,
+            provenance,
+            typical,
+            shifted=unusual,
+            unconstrained=unconstrained,
+            task_is_inferred=is_inferred,
+        )
 
     @property
     def calibrates_on_test(self) -> bool:
         return self.calibration is None and self.train is None
 
+    def with_calibration(self) -> "Subject":
+        """A mapping errs less on its own calibration inputs, ten times less on a few dozen. So where there are no
+        others, up to half of the test set calibrates the chip, and the rest judges it."""
+        if self.calibration is not None:
+            return self
+        if self.train is not None:
+            return replace(self, calibration=_enough_of(self.train))
+        size = min(len(self.test) // 2, calibration_size(first_example(self.test).inputs, from_the_test_set=True))
+        if not size:
+            return replace(self, calibration=self.test)
+        return replace(self, calibration=self.test.sample(size, 0), test=self.test.sample(len(self.test), 0, skip=size))
+
     def digest(self) -> str | None:
         """Of the network, the task, the metrics and the data. None if a change might not show in it."""
         sets = self.test, self.calibration, self.train, self.validation
         parts = itertools.chain.from_iterable(itertools.chain(data.parts() if data else (), [None]) for data in sets)
-        return digest(itertools.chain([self.network, self.task, self.metrics], parts))
+        return digest(itertools.chain([self.network, self.task, self.metrics, self.task_is_inferred], parts))
 
 
 def _enough_of(typical: Data) -> Data:

@@ -1,6 +1,5 @@
 """A software network with its samples and scores, against which chips are tried on the same inputs and seeds."""
 
-import warnings
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -8,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, hardware_of, maps_by_label, setup_of
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
-from analogbnn.deployment.defaults import analog_layers, calibration_size, for_nearest_levels, prediction_samples
-from analogbnn.deployment.deployment_plan import MappingOptions
+from analogbnn.deployment.defaults import analog_layers, calibration_size, prediction_samples
+from analogbnn.deployment.design import Design
 from analogbnn.deployment.mapper import Mapper
-from analogbnn.deployment.optimisation import Design
 from analogbnn.deployment.workload import Workload, software_workload
 from analogbnn.nn.batches import beside, count
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
@@ -21,7 +20,6 @@ from analogbnn.nn.held_weights import as_copies
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import agreement_check, error_check
-from analogbnn.studies.cross_fitting import Folds
 from analogbnn.studies.rounds import Rounds
 from analogbnn.studies.samples import Samples
 from analogbnn.studies.sampling_options import Sampling
@@ -32,7 +30,6 @@ from analogbnn.tasks.metrics import Predictions, metric_changes, metric_values
 from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.scoring import Change, changes, measure, scores_of, unscored_predictions
 from analogbnn.tasks.task import Statistics
-from analogbnn.tasks.twins import Twin
 from analogbnn.training.splits import Shift
 from crossbar import Hardware
 from crossbar.streams import derive
@@ -67,9 +64,8 @@ class Testbench:
         if self.task and subject.validation is not None:
             self.task = self.task.fitted(self.network, subject.validation)
         self.holds_out = self._must_hold_out(hardware)
-        self._folds = Folds(subject.test, self.seed("test inputs"))
-        inputs = min(sampling.inputs, self._folds.held_out) if self.holds_out else sampling.inputs
-        self.examples = subject.test.sample(inputs, self.seed("test inputs"))
+        self.test = subject.with_calibration().test if self.holds_out else subject.test
+        self.examples = self.test.sample(sampling.inputs, self.seed("test inputs"))
         self.example = first_example(self.examples)
         self.scored = self.task is not None and (self.example.targets is not None or not self.task.needs_targets)
         self.is_stochastic = is_stochastic(self.network, self.task, self.examples)
@@ -96,7 +92,7 @@ class Testbench:
     @cached_property
     def workload(self) -> Workload:
         self.progress("Counting the reads", 0, 1)
-        found = software_workload(self.network, self.subject.test, self.task, self.is_stochastic)
+        found = software_workload(self.network, self.test, self.task, self.is_stochastic)
         self.progress("Counting the reads", 1, 1)
         return found
 
@@ -105,15 +101,6 @@ class Testbench:
 
     def seed(self, purpose: str) -> int:
         return derive(self.sampling.seed, purpose)
-
-    @cached_property
-    def calibration(self) -> Data:
-        if self.subject.calibration is not None:
-            return self.subject.calibration
-        if (train := self.subject.train) is not None:
-            size = calibration_size(self.example.inputs, from_the_test_set=False)
-            return train.sample(size, self.seed("calibration"))
-        return self._folds.calibration()
 
     def _must_hold_out(self, hardware: Hardware | None) -> bool:
         return hardware is not None and self.subject.chip is None and self.subject.calibrates_on_test
@@ -142,18 +129,14 @@ class Testbench:
         subject = self.subject
         layers = self.sampling.analog or analog_layers(self.network, self.task)
         identity = replace(subject, metrics={}).digest() if subject.is_cached else None
-        mapper = Mapper(self.network, layers, self.calibration, self.sampling.seed, self.task, self.progress, identity)
+        task = None if subject.task_is_inferred else self.task
+        mapper = Mapper(self.network, layers, subject.with_calibration().calibration, task, self.progress, identity)
         if subject.chip is not None:
-            device, hardware = setup_of(subject.chip)
-            mapper.adopt(device, self.as_mapped(hardware), maps_by_label(subject.chip))
+            mapper.adopt(setup_of(subject.chip).device, maps_by_label(subject.chip))
         return mapper
 
-    def as_mapped(self, hardware: Hardware, optimise: bool | None = None) -> Hardware:
-        is_optimised = self.sampling.optimise if optimise is None else optimise
-        return hardware if is_optimised else for_nearest_levels(self.network, hardware)
-
     def design(self, device: Device, hardware: Hardware) -> Design:
-        return self.mapper.design(device, self.as_mapped(hardware), self.sampling.optimise)
+        return self.mapper.design(device, hardware, self.sampling)
 
     def program(
         self,
@@ -162,41 +145,24 @@ class Testbench:
         number: int = 0,
         options: MappingOptions | None = None,
         design: Design | None = None,
-        to_export: bool = False,
     ) -> nn.Module:
         """Chip number 0 has the run's own seed. `options` take the place of the run's own."""
         if self.subject.chip is not None and not (number or options):
             return self.subject.chip
-        options = _of_chip(number, options or self.sampling)
-        hardware = self.as_mapped(hardware, options.optimise)
-        return self.mapper.program(device, hardware, options, design, keeps_devices=to_export)
+        options = options or self.sampling
+        if number:
+            options = options.replace(seed=derive(options.seed, "chip", number))
+        return self.mapper.program(device, hardware, options, design)
 
-    def twin(self, device: Device, hardware: Hardware, number: int = 0) -> Twin | None:
-        """The same chip, calibrated on other inputs, if some of the test set calibrates it."""
-        if not (self.holds_out and self._folds.size):
-            return None
-        design = self.design(device, hardware) if self.sampling.optimise or hardware.tiles else None
-        options = _of_chip(number, self.sampling)
-        with warnings.catch_warnings(action="ignore"):  # the chip itself gives them
-            chip = self._twins_mapper.program(device, self.as_mapped(hardware), options, design, keeps_devices=False)
-        return Twin(chip, self._folds.calibrates())
-
-    @cached_property
-    def _twins_mapper(self) -> Mapper:
-        return self.mapper.calibrated_on(self._folds.twins_calibration())
-
-    def plain_chip(
-        self, device: Device, hardware: Hardware, design: Design | None = None, to_export: bool = False
-    ) -> nn.Module:
+    def plain_chip(self, device: Device, hardware: Hardware, design: Design | None = None) -> nn.Module:
         """With the nearest levels, and nothing else. A `design` says which layers."""
-        options = self.sampling.nearest_levels().replace(recalibrate=False)
-        return self.program(device, hardware, 0, options, design, to_export)
+        return self.program(device, hardware, 0, self.sampling.nearest_levels(), design)
 
     def examine(
-        self, chip: nn.Module, twin: Twin | None, label: str, rounds: Rounds | None = None, most: int | None = None
+        self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None
     ) -> tuple[Chip, Samples]:
         """The distances are from the software network, or from the reference of other `rounds`."""
-        side = self._scored(chip, label, twin)
+        side = self._scored(chip, label)
         arrays = arrays_by_label(chip)
         maps = maps_by_label(chip)
         amend = None if rounds else partial(self._with_the_test_set, side)
@@ -206,8 +172,8 @@ class Testbench:
             statistics=side.statistics,
             scores=side.scores,
             predictions=side.predictions,
-            hardware=next(iter(maps.values())).hardware,
-            mapping={name: array_map.steps for name, array_map in maps.items()},
+            hardware=setup_of(chip).hardware,
+            mapping={name: [*array_map.design.steps] for name, array_map in maps.items()},
             comparison=comparison,
             changes=self.changes(self._software_scores, side),
             layers={name: usage(array) for name, array in arrays.items()},
@@ -257,31 +223,31 @@ class Testbench:
         target = self.example.targets
         most = min(_SHIFTED_INPUTS, calibration_size(self.example.inputs, from_the_test_set=True))
         if isinstance(shift, Shift):
-            test = next(self.subject.test.sample(most, seed).parts())
+            test = next(self.test.sample(most, seed).parts())
             inputs = [shift.apply(test.inputs, torch.Generator().manual_seed(seed))]
         else:
             assert shift is not None
             inputs = [part.inputs for part in shift.sample(most, seed).parts()]
         return Stream(lambda _: [Examples(each, target.expand(count(each), *target.shape[1:])) for each in inputs])
 
-    def _scored(self, network: nn.Module, label: str, twin: Twin | None = None) -> Side:
+    def _scored(self, network: nn.Module, label: str) -> Side:
         if self._is_the_software(network):
             return self._software_scores
         samples = self.prediction_samples
-        reading = self.subject.test, self.seed("scores"), samples, f"{label} for scores", self.progress
+        reading = self.test, self.seed("scores"), samples, f"{label} for scores", self.progress
         metrics = self.subject.metrics
         parts = list[Predictions]()
         statistics = Statistics()
         scores = dict[str, float]()
         if self.task and self.scored:
-            statistics = measure(network, self.task, *reading, parts if metrics else None, twin)
+            statistics = measure(network, self.task, *reading, parts if metrics else None)
             reference = statistics if network is self.reference else self._software_scores.statistics
             scores = scores_of(self.task, statistics) | self.task.scores_beside(reference, statistics)
             scores |= self.task.paired_scores(
                 self.reference, network, self.examples, samples, self.seed("paired scores")
             )
         elif metrics:
-            parts = unscored_predictions(network, self.task, *reading, twin)
+            parts = unscored_predictions(network, self.task, *reading)
         if taken := sorted(metrics.keys() & scores.keys()):
             raise InputError(f"the metric {taken[0]!r} has the name of one of the task's own scores; give it another")
         joined = Predictions.joined(parts) if metrics else None
@@ -289,7 +255,7 @@ class Testbench:
 
     def _is_the_software(self, chip: nn.Module) -> bool:
         """A deterministic network on ideal hardware is, which its distances then check."""
-        is_ideal = chip is not self.subject.chip and hardware_of(chip) == self.as_mapped(Hardware.ideal(), False)
+        is_ideal = chip is not self.subject.chip and hardware_of(chip) == Hardware.ideal()
         return is_ideal and not (self.is_stochastic or draws_noise(chip))
 
     def _with_the_test_set(self, chip: Side, samples: Samples, comparison: Comparison) -> Comparison:
@@ -302,7 +268,7 @@ class Testbench:
             return comparison
 
         ours, theirs = self._software_scores.statistics, chip.statistics
-        examples = len(self.subject.test)
+        examples = len(self.test)
         each = max(len(ours.get("correct", ())) / examples, 1.0)
         if 2 * len(self.examples) >= examples:
             before, after, again = map(reference.errors, (reference.samples, samples, reference.again))
@@ -312,7 +278,3 @@ class Testbench:
             decisions = decisions.by_check(agreement_check(ours["class"] != theirs["class"], reference.risk))
         check = error_check(task.error_check, before, after, again, comparison.samples, reference.risk, each)
         return replace(comparison, decisions=decisions.with_checks(check))
-
-
-def _of_chip(number: int, options: MappingOptions) -> MappingOptions:
-    return options.replace(seed=derive(options.seed, "chip", number)) if number else options

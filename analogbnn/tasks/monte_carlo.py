@@ -10,12 +10,12 @@ from torch import nn
 
 from analogbnn.nn.batches import (
     Inputs,
+    batch_size,
     beside,
     by_length,
     count,
     in_order_of_length,
     take,
-    token_mask,
     values_an_example,
 )
 from analogbnn.nn.examples import Data, Examples, Stream
@@ -154,12 +154,9 @@ def _in_batches(
     network: nn.Module, inputs: Inputs, samples: int, task: Task | None, label: str, progress: Progress, singly: bool
 ) -> Draws:
     total = count(inputs) * samples
-    width = max(1, values_an_example(inputs))
     draws = {}
-    size = _TINY_BATCH if width <= 4 else max(1, min(_BATCH, _INPUT_VALUES_A_BATCH // width))
-    if (mask := token_mask(inputs)) is not None:
-        size = min(size, max(1, _TOKENS_A_BATCH // mask.shape[1]))
-    size = 1 if singly else size
+    most = 1 if singly else _TINY_BATCH if values_an_example(inputs) <= 4 else _BATCH
+    size = batch_size(inputs, most, _TOKENS_A_BATCH, _INPUT_VALUES_A_BATCH)
     places = (by_length(inputs)[:, None] * samples + torch.arange(samples)).flatten().numpy()
     inputs = in_order_of_length(inputs)
     for start in range(0, total, size):

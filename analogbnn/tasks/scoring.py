@@ -1,22 +1,20 @@
 """Scores on labelled examples, and paired intervals on their differences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import stats
 from torch import nn
 
-from analogbnn.nn.examples import Data, first_example
+from analogbnn.nn.examples import Data, Examples, first_example
 from analogbnn.nn.held_weights import is_drawn_by_runs, shares_weights
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.intervals import bootstrap
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import Order, draw_blocks, in_blocks
 from analogbnn.tasks.shared_draws import shares_draws
-from analogbnn.tasks.task import Statistics, Task
-from analogbnn.tasks.twins import Drawn, Twin, shared_with
-from crossbar.streams import derive
+from analogbnn.tasks.task import Draws, Statistics, Task
 from devices.errors import InputError
 
 USUAL_PREDICTION_SAMPLES = 10
@@ -40,11 +38,10 @@ def measure(
     label: str = "network",
     progress: Progress = silent,
     predictions: list[Predictions] | None = None,
-    twin: Twin | None = None,
 ) -> Statistics:
     """Each example's statistics, of one prediction from that many samples. Each block's is added to `predictions`."""
     each = []
-    for block, draws in _drawn(network, task, data, seed, samples, label, progress, twin):
+    for block, draws in _drawn(network, task, data, seed, samples, label, progress):
         targets = np.asarray(block.targets)
         each.append(task.statistics(draws, targets))
         if predictions is not None:
@@ -62,12 +59,11 @@ def unscored_predictions(
     samples: int,
     label: str,
     progress: Progress,
-    twin: Twin | None,
 ) -> list[Predictions]:
     """Each block's, where there are no targets."""
     return [
         task.prediction(draws, None) if task else Predictions(draws["outputs"].mean(1, dtype=float), None)
-        for _, draws in _drawn(network, task, data, seed, samples, label, progress, twin)
+        for _, draws in _drawn(network, task, data, seed, samples, label, progress)
     ]
 
 
@@ -79,19 +75,13 @@ def _drawn(
     samples: int,
     label: str,
     progress: Progress,
-    twin: Twin | None,
-) -> Drawn:
+) -> Iterator[tuple[Examples, Draws]]:
     order = Order.CONSECUTIVE  # which reads a chip's own copies
     may_share = samples > 1 and not is_drawn_by_runs(network)
     if may_share and (shares_weights(network) or shares_draws(network, task, first_example(data).inputs)):
         order = Order.RUNS
     blocks = in_blocks(data, network, task, samples)
-    draw = partial(draw_blocks, samples=samples, task=task and task.for_scores(), progress=progress, order=order)
-    by_first = partial(draw, network, seed=seed, label=label)
-    if twin is None:
-        return by_first(blocks)
-    by_twin = partial(draw, twin.network, seed=derive(seed, "twin"), label=f"twin of the {label}")
-    return shared_with(twin, blocks, by_first, by_twin)
+    return draw_blocks(network, blocks, samples, task and task.for_scores(), seed, label, progress, order)
 
 
 def scores_of(task: Task, statistics: Statistics) -> dict[str, float]:

@@ -15,8 +15,8 @@ from analogbnn.training.loop import Check, Training
 from analogbnn.training.reachable import Reachable
 from crossbar.cell_kinds import cell_of
 from crossbar.model.tile_model import TileModel, drawn
-from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in, needs_calibration, without
+from crossbar.nonidealities.drift import Drift
 from crossbar.programming.spec import Spec, specify
 from crossbar.tile import Moments
 
@@ -58,7 +58,7 @@ def device_in_the_loop(network: nn.Module, spec: Spec) -> Iterator[None]:
     """Within the block the network runs under the device's limits. After it, its weights are ones that obey them."""
 
     device, hardware = without(
-        [type(each) for each in active_in(spec) if each.needs_whole_tiles], spec.device, spec.hardware
+        [Drift, *(type(each) for each in active_in(spec) if each.needs_whole_tiles)], spec.device, spec.hardware
     )
     if hardware.input_scaling == "auto":  # as the optimised mapping will, where it matters
         hardware = hardware.replace(input_scaling="per-tile")
@@ -92,7 +92,7 @@ def _with_the_circuit(weight_map: nn.Module, arguments: tuple, y: torch.Tensor) 
     operation, x = arguments
     constraint = find(weight_map, Reachable)[0]
     if (
-        constraint.model is None
+        constraint.last is None
         or not x.is_floating_point()
         or not x.numel()
         or not needs_calibration(constraint.spec.device, constraint.spec.hardware)
@@ -101,17 +101,19 @@ def _with_the_circuit(weight_map: nn.Module, arguments: tuple, y: torch.Tensor) 
     arrays = constraint.arrays(operation)
     hardware = constraint.spec.hardware
 
-    def error_of(weights: WeightModel, reads: torch.Tensor) -> torch.Tensor:
+    def error_of(model: TileModel, reads: torch.Tensor) -> torch.Tensor:
         plain = reads.detach()
-        input_range = plain.abs().max() if hardware.scaling == "fixed" else plain.new_ones(())
+        input_range = plain.abs().max().clamp_min(1e-30) if hardware.scaling == "fixed" else plain.new_ones(())
         is_unsigned = hardware.unsigned_inputs is True and bool(plain.min() >= 0)
-        model = TileModel.of(weights, input_range, unsigned=is_unsigned).with_widest_ranges(plain)
+        model = model.with_program(input_range=input_range, unsigned=is_unsigned)
+        if hardware.adc_bits:
+            model = model.with_program(output_ranges=model.widest_ranges(plain))
         cells = model.of_cells_alone(reads)
         circuit = model(reads).less(cells)
         return drawn(circuit._replace(fresh=circuit.fresh * _not_absorbed(circuit, cells, constraint.spec)))
 
     def errors(vectors: torch.Tensor) -> torch.Tensor:
-        reads = vectors.flatten(0, -2).to(arrays[0].offset).chunk(len(arrays), dim=1)
+        reads = vectors.flatten(0, -2).to(arrays[0].program.bias).chunk(len(arrays), dim=1)
         return torch.cat([*map(error_of, arrays, reads)], dim=1).view(*vectors.shape[:-1], -1).to(y)
 
     return y + operation.through(x, errors)

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.nn.batches import Inputs, beside, token_mask
+from analogbnn.nn.batches import Inputs, beside
 from analogbnn.nn.conversion.convert import bayesian_copy
 from analogbnn.nn.conversion.selection import Choices, chosen_modules
-from analogbnn.nn.examples import Data, Examples, Stream, first_example
+from analogbnn.nn.examples import Data, Examples, Stream, first_example, in_batches
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.low_rank import posterior_of
@@ -30,7 +30,7 @@ from crossbar.streams import derive
 from crossbar.torch_modes import at_least_single, with_ordinary_tensors
 from devices.errors import InputError
 
-_FEWEST_EXAMPLES, _BATCH, _TOKENS_A_BATCH = 8, 16, 512
+_FEWEST_EXAMPLES, _BATCH = 8, 16
 _FACTORS = 2.0 ** np.arange(-14, 1)  # on the stds; its square is the temperature
 # The mean rise in the NLL that one weight draw may cause. A prediction of 10 samples loses about a tenth of it.
 _ALLOWED_NATS = 0.05
@@ -150,7 +150,7 @@ def fisher_information(
         for layer in learned_layers(network):
             undo.enter_context(layer.map.register_forward_hook(partial(watch, layer)))
         done = 0
-        for batch in _batches(data):
+        for batch in in_batches(data, _BATCH):
             with torch.enable_grad():
                 probe = task.fisher_probe(network, Examples(*beside(network, (batch.inputs, batch.targets), copy=True)))
             if not (probe.requires_grad and probe.isfinite()):
@@ -185,13 +185,6 @@ def _halves(data: Data) -> tuple[Data, Data]:
             first = (first + len(part)) % 2
 
     return Stream(partial(every_other, 0)), Stream(partial(every_other, 1))
-
-
-def _batches(data: Data) -> Iterator[Examples]:
-    for part in data.parts():
-        mask = token_mask(part.inputs)
-        size = _BATCH if mask is None else max(1, _TOKENS_A_BATCH // mask.shape[1])
-        yield from (part[start : start + size] for start in range(0, len(part), size))
 
 
 def _nll_of_draws(

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
+import numpy as np
 import torch
 
 from crossbar.cells import Cells
@@ -11,17 +12,18 @@ from crossbar.programming.conductance_map import Block, ConductanceMap
 from crossbar.programming.spec import Spec
 from devices.shapes.law import Floats
 
-Scale = TypeVar("Scale", Floats, torch.Tensor)
+_SAMPLE, _GOLDEN_RATIO = 2048, 0.6180339887
 
 
 @dataclass(frozen=True)
 class Cell(ABC):
-    """Weights are (rows, columns). `largest` and `ceiling` are those of `Targets`."""
+    """Weights are (rows, columns). They are in shares of the full scale, unless that is yet to be chosen."""
 
     spec: Spec
 
     limit: ClassVar[str]  # the non-ideality that keeps it from having any std
-    is_always_noisy: ClassVar[bool]  # even where the std should be 0; its noise then follows the means' full scale
+    is_always_noisy: ClassVar[bool]  # even where the std should be 0
+    noise_name: ClassVar[str]  # of `ConductanceMap.noise_std`, in files
 
     @property
     @abstractmethod
@@ -29,24 +31,21 @@ class Cell(ABC):
         """Its largest std over its smallest."""
 
     @property
+    def ceiling(self) -> float:
+        """The largest std that can be set apart from the mean. It is infinite where the two cannot be set apart."""
+        return np.inf
+
+    @property
     def error_over_noise(self) -> float:
         """A device's fixed error over its read noise, where one gain magnifies both."""
         return 0.0
 
     @abstractmethod
-    def stored_maps(self, planes: tuple[int, int]) -> dict[str, tuple[int, ...]]:
-        """Its fields of `ConductanceMap`, with their leading axes, for conductances of (*planes, rows, columns)."""
+    def full_scale(self, mean: Floats, std: Floats) -> Floats:
+        """Each column's, for the nearest levels. It clips no mean."""
 
     @abstractmethod
-    def largest(self, mean: Floats, std: Floats, ceiling: Floats) -> Floats:
-        """For the nearest-level mapping."""
-
-    @abstractmethod
-    def noise_scale(self, largest: Scale, ceiling: Scale) -> Scale:
-        """The one of the two that a std at the end of its range follows."""
-
-    @abstractmethod
-    def placed(self, block: Block, std: Floats, ceiling: Floats) -> Block:
+    def placed(self, block: Block, std: Floats) -> Block:
         """A block whose means are placed, with those stds."""
 
     @abstractmethod
@@ -58,16 +57,25 @@ class Cell(ABC):
         """With an error in the devices that make the noise; or, if `expected`, with one of that std."""
 
     @abstractmethod
-    def banks(
-        self, devices: ConductanceMap, means: Floats, gain: Floats, passed: Floats, dtype: torch.dtype
-    ) -> list[Cells]:
-        """The groups of cells whose currents are converted together. `means` and `gain` are (slices, rows, columns),
-        and `passed` is the share of each device's noise that the wires pass."""
+    def banks(self, devices: ConductanceMap, effective: Floats, passed: Floats, dtype: torch.dtype) -> list[Cells]:
+        """The cells of `Spec.banks`. `effective` and `passed` are the conductances and the shares of the devices'
+        noise that are seen from the tiles' edges."""
 
     @abstractmethod
     def variance_range(self, share: Floats) -> tuple[Floats, Floats]:
-        """The least and the most that go with means at those shares of a `largest` of 1."""
+        """The least and the most that go with those means."""
 
     @abstractmethod
-    def nearest_variance(self, variance: Floats, least: Floats, most: Floats, ceiling: Floats) -> Floats:
+    def nearest_variance(self, variance: Floats, least: Floats, most: Floats) -> Floats:
         """That a cell can have, where its mean allows that range."""
+
+
+def sampled_rows(mean: Floats, std: Floats, by_column: bool) -> tuple[Floats, Floats]:
+    """Enough of the weights to choose a full scale by: for each column, or as one column for all."""
+    if not by_column:
+        mean, std = mean.reshape(-1, 1), std.reshape(-1, 1)
+    size = max(64, _SAMPLE // mean.shape[1])
+    if len(mean) <= size:
+        return mean.astype(float), std.astype(float)
+    rows = (np.arange(size) * _GOLDEN_RATIO % 1 * len(mean)).astype(int)  # spread over rows and columns alike
+    return mean[rows].astype(float), std[rows].astype(float)

@@ -1,48 +1,68 @@
-"""Tunable cells: a separate cell of zero mean holds each weight's std."""
+"""Tunable cells: a separate cell of zero mean holds each weight's std. It is on its column's wire, and has that
+wire's gain."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from crossbar.cell_kinds.cell import Cell, Scale
+from crossbar.cell_kinds.cell import Cell, sampled_rows
 from crossbar.cells import Cells, Plane
-from crossbar.programming.conductance_map import Block, ConductanceMap
-from crossbar.programming.levels import largest_of
-from crossbar.programming.spec import Spec
+from crossbar.programming.conductance_map import Block, ConductanceMap, signed_sum
+from crossbar.programming.levels import as_shares, largest_of, on_levels
 from devices.cards.sections import NoiseRange
 from devices.shapes.law import Floats
 
+OF_A_STD = 0.45  # to the energy distance, a change of std counts this many times as much as an equal shift
 _ROUNDING = 1e-5
-_NO_LIMIT = 1e12
+_NO_LIMIT = 1e3  # full scales: a column of vanishing means still leaves its tile's ADCs a usable range
+_TRIALS = 25
 
 
 class TunableCell(Cell):
     limit = "noise range and levels"
     is_always_noisy = False
+    noise_name = "cell_std"
 
     @property
     def noise_ratio(self) -> float | None:
         limits = self.spec.noise_range
         return limits.maximum / limits.minimum if limits else None
 
-    def stored_maps(self, planes: tuple[int, int]) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(["cell_std", "noise_gain", *(["cell_offset"] if self.spec.slow_noise else [])], ())
+    @property
+    def ceiling(self) -> float:
+        return self.spec.noise_range.maximum / self._siemens if self.spec.noise_range else _NO_LIMIT
 
-    def largest(self, mean: Floats, std: Floats, ceiling: Floats) -> Floats:
-        """Scaling up a column of vanishing means would scale up its noise, and with it the whole tile's ADC range."""
-        largest = largest_of(mean, self.spec)
-        if not self.spec.hardware.column_scaling:
-            return largest
-        return np.where(largest <= largest.max() / 1000, np.maximum(largest, ceiling), largest)
+    def full_scale(self, mean: Floats, std: Floats) -> Floats:
+        """A std above the ceiling fits only under a larger full scale, which coarsens the means' levels and magnifies
+        their errors and the output noise. It is the one of least squared error in both."""
+        spec, hardware = self.spec, self.spec.hardware
+        least, most_std = largest_of(mean, spec), largest_of(std, spec)
+        if spec.noise_range is None:
+            return np.where(least <= np.maximum(least.max(), most_std) / _NO_LIMIT, np.maximum(least, most_std), least)
+        if hardware.std_quantile:
+            quantile = np.quantile(std, hardware.std_quantile, axis=0 if hardware.column_scaling else None)
+            return np.maximum(least, np.where(quantile > 0, quantile, most_std) / self.ceiling)
+        most = np.maximum(least, most_std / self.ceiling)
+        if (most == least).all():
+            return least
+        rows = len(mean)
+        mean, std = sampled_rows(mean, std, hardware.column_scaling)
+        lowest = np.maximum(least, most / _NO_LIMIT)
+        trials = most * as_shares(lowest, most) ** np.linspace(1, 0, _TRIALS)[:, None]
+        errors = [self._squared_error(mean, std, trial[: mean.shape[1]], rows) for trial in trials]
+        return np.take_along_axis(trials, np.argmin(errors, axis=0)[None], axis=0)[0]
 
-    def noise_scale(self, largest: Scale, ceiling: Scale) -> Scale:
-        return ceiling
-
-    def placed(self, block: Block, std: Floats, ceiling: Floats) -> Block:
-        cell_std, noise_gain, below, above = _tune(std, ceiling, self.spec)
+    def placed(self, block: Block, std: Floats) -> Block:
+        limits = self.spec.noise_range
+        wanted = std * self._siemens
+        if limits is None or not wanted.any():
+            return block.with_devices(noise_std=wanted)
         return replace(
-            block.with_devices(cell_std=cell_std, noise_gain=noise_gain), below_floor=below, above_ceiling=above
+            block.with_devices(noise_std=_nearest_level(wanted, limits)),
+            below_floor=int(((wanted > 0) & (wanted < limits.minimum * (1 - _ROUNDING))).sum()),
+            above_ceiling=int((wanted > limits.maximum * (1 + _ROUNDING)).sum()),
         )
 
     def with_read_noise(self, block: Block) -> Block:
@@ -51,69 +71,51 @@ class TunableCell(Cell):
     def with_fixed_noise(self, block: Block, error: Floats, expected: bool) -> Block:
         return block.with_devices(cell_offset=error)
 
-    def banks(
-        self, devices: ConductanceMap, means: Floats, gain: Floats, passed: Floats, dtype: torch.dtype
-    ) -> list[Cells]:
-        """The noise cells share the top slice's columns, unless they take an analog pulse while it takes bits."""
-        serial = self.spec.hardware.bit_serial
-        is_apart = serial and self.spec.hardware.noise_pulse == "analog"
+    def banks(self, devices: ConductanceMap, effective: Floats, passed: Floats, dtype: torch.dtype) -> list[Cells]:
+        def at_the_edge(siemens: Floats) -> torch.Tensor:
+            return torch.from_numpy(siemens * passed[0].mean(0)).to(dtype)
 
-        def as_weights(siemens: Floats | None) -> torch.Tensor:
-            return torch.from_numpy(devices.of_noise_cells(siemens) * passed[0].mean(0)).to(dtype)
-
-        top, *lower = torch.from_numpy(means).to(dtype)
-        noise = [Plane(as_weights(devices.cell_std), self.spec.shape)]
-        offset = as_weights(devices.cell_offset)
-        others = [Cells(mean, [], serial) for mean in lower]
-        if is_apart:
-            return [Cells(top, [], serial), *others, Cells(offset, noise, serial=False)]
-        return [Cells(top + offset, noise, serial), *others]
+        top, *lower = torch.from_numpy(signed_sum(effective)).to(dtype)
+        noise = [Plane(at_the_edge(devices.noise_std), self.spec.shape)]
+        offset = torch.zeros_like(top) if devices.cell_offset is None else at_the_edge(devices.cell_offset)
+        others = [Cells(mean, []) for mean in lower]
+        if len(self.spec.banks) > self.spec.slices:
+            return [Cells(top, []), *others, Cells(offset, noise)]
+        return [Cells(top + offset, noise), *others]
 
     def variance_range(self, share: Floats) -> tuple[Floats, Floats]:
-        return np.zeros_like(share), np.full_like(share, _NO_LIMIT)
+        return np.zeros_like(share), np.full_like(share, self.ceiling**2)
 
-    def nearest_variance(self, variance: Floats, least: Floats, most: Floats, ceiling: Floats) -> Floats:
-        """A cell that would be below its floor may be switched off."""
-        variance = variance.clip(0)
-        if self.spec.noise_range is None:
-            return variance
-        level = _nearest_level(np.sqrt(variance) / np.where(ceiling > 0, ceiling, 1), self.spec.noise_range) * ceiling
-        return np.where(2 * variance > level**2, level**2, 0)
+    def nearest_variance(self, variance: Floats, least: Floats, most: Floats) -> Floats:
+        return self._held(np.sqrt(variance.clip(0))) ** 2
 
+    @property
+    def _siemens(self) -> float:
+        """That a std of one full scale takes."""
+        return self.spec.span / self.spec.banks[0].gain
 
-def choose_ceiling(std: Floats, spec: Spec) -> Floats:
-    """For each column, the std that the loudest level stands for: the largest, or the `std_quantile`."""
-    largest = largest_of(std, spec)
-    if not (spec.noise_range and spec.hardware.std_quantile):
-        return largest
-    chosen = np.quantile(std, spec.hardware.std_quantile, axis=0 if spec.hardware.column_scaling else None)
-    return np.where(chosen > 0, chosen, largest)
+    def _held(self, std: Floats) -> Floats:
+        limits = self.spec.noise_range
+        return _nearest_level(std * self._siemens, limits) / self._siemens if limits else std
 
-
-def _tune(std: Floats, ceiling: Floats, spec: Spec) -> tuple[Floats, Floats, int, int]:
-    """The cells' stds in siemens, their gain, and how many were below the floor and above the ceiling.
-
-    A std of exactly 0 switches a cell off.
-    """
-    limits = spec.noise_range
-    wanted = std / np.where(ceiling > 0, ceiling, 1)
-    if limits is None:
-        return wanted * spec.span, ceiling / spec.span, 0, 0
-    if not (on := std > 0).any():
-        return wanted, ceiling / limits.maximum, 0, 0
-    floor = limits.minimum / limits.maximum
-    below, above = int((on & (wanted < floor * (1 - _ROUNDING))).sum()), int((wanted > 1 + _ROUNDING).sum())
-    return _nearest_level(wanted, limits) * on * limits.maximum, ceiling / limits.maximum, below, above
+    def _squared_error(self, mean: Floats, std: Floats, full_scale: Floats, rows: int) -> Floats:
+        """For each column, as a mean over its weights."""
+        spec, hardware = self.spec, self.spec.hardware
+        of_means = (on_levels(as_shares(mean, full_scale), spec) * full_scale - mean) ** 2
+        of_stds = OF_A_STD * (self._held(as_shares(std, full_scale)) * full_scale - std) ** 2
+        of_devices = 2 * np.mean(spec.fixed_error(spec.conductances) ** 2) / spec.span**2 if spec.fixed_error else 0.0
+        input_power = min(rows, hardware.rows or rows) * (hardware.cost.activity or 1.0)
+        of_circuit = (getattr(hardware, "output_noise", None) or 0.0) ** 2 / input_power
+        return (of_means + of_stds).mean(0) + (of_devices + of_circuit) * full_scale**2
 
 
-def _nearest_level(share: Floats, limits: NoiseRange) -> Floats:
-    """Of stds that are given as shares of the ceiling."""
-    floor = limits.minimum / limits.maximum
-    share = share.clip(floor, 1)
-    if limits.levels is None:
-        return share
-    if limits.spacing == "linear":
-        step = (1 - floor) / (limits.levels - 1)
-        return floor + np.round((share - floor) / step) * step
-    step = np.log(floor) / (limits.levels - 1)
-    return np.exp(np.round(np.log(share) / step) * step)
+def _nearest_level(std: Floats, limits: NoiseRange) -> Floats:
+    """A cell whose variance would be under half of its floor's is switched off."""
+    level = std.clip(limits.minimum, limits.maximum)
+    if limits.levels and limits.spacing == "linear":
+        step = (limits.maximum - limits.minimum) / (limits.levels - 1)
+        level = limits.minimum + np.rint((level - limits.minimum) / step) * step
+    elif limits.levels:
+        step = math.log(limits.maximum / limits.minimum) / (limits.levels - 1)
+        level = limits.minimum * np.exp(np.rint(np.log(level / limits.minimum) / step) * step)
+    return np.where(2 * std**2 > limits.minimum**2, level, 0)

@@ -6,7 +6,6 @@ the shape F.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +35,7 @@ class CorrelatedEngine(Engine):
         self.terms = np.array([(-math.expm1(-interval / time) if time else 1, share) for time, share in spec.memory])
         self.row_tiles = split_evenly(rows, spec.hardware.rows)
         count = max(1, len(cells.shapes)) * len(self.terms)
-        self.register_buffer("scores", torch.zeros(count, rows, columns + -columns % LANES))
+        self.register_buffer("scores", torch.zeros(count, rows, columns + -columns % LANES), persistent=False)
 
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
         self.scores = self.scores.float()
@@ -48,12 +47,11 @@ class CorrelatedEngine(Engine):
             total += correlated_product(x, mean, scale, of_planes[index][:, rows], self.terms, tables, stream)
         return total
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+    def restore(self, stored: torch.Tensor | None) -> None:
         """Before a card gained a spectrum, as `pcm` has, it had one time constant or none. Then draw them afresh."""
-        stored = state.get(f"{prefix}scores")
-        if stored is None or (stored.shape[1:] == self.scores.shape[1:] and len(stored) != len(self.scores)):
-            state[f"{prefix}scores"] = torch.randn(self.scores.shape, generator=torch.Generator().manual_seed(0))
-        super()._load_from_state_dict(state, prefix, *more)
+        if stored is None or stored.shape != self.scores.shape:
+            stored = torch.randn(self.scores.shape, generator=torch.Generator().manual_seed(0))
+        self.scores.copy_(stored)
 
     def look_up(self, rows: torch.Tensor, cells: Cells, key: int, first_read: int) -> torch.Tensor:
         y = cells.mean.new_zeros(len(rows), cells.mean.shape[1])

@@ -31,7 +31,7 @@ class ExactEngine(Engine):
 
     def look_up(self, rows: torch.Tensor, cells: Cells, key: int, first_read: int) -> torch.Tensor:
         y = cells.mean[rows]
-        if cells.kept(Cells.are_silent, slice(None)):
+        if cells.kept(Cells.are_silent):
             return y
         for k, (scale, shape) in enumerate(zip(cells.scales[:, rows], cells.shapes, strict=True)):
             y.addcmul_(scale, draws(shape, len(y), y.shape[1], derive(key, "plane", k), first_read, 0, y.device))

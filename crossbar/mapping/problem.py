@@ -1,19 +1,18 @@
-"""What one array is mapped from: its weights, its typical reads, and the price of an error at each output."""
+"""What one array is mapped from: its weights, its typical reads, and how much an error at each output counts."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import torch
 
-from crossbar.nonidealities import NonIdeality, active_in, without
-from crossbar.nonidealities.drift import Drift
-from crossbar.programming.spec import Spec, specify
+from crossbar.cell_kinds.tunable import OF_A_STD
+from crossbar.programming.spec import Spec
 from crossbar.tile import Moments
 
-# To the energy distance, a change of std counts 0.45 times as much as a shift. What differs from read to read partly
-# averages out.
-_OF_MEAN_STD, _OF_VARYING_STD = 0.45, 0.15
+OF_A_VARYING_STD = 0.15  # an error of the std that differs from read to read partly averages out in later layers
 _READS_FOR_A_MEDIAN = 1024
+# A trial's loss is a mean over these many columns and values, and so is good to a few percent.
 _TRIAL_COLUMNS, _TRIAL_VALUES, _FEWEST_TRIAL_READS = 32, 200_000, 256
 
 
@@ -23,6 +22,10 @@ class Reads:
 
     x: torch.Tensor
     weight: torch.Tensor
+
+    @classmethod
+    def alike(cls, x: torch.Tensor) -> "Reads":
+        return cls(x, x.new_ones(len(x)))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -48,16 +51,17 @@ class Reads:
 
 
 @dataclass(frozen=True)
-class Problem:
+class MappingProblem:
     """`mean` and `variance` are (inputs, outputs), and the variance is None for a deterministic layer.
 
-    A step is fitted on `fit`, and judged on `held_out`. `price` is the distance that a variance of 1 at each output
-    adds at the network's outputs. An error that is fixed for a chip adds up over an example's reads, and so counts
-    `coherence` times as much. `backward_power` is set if the cells are also read from their other side: a weight's
-    squared error then costs `backward_price` of its input, times that of its output.
+    A step is fitted on `fit`, and judged on `held_out`; there may be no reads. `extremes` are further inputs that reach
+    furthest. `sensitivity` is the distance that a variance of 1 at each output adds at the network's outputs, and
+    `row_sensitivity` is sum_j sensitivity_j w_ij^2. An error that is fixed for a chip adds up over an example's reads,
+    and so counts `coherence` times as much.
 
-    A trial takes only some of the layer's `all_outputs`, and of an embedding's `all_inputs`. `row_price` is
-    sum_j price_j w_ij^2, over all outputs.
+    If the cells are also read from their other side, a weight's squared error there counts `backward_sensitivity` of
+    its input, times `backward_power` of its output. A trial takes only some of the layer's `all_outputs`, and of an
+    embedding's `all_inputs`.
     """
 
     spec: Spec
@@ -65,38 +69,33 @@ class Problem:
     variance: torch.Tensor | None
     fit: Reads
     held_out: Reads
-    price: torch.Tensor
-    row_price: torch.Tensor
+    extremes: torch.Tensor
+    sensitivity: torch.Tensor
+    row_sensitivity: torch.Tensor
     all_inputs: int
     all_outputs: int
     reads_an_example: float = 1.0
     coherence: float = 1.0
     looks_up: bool = False
     only_noise: bool = False  # a source of latent noise, whose cells stay as they are
-    backward_price: torch.Tensor | None = None
+    is_two_way: bool = False
+    backward_sensitivity: torch.Tensor | None = None
     backward_power: torch.Tensor | None = None
+    kept: dict[Any, Any] = field(default_factory=dict, init=False)  # what the last trial shares with the next
+
+    @classmethod
+    def of(cls, mean: torch.Tensor, std: torch.Tensor, spec: Spec, x: torch.Tensor | None = None) -> "MappingProblem":
+        """In which every output and every read counts alike."""
+        reads = Reads.alike(mean[:0, :0] if x is None else x)
+        variance = std.square() if std.any() else None
+        sensitivity, by_row = mean.new_ones(mean.shape[1]), torch.linalg.vector_norm(mean, dim=1).square()
+        return cls(spec, mean, variance, reads, reads, reads.x[:0], sensitivity, by_row, *mean.shape)
 
     @property
-    def is_two_way(self) -> bool:
-        return self.backward_power is not None
+    def has_inputs_of_its_own(self) -> bool:
+        return not (self.looks_up or self.is_two_way or self.only_noise)
 
-    @cached_property
-    def without_age(self) -> Spec:
-        """No mapping depends on the chip's age."""
-        return _without(self.spec, (Drift,))
-
-    @cached_property
-    def new_chip(self) -> Spec:
-        """Without all that is measured on a chip, and then taken out."""
-        return _without(self.spec, (Drift, *(type(each) for each in active_in(self.spec) if each.is_measurable)))
-
-    @cached_property
-    def compensated_chip(self) -> Spec:
-        """Likewise, but of its age: compensation takes out only drift's mean."""
-        kinds = (type(each) for each in active_in(self.spec) if each.is_measurable)
-        return _without(self.spec, tuple(kind for kind in kinds if kind is not Drift))
-
-    def for_trials(self) -> "Problem":
+    def for_trials(self) -> "MappingProblem":
         """Small enough to be mapped many times. It keeps the column that has the largest weight."""
         reads = max(_FEWEST_TRIAL_READS, _TRIAL_VALUES // len(self.mean))
         small = replace(self, fit=self.fit.at_most(3 * reads), held_out=self.held_out.at_most(reads))
@@ -105,18 +104,17 @@ class Problem:
         columns = torch.randperm(self.all_outputs, generator=torch.Generator().manual_seed(0))[:_TRIAL_COLUMNS]
         if (largest := self.mean.abs().amax(0).argmax()) not in columns:
             columns[0] = largest
-        price = self.price[columns].sqrt()  # so that no one of these few decides
+        sensitivity = self.sensitivity[columns].sqrt()  # so that no one of these few decides
+        power = self.backward_power
         return replace(
             small,
             mean=self.mean[:, columns],
             variance=None if self.variance is None else self.variance[:, columns],
-            price=price * self.price.sum() / price.sum(),
-            backward_power=None
-            if self.backward_power is None
-            else self.backward_power[columns] * self.all_outputs / _TRIAL_COLUMNS,
+            sensitivity=sensitivity * self.sensitivity.sum() / sensitivity.sum(),
+            backward_power=None if power is None else power[columns] * self.all_outputs / _TRIAL_COLUMNS,
         )
 
-    def whole(self) -> "Problem":
+    def whole(self) -> "MappingProblem":
         """With the held-out reads to fit to as well."""
         return self if self.held_out is self.fit else replace(self, fit=self.held_out + self.fit)
 
@@ -130,17 +128,12 @@ class Problem:
         wanted = wanted or self.wanted(reads.x)
         fixed = self.coherence * reads.mean_of((y.mean - wanted.mean).square() + y.fixed)
         if self.variance is None:
-            return float((fixed + reads.mean_of(y.fresh)) @ self.price)
+            return float((fixed + reads.mean_of(y.fresh)) @ self.sensitivity)
         of_means = (reads.mean_of(y.fresh).clamp_min(0).sqrt() - reads.mean_of(wanted.fresh).sqrt()) ** 2
         of_reads = reads.mean_of((y.fresh.clamp_min(0).sqrt() - wanted.fresh.sqrt()) ** 2)
-        return float((fixed + _OF_MEAN_STD * of_means + _OF_VARYING_STD * (of_reads - of_means)) @ self.price)
+        return float((fixed + OF_A_STD * of_means + OF_A_VARYING_STD * (of_reads - of_means)) @ self.sensitivity)
 
 
 def noise_loss(variance: torch.Tensor, wanted: torch.Tensor | None) -> torch.Tensor:
     """Of a mean variance at an output, as `Problem.loss` counts it."""
-    return variance if wanted is None else _OF_MEAN_STD * (variance.sqrt() - wanted.sqrt()) ** 2
-
-
-@lru_cache(maxsize=64)
-def _without(spec: Spec, kinds: tuple[type[NonIdeality], ...]) -> Spec:
-    return specify(*without(kinds, spec.device, spec.hardware))
+    return variance if wanted is None else OF_A_STD * (variance.sqrt() - wanted.sqrt()) ** 2

@@ -1,169 +1,166 @@
-"""From inputs to each output's mean and variance, and each non-ideality's part in them. It passes gradients."""
+"""From a program and its inputs to each output's mean and variance, over chips and reads. It passes gradients."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from crossbar.array import Array
-from crossbar.converters import Adc, Dac
-from crossbar.model.weight_model import WeightModel, differences
-from crossbar.nonidealities import active_in
-from crossbar.nonidealities.dac_quantisation import DacQuantisation
-from crossbar.nonidealities.nonideality import NonIdeality, Timing
-from crossbar.signal_path import SignalPath, TileInputs
+from crossbar.engines.products import product
+from crossbar.model.weight_model import WeightModel
+from crossbar.nonidealities import NonIdeality, active_in
+from crossbar.program import Program, TileInputs
+from crossbar.programming.spec import Spec
 from crossbar.tile import Moments, Tile
-from crossbar.tiling import split_evenly
+
+_VALUES_A_CHUNK = 1 << 22
 
 
 @dataclass(frozen=True)
 class TileModel:
-    """Inputs are (reads, rows), and outputs (reads, columns)."""
+    """`kinds` are the non-idealities that it has, and `gains` those that calibration is expected to find. Within a
+    tile it computes in full inputs and in currents of one cell."""
 
+    program: Program
     weights: WeightModel
-    path: SignalPath
-
-    @functools.cached_property
-    def non_idealities(self) -> tuple[NonIdeality, ...]:
-        return active_in(self.path.spec)
+    kinds: tuple[NonIdeality, ...]
+    gains: torch.Tensor | None = None
 
     @classmethod
-    def of(
-        cls,
-        weights: WeightModel,
-        input_range: torch.Tensor,
-        output_ranges: torch.Tensor | None = None,
-        tile_gains: torch.Tensor | None = None,
-        unsigned: bool = False,
-    ) -> "TileModel":
-        """Without `output_ranges` it can give only its `currents`."""
-        hardware, (rows, columns) = weights.spec.hardware, weights.aimed.mean.shape
-        row_tiles = split_evenly(rows, hardware.rows)
-        if output_ranges is None:
-            output_ranges = weights.offset.new_zeros(len(weights.banks), len(row_tiles), columns)
-        path = SignalPath(
-            spec=weights.spec,
-            row_tiles=row_tiles,
-            column_tiles=split_evenly(columns, hardware.columns),
-            dac=Dac(hardware, unsigned),
-            adc=Adc(hardware),
-            units=weights.units,
-            offset=weights.offset,
-            input_range=input_range,
-            output_ranges=output_ranges,
-            tile_gains=tile_gains,
-        )
-        return cls(weights, path)
+    def of(cls, program: Program, kinds: Sequence[NonIdeality] | None = None, spec: Spec | None = None) -> "TileModel":
+        """By default of a new chip, with all its non-idealities. `spec` may have an age."""
+        spec = spec or program.spec
+        kinds = active_in(spec) if kinds is None else tuple(kinds)
+        return cls(program, WeightModel.of(program.targets, spec, kinds, program.full_scale), kinds)
 
-    @classmethod
-    def of_array(cls, array: Array) -> "TileModel":
-        """Of one chip. What is fixed for it is then a bias, and no variance."""
-        return cls(WeightModel.of_array(array), array.readout.path)
+    def with_program(self, **changes: object) -> "TileModel":
+        """With other ranges or digital constants."""
+        return replace(self, program=replace(self.program, **changes))  # type: ignore[arg-type]
 
-    def with_output_ranges(self, ranges: torch.Tensor) -> "TileModel":
-        return replace(self, path=replace(self.path, output_ranges=ranges))
+    def __call__(self, rows: torch.Tensor) -> Moments:
+        """From (reads, rows) to (reads, columns), in weights times inputs."""
+        return functools.reduce(Moments.plus, map(self._of_tiles, self.program.by_tile(rows))).in_full()
 
-    def with_widest_ranges(self, x: torch.Tensor) -> "TileModel":
-        """Those that the nearest-level mapping sets for these inputs."""
-        ranges = torch.zeros_like(self.path.output_ranges)
-        with torch.no_grad():
-            for tile, _, currents in self.currents(x):
-                ranges[tile.bank, tile.number] = self.path.widest_ranges(tile.adc.reach(currents.mean, currents.fresh))
-        return self.with_output_ranges(ranges)
+    def outputs(self, x: torch.Tensor) -> Moments:
+        """From (reads, inputs) to (reads, outputs)."""
+        encoding = self.program.encoding
+        rows = encoding.rows(x)
+        y = self(rows)
+        of_circuit = (y.fixed - self.of_cells_alone(rows).fixed).clamp_min(0) if encoding.column_copies > 1 else 0.0
+        y = encoding.output_moments(y, of_circuit)
+        return y._replace(mean=y.mean + self.program.bias)
 
-    def __call__(self, x: torch.Tensor) -> Moments:
-        return functools.reduce(Moments.plus, (y for _, y in self.of_tiles(x)))
+    def of_cells_alone(self, rows: torch.Tensor) -> Moments:
+        """With a perfect circuit."""
+        program, total = self.program, self.weights.total
+        if self.gains is not None:
+            reference = program.spec.reference
+            total = total._replace(mean=total.mean + reference).times(program.by_row(self.gains))
+            total = total._replace(mean=total.mean - reference)
+        return product_of(rows, total.times(program.by_row(program.full_scale))).in_full()
 
-    def of_tiles(self, x: torch.Tensor) -> Iterator[tuple[TileInputs, Moments]]:
-        """Each row of tiles' part of the outputs."""
-        return ((inputs, self._stages(inputs, every=False)[-1][1]) for inputs in self.path.inputs(x))
-
-    def of_cells_alone(self, x: torch.Tensor, weights: Moments | None = None) -> Moments:
-        """With a perfect circuit. `weights` take the place of its own, as (rows, columns)."""
-        own = self.weights.total if weights is None else weights
-        each = (self._scaled(product_of(inputs.x, own, inputs.rows), inputs) for inputs in self.path.inputs(x))
-        return functools.reduce(Moments.plus, each).in_full()
-
-    def parts(self, x: torch.Tensor, wanted: Moments) -> dict[str, Moments]:
-        """By non-ideality. They add up to its outputs, less those of the `wanted` weights. The weights' model must have
-        its stages."""
-        found = {name: self.of_cells_alone(x, part) for name, part in self.weights.parts(wanted).items()}
-        of_tiles = zip(*(self._stages(inputs, every=True) for inputs in self.path.inputs(x)), strict=True)
-        stages = [(same[0][0], functools.reduce(Moments.plus, (each for _, each in same))) for same in of_tiles]
-        return found | differences(self.of_cells_alone(x), stages)
-
-    def currents(self, x: torch.Tensor) -> Iterator[tuple[Tile, TileInputs, Moments]]:
+    def currents(self, rows: torch.Tensor) -> Iterator[tuple[Tile, TileInputs, Moments]]:
         """What each bank of each row of tiles gives its ADCs. A bit-serial one has a row for each pulse."""
-        for inputs in self.path.inputs(x):
-            for bank, serial in enumerate(self.weights.serial):
-                tile = self.path.tile(bank, inputs.number, serial)
-                *_, (_, _, currents) = self._of_bank(tile, inputs, every=False, through_adc=False)
-                yield tile, inputs, currents
+        for inputs in self.program.by_tile(rows):
+            for bank in range(len(self.weights.banks)):
+                tile = self._tile(bank, inputs.number)
+                yield tile, inputs, self._of_bank(tile, inputs, through_adc=False)[1].in_full()
 
-    def _stages(self, inputs: TileInputs, every: bool) -> list[tuple[str, Moments]]:
-        """One row of tiles' outputs after `every` non-ideality of a read, or after the last alone."""
-        of_banks = []
-        for bank, serial in enumerate(self.weights.serial):
-            tile = self.path.tile(bank, inputs.number, serial)
-            stages = [*self._of_bank(tile, inputs, every)][0 if every else -1 :]
-            of_banks.append([(name, x, self._recombined(y, x, tile, inputs.rows)) for name, x, y in stages])
-        found = []
-        for same in zip(*of_banks, strict=True):
-            name, x, _ = same[0]
-            total = functools.reduce(Moments.plus, (y for _, _, y in same))
-            total = total._replace(mean=self.path.less_offsets(total.mean, x, inputs.number))
-            found.append((name, self._scaled(total, inputs)))
-        return found
+    def widest_ranges(self, rows: torch.Tensor | None) -> torch.Tensor:
+        """The ADCs' ranges, in amperes, that hold those reads; or without any, all reads. A tile's ADCs have one."""
+        program, adc = self.program, self.program.adc
+        ranges = torch.zeros_like(program.output_ranges)
+        with torch.no_grad():
+            for bank, number, currents in self._largest_currents() if rows is None else self._in_chunks(rows):
+                reach = adc.reach(currents.mean, currents.fresh + currents.fixed)
+                for columns in program.column_tiles:
+                    ranges[bank, number, columns].clamp_(min=adc.range_of(reach[:, columns]))
+        return ranges * program.spec.cell_current
 
-    def _of_bank(
-        self, tile: Tile, inputs: TileInputs, every: bool, through_adc: bool = True
-    ) -> Iterator[tuple[str, torch.Tensor, Moments]]:
-        """Each stage's name, the inputs as the DAC gives them, and the currents."""
-        non_idealities, x = self.non_idealities, inputs.x
-        for each in non_idealities:
+    def column_gains(self) -> torch.Tensor:
+        """The digital gains that bring each column of each tile back to its aim."""
+        aim, held = (self._overlap(each) for each in (self.program.aimed, self.weights.total.mean))
+        return torch.where(held > 0, aim / held, 1).clamp(0.25, 4)
+
+    def drift_gains(self, new: "TileModel") -> torch.Tensor:
+        """Those that bring each tile back to what it gave when it was `new`."""
+        then, now = (self.program.over_each_tile(self._overlap(each.weights.total.mean)) for each in (new, self))
+        return torch.where(now > 0, then / now, 1)
+
+    def _overlap(self, shares: torch.Tensor) -> torch.Tensor:
+        """With the aim, for each column of each row of tiles."""
+        reference = self.program.spec.reference
+        products = (self.program.aimed + reference) * (shares + reference)
+        return torch.stack([products[rows].sum(0) for rows in self.program.row_tiles])
+
+    def _in_chunks(self, rows: torch.Tensor) -> Iterator[tuple[int, int, Moments]]:
+        is_at_once = self.program.spec.hardware.range_percentile is not None
+        for chunk in rows.split(len(rows) if is_at_once else max(256, _VALUES_A_CHUNK // max(self.program.size))):
+            yield from ((tile.bank, inputs.number, currents) for tile, inputs, currents in self.currents(chunk))
+
+    def _largest_currents(self) -> Iterator[tuple[int, int, Moments]]:
+        """Of a look-up, each row's. Otherwise those of full inputs, with the weights' signs."""
+        for bank, weights in enumerate(self.weights.banks):
+            for number, rows in enumerate(self.program.row_tiles):
+                each_row = Moments(weights.mean[rows].abs(), weights.fixed[rows], weights.fresh[rows])
+                yield bank, number, each_row if self.program.looks_up else Moments(*(m.sum(0)[None] for m in each_row))
+
+    def _tile(self, bank: int, number: int) -> Tile:
+        tile = self.program.tile(bank, number)
+        return replace(tile, voltage=1.0, cell_current=1.0, output_range=tile.output_range / tile.cell_current)
+
+    def _of_tiles(self, inputs: TileInputs) -> Moments:
+        program, parts = self.program, []
+        for number, bank in enumerate(program.spec.banks):
+            tile = self._tile(number, inputs.number)
+            drive, currents = self._of_bank(tile, inputs)
+            currents = self._recombined(currents, drive, tile, inputs.rows)
+            parts.append(currents if bank.gain == 1 else currents.times(bank.gain))
+        y = functools.reduce(Moments.plus, parts)
+        if self.gains is not None:
+            y = y.times(self.gains[inputs.number])
+        if reference := program.spec.reference:
+            y = y._replace(mean=y.mean - reference * drive.sum(1, keepdim=True))
+        factor = program.full_scale[inputs.number] * program.input_range
+        return y.times(factor if inputs.scale is None else factor * inputs.scale)
+
+    def _of_bank(self, tile: Tile, inputs: TileInputs, through_adc: bool = True) -> tuple[torch.Tensor, Moments]:
+        """The inputs as the DAC gives them, as shares of its range, and the currents."""
+        x = inputs.x
+        for each in self.kinds:
             x = each.expected_inputs(x, tile)
         weights = self.weights.banks[tile.bank]
         if tile.serial:  # a cell's fixed error is the same in every pulse, and is added to their sum
             weights = weights._replace(fixed=torch.zeros_like(weights.fixed))
-        name = DacQuantisation.name
         drive = tile.pulses(x)
-        for each in non_idealities:
-            if (bent := each.on_pulses(drive, tile)) is not drive:
-                if every:
-                    yield name, x, product_of(drive, weights, inputs.rows).in_full()
-                name, drive = each.name, bent
+        for each in self.kinds:
+            drive = each.on_pulses(drive, tile)
         currents = product_of(drive, weights, inputs.rows)
-        yield name, x, currents.in_full()
-        for each in non_idealities:
-            if each.within_adc and not through_adc:
-                continue
-            changed = each.expected_currents(currents, tile)
-            if changed is not currents and each.timing is Timing.CHIP and tile.of_chip:
-                changed = currents._replace(mean=each.on_currents(currents.mean.clone(), tile))
-            if changed is not currents:
-                currents = changed
-                yield each.name, x, currents.in_full()
+        for each in self.kinds:
+            if through_adc or not each.within_adc:
+                currents = each.expected_currents(currents, tile)
+        return x / tile.input_range, currents
 
-    def _recombined(self, y: Moments, x: torch.Tensor, tile: Tile, rows: slice) -> Moments:
+    def _recombined(self, y: Moments, drive: torch.Tensor, tile: Tile, rows: slice) -> Moments:
         if not tile.serial:
             return y
-        weights = self.weights.banks[tile.bank]
-        through_bits = (x - x.detach()) @ weights.mean[rows].detach()  # 0, with the gradient that bit planes lack
-        fixed = tile.recombined(y.fixed, 2) + x.square() @ weights.fixed[rows]
+        y, weights = y.in_full(), self.weights.banks[tile.bank]
+        through_bits = (drive - drive.detach()) @ weights.mean[rows].detach()  # 0, with the gradient that bits lack
+        fixed = tile.recombined(y.fixed, 2) + drive.square() @ weights.fixed[rows]
         return Moments(tile.recombined(y.mean) + through_bits, fixed, tile.recombined(y.fresh, 2))
-
-    def _scaled(self, y: Moments, inputs: TileInputs) -> Moments:
-        return functools.reduce(Moments.times, self.path.factors(inputs.number, inputs.scale), y)
 
 
 def product_of(x: torch.Tensor, weights: Moments, rows: slice = slice(None)) -> Moments:
     """Of independent weights. A variance that is 0 in all reads has one row."""
+    has_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights))
+    multiply = torch.matmul if has_gradients else product
+    squares = functools.cache(x.square)
 
     def of_squares(variance: torch.Tensor) -> torch.Tensor:
-        return x.square() @ variance if variance.requires_grad or variance.any() else torch.zeros_like(variance[:1])
+        is_needed = variance.requires_grad or (any(variance.stride()) and variance.any())
+        return multiply(squares(), variance) if is_needed else variance.new_zeros(1, variance.shape[1])
 
-    return Moments(x @ weights.mean[rows], of_squares(weights.fixed[rows]), of_squares(weights.fresh[rows]))
+    return Moments(multiply(x, weights.mean[rows]), of_squares(weights.fixed[rows]), of_squares(weights.fresh[rows]))
 
 
 def drawn(y: Moments) -> torch.Tensor:

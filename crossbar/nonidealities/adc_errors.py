@@ -23,15 +23,17 @@ class _AdcError(NonIdeality):
     def is_active(self, spec: Spec) -> bool:
         return bool(spec.hardware.adc_bits) and any(dict(self).values())
 
-    def drawn_for_array(
-        self, ranges: torch.Tensor, column_tiles: list[slice], spec: Spec, key: int
-    ) -> dict[str, torch.Tensor]:
-        stds = [getattr(spec.hardware, name) or 0.0 for name in _SETTINGS]
-        generator = torch.Generator().manual_seed(derive(key, "ADC errors"))
-        normal = torch.randn(len(stds), *ranges.shape, generator=generator, dtype=torch.float64)
-        shared = spec.hardware.cost.columns_per_adc
-        first = [tile.start + torch.arange(tile.stop - tile.start) // shared * shared for tile in column_tiles]
-        return {"adc_errors": (normal[..., torch.cat(first)] * normal.new_tensor(stds).view(-1, 1, 1, 1)).to(ranges)}
+
+def drawn_adc_errors(ranges: torch.Tensor, column_tiles: list[slice], spec: Spec, key: int) -> torch.Tensor | None:
+    """(offset, gain error and non-linearity, banks, rows of tiles, columns), for ADCs of those `ranges`."""
+    stds = [getattr(spec.hardware, name) or 0.0 for name in _SETTINGS]
+    if not (spec.hardware.adc_bits and any(stds)):
+        return None
+    generator = torch.Generator().manual_seed(derive(key, "ADC errors"))
+    normal = torch.randn(len(stds), *ranges.shape, generator=generator, dtype=torch.float64)
+    shared = spec.hardware.cost.columns_per_adc
+    first = [tile.start + torch.arange(tile.stop - tile.start) // shared * shared for tile in column_tiles]
+    return (normal[..., torch.cat(first)] * normal.new_tensor(stds).view(-1, 1, 1, 1)).to(ranges)
 
 
 class AdcGainError(_AdcError):
@@ -80,7 +82,8 @@ class AdcOffset(_AdcError):
 
 
 def _drawn(setting: str, tile: Tile) -> torch.Tensor:
-    return tile.of_chip["adc_errors"][_SETTINGS.index(setting), tile.bank, tile.number]
+    assert tile.adc_errors is not None
+    return tile.adc_errors[_SETTINGS.index(setting), tile.bank, tile.number]
 
 
 def _bow(y: torch.Tensor, tile: Tile) -> torch.Tensor:

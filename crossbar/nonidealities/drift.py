@@ -1,4 +1,4 @@
-"""Retention: conductance drift, relaxation, and drift compensation.
+"""Retention: conductance drift and relaxation. calibration.py has its compensation.
 
 Power law: G(t) = G (t / t0)^-nu, with nu = |nu(target) + sigma_nu(target) z|.
 Relaxation: G(t) = G + shift(G, t) + sigma(G, t) e.
@@ -12,7 +12,7 @@ import numpy as np
 
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
-from crossbar.programming.conductance_map import Block, signed_sum
+from crossbar.programming.conductance_map import Block
 from crossbar.programming.per_device import (
     draw_per_device,
     with_a_share_at,
@@ -21,7 +21,6 @@ from crossbar.programming.per_device import (
 )
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import flicker_growth
-from crossbar.tiling import split_evenly
 from devices import Shape
 from devices.cards.sections import Curve, PowerLaw, Relaxation
 from devices.shapes.law import Floats
@@ -39,8 +38,6 @@ class Drift(NonIdeality):
     timing = Timing.CHIP
     shared_off = {"age": None, "temperature": None}
     quantity = Quantity("drift", "of the range", ladder(1e-4, 0.4), 0.02)
-    is_measurable = True
-    needs_whole_tiles = True
 
     def is_active(self, spec: Spec) -> bool:
         return bool(spec.drift) or flicker_growth(spec.device, spec.hardware.age) != 1
@@ -58,7 +55,7 @@ class Drift(NonIdeality):
             shift, scatter = _relaxation(model, spec.age or 0.0, fresh)
             error = shift + scatter * draw_per_device(model.shape, block, fresh, key)
             aged = with_conductance(block, fresh + error * ~block.stuck)
-        return _compensated(_with_aged_noise(aged, fresh, factor, spec), fresh, spec)
+        return _with_aged_noise(aged, fresh, factor, spec)
 
     def expected_devices(self, block: Block, spec: Spec) -> Block:
         share, *of_stuck = block.stuck_share
@@ -74,7 +71,7 @@ class Drift(NonIdeality):
         elif isinstance(model, Relaxation):
             aged = with_expected_error(aged, model.shape, *_relaxation(model, spec.age or 0.0, fresh))
         aged = with_a_share_at(aged, share, *of_stuck)
-        return _compensated(_with_aged_noise(aged, fresh, factor, spec), block.devices.conductance, spec)
+        return _with_aged_noise(aged, fresh, factor, spec)
 
     def amount(self, spec: Spec) -> float | None:
         return _rms_change(spec.device.drift, spec) if spec.device.drift else None
@@ -121,24 +118,7 @@ def _with_aged_noise(block: Block, fresh: Floats, factor: Floats | None, spec: S
     std = block.devices.noise_std * factor
     if spec.hardware.correlation_time or not spec.device.spectrum:
         std = std * np.sqrt(flicker_growth(spec.device, spec.hardware.age))
-    return replace(block, devices=block.devices.with_noise_std(std))
-
-
-def _compensated(block: Block, fresh: Floats, spec: Spec) -> Block:
-    """Each tile gets the digital gain sum |G+ - G-| before drift / the same sum now.
-
-    Both sums are free of read noise, as the average of many reads would be. One noisy read would put a random gain on
-    a chip that has not drifted at all.
-    """
-    if spec.drift is None or not spec.hardware.drift_compensation:
-        return block
-    before, now = (np.abs(signed_sum(each)) for each in (fresh, block.devices.conductance))
-    trim = np.ones_like(block.devices.trim)
-    for k, rows in enumerate(split_evenly(before.shape[1], spec.hardware.rows)):
-        for columns in split_evenly(before.shape[2], spec.hardware.columns):
-            old, new = (each[:, rows, columns].sum((1, 2)) for each in (before, now))
-            trim[:, k, columns] = np.divide(old, new, out=np.ones_like(old), where=(old > 0) & (new > 0))[:, None]
-    return block.with_devices(trim=trim)
+    return block.with_devices(noise_std=std)
 
 
 def _rms_change(model: PowerLaw | Relaxation, spec: Spec) -> float:

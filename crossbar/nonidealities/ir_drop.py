@@ -57,9 +57,7 @@ class IrDrop(NonIdeality):
         for rows, columns in _tiles(factors, spec):
             factors[..., rows, columns] = attenuation(devices.conductance[..., rows, columns], *self._resistances)
         on_noise = factors if devices.noise_std.shape == factors.shape else factors[0].mean(0)
-        devices = replace(
-            devices.with_noise_std(devices.noise_std * on_noise), conductance=devices.conductance * factors
-        )
+        devices = replace(devices, noise_std=devices.noise_std * on_noise, conductance=devices.conductance * factors)
         return replace(block, devices=devices, variance=block.variance * factors**2)
 
     def amount(self, spec: Spec) -> float | None:

@@ -23,9 +23,7 @@ class IvNonlinearity(NonIdeality):
     def on_pulses(self, drive: torch.Tensor, tile: Tile) -> torch.Tensor:
         curve, read_voltage = tile.spec.nonlinearity, tile.spec.hardware.cost.read_voltage
         assert curve
-        volts = (
-            (drive * read_voltage / tile.full_input).nan_to_num().clamp(-curve.largest_voltage, curve.largest_voltage)
-        )
+        volts = (drive * (read_voltage / tile.voltage)).clamp(-curve.largest_voltage, curve.largest_voltage)
         chord = torch.zeros_like(drive)
         for coefficient in reversed(curve.coefficients):
             chord = (chord + coefficient) * volts

@@ -1,5 +1,7 @@
 """A tunable noise cell has a floor, a ceiling and few levels. A std is rounded when its cell is placed."""
 
+from typing import ClassVar
+
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.spec import Spec
@@ -10,9 +12,9 @@ class NoiseLevels(NonIdeality):
     term = "noise range and levels"
     remedy = "a noise cell with a wider range or more levels"
     timing = Timing.DESIGN
-    shared_off = {"noise_ratio": None}
+    shared_off = {"noise_ratio": None, "noise_ceiling": None}
     card_off = {"noise_range": None}
-    quantity = Quantity("noise range", "largest std over smallest", ladder(1024, 1), 8)
+    quantity: ClassVar[Quantity] = Quantity("noise range", "largest std over smallest", ladder(1024, 1), 8)
     limits_stds = True
     seen_by_training = True
 

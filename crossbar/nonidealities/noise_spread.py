@@ -1,7 +1,5 @@
 """Each std is multiplied by exp(s z - s^2), for z ~ N(0, 1). That leaves the mean variance as it was."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
@@ -30,7 +28,7 @@ class NoiseSpread(NonIdeality):
         assert spec.spread
         std = block.devices.noise_std
         factor = np.exp(spec.spread * draw_per_device(Shape("gaussian"), block, std, key) - spec.spread**2)
-        return replace(block, devices=block.devices.with_noise_std(std * factor))
+        return block.with_devices(noise_std=std * factor)
 
     def amount(self, spec: Spec) -> float | None:
         return spec.spread

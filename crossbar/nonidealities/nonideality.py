@@ -94,6 +94,11 @@ class NonIdeality(Settings):
         hooks = "on_inputs", "on_pulses", "on_currents"
         return any(getattr(cls, hook) is not getattr(NonIdeality, hook) for hook in hooks)
 
+    @classmethod
+    def changes_devices(cls) -> bool:
+        """In the tile model."""
+        return cls.expected_devices is not NonIdeality.expected_devices
+
     @abstractmethod
     def is_active(self, spec: Spec) -> bool: ...
 
@@ -114,12 +119,6 @@ class NonIdeality(Settings):
 
     def expected_devices(self, block: Block, spec: Spec) -> Block:
         return block
-
-    def drawn_for_array(
-        self, ranges: torch.Tensor, column_tiles: list[slice], spec: Spec, key: int
-    ) -> dict[str, torch.Tensor]:
-        """What its reads will find in `Tile.of_chip`. `ranges` is (banks, rows of tiles, columns)."""
-        return {}
 
     def on_inputs(self, x: torch.Tensor, tile: Tile) -> torch.Tensor:
         return x

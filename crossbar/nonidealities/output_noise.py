@@ -27,9 +27,8 @@ class OutputNoise(NonIdeality):
 
     def on_currents(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         key = derive(tile.key, self.name)
-        return y.addcmul_(
-            self._std(tile), draws(GAUSSIAN, len(y), y.shape[1], key, tile.first_read, tile.first_row, y.device)
-        )
+        noise = draws(GAUSSIAN, len(y), y.shape[1], key, tile.first_read, tile.first_row, y.device)
+        return y.add_(noise, alpha=self._std(tile))
 
     def expected_currents(self, y: Moments, tile: Tile) -> Moments:
         return y._replace(fresh=y.fresh + self._std(tile) ** 2)
@@ -40,5 +39,10 @@ class OutputNoise(NonIdeality):
     def with_amount(self, amount: float, setup: Setup, spec: Spec) -> Setup:
         return setup.with_hardware(output_noise=amount)
 
-    def _std(self, tile: Tile) -> torch.Tensor:
+    def _std(self, tile: Tile) -> float:
         return (self.output_noise or 0.0) * tile.cell_current
+
+
+def output_noise(spec: Spec) -> float:
+    """In currents of one cell."""
+    return getattr(spec.hardware, "output_noise", None) or 0.0

@@ -36,5 +36,5 @@ class OutputSaturation(NonIdeality):
         share = (y.mean / limit).tanh()
         return y.through(share * limit, 1 - share**2)
 
-    def _limit(self, tile: Tile) -> torch.Tensor:
-        return (tile.cell_current * (self.output_saturation or 0.0)).clamp_min(1e-30)
+    def _limit(self, tile: Tile) -> float:
+        return tile.cell_current * (self.output_saturation or 0.0)

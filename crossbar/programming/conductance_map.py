@@ -1,82 +1,63 @@
-"""The conductances of an array's devices, and the digital gains that turn them into weights."""
+"""What an array's devices are asked to hold, and what they hold."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from devices.shapes.law import Floats
 
-BY_ROW = ("conductance", "device_std", "cell_std", "cell_offset")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Targets:
-    """What a mapping asks programming for. `mean` and `std` are (rows, columns), and go to their nearest levels.
-
-    For each column, `largest` is the mean that takes the whole conductance range, and `ceiling` the std of a tunable
-    cell's loudest level.
-    """
+    """Each weight's mean and std, as (rows, columns), in shares of its column's full scale. One wire has one gain, so
+    the two have the same unit."""
 
     mean: Floats
     std: Floats
-    largest: Floats
-    ceiling: Floats
 
-    def of_columns(self, columns: slice) -> "Targets":
-        return Targets(self.mean[:, columns], self.std[:, columns], self.largest[columns], self.ceiling[columns])
+    @classmethod
+    def without_noise(cls, mean: Floats) -> Self:
+        return cls(mean, np.broadcast_to(np.zeros((), mean.dtype), mean.shape))
+
+    @property
+    def has_noise(self) -> bool:
+        return bool(self.std[0, 0] or (any(self.std.strides) and self.std.any()))
+
+    def __getitem__(self, index: object) -> "Targets":
+        return Targets(self.mean[index], self.std[index])  # type: ignore[call-overload]
+
+    def __deepcopy__(self, _: dict) -> Self:
+        return self
 
 
 @dataclass(frozen=True)
 class ConductanceMap:
-    """A weight is the sum over slices of `gain * trim * (G+ - G-)`, less `offset`; offset mapping has no G-.
+    """All in siemens.
 
-    conductance: (slices, 2 or 1, rows, columns), in siemens.
-    gain: (slices, columns), weight per siemens.
-    offset: (columns,), in weight units, taken off digitally.
-    trim: (slices, rows of tiles, columns), the drift compensation.
-    device_std: like conductance; each device's read noise. For intrinsic cells only.
-    cell_std: (rows, columns), in siemens, and noise_gain: (columns,); the tunable noise cells.
-    cell_offset: like cell_std; their slow noise, which is a fixed error.
+    conductance: (slices, 2, rows, columns), G+ and then G-. Offset mapping has 1 for 2.
+    noise_std: the read noise. Like `conductance` for intrinsic cells, and (rows, columns) for tunable ones.
+    cell_offset: (rows, columns), the tunable cells' slow noise, which is a fixed error.
     """
 
     conductance: Floats
-    gain: Floats
-    offset: Floats
-    trim: Floats
-    device_std: Floats | None = None
-    cell_std: Floats | None = None
-    noise_gain: Floats | None = None
+    noise_std: Floats
     cell_offset: Floats | None = None
 
-    @property
-    def noise_std(self) -> Floats:
-        """Of whichever devices make the read noise."""
-        std = self.cell_std if self.device_std is None else self.device_std
-        assert std is not None
-        return std
+    @classmethod
+    def joined(cls, parts: list["ConductanceMap"]) -> Self:
+        """Of blocks of rows."""
+        return cls(**{name: np.concatenate([part.maps[name] for part in parts], axis=-2) for name in parts[0].maps})
 
     @property
-    def totals(self) -> Floats:
-        """The number of devices, how many noise cells are on, and the sum of the conductances."""
-        noise = np.empty(0) if self.cell_std is None else self.cell_std
-        return np.array([self.conductance.size + noise.size, np.count_nonzero(noise), self.conductance.sum()])
+    def maps(self) -> dict[str, Floats]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
-    def of_noise_cells(self, siemens: Floats | None) -> Floats:
-        """`cell_std` or `cell_offset`, in weight units. It is 0 where there is none."""
-        if siemens is None or self.noise_gain is None:
-            return np.zeros(self.conductance.shape[2:])
-        return siemens * self.noise_gain
+    def of_rows(self, rows: slice) -> "ConductanceMap":
+        return ConductanceMap(**{name: values[..., rows, :] for name, values in self.maps.items()})
 
-    def with_noise_std(self, std: Floats) -> "ConductanceMap":
-        return replace(self, cell_std=std) if self.device_std is None else replace(self, device_std=std)
-
-    def weight_gains(self, row_tiles: list[slice]) -> Floats:
-        """Weight per siemens, as (slices, rows, columns)."""
-        return np.repeat(self.trim, [tile.stop - tile.start for tile in row_tiles], axis=1) * self.gain[:, None]
-
-    def part(self, rows: slice, tiles: slice) -> "ConductanceMap":
-        cut = {name: values[..., rows, :] for name in BY_ROW if (values := getattr(self, name)) is not None}
-        return replace(self, trim=self.trim[:, tiles], **cut)
+    def astype(self, dtype: np.dtype | type) -> "ConductanceMap":
+        return ConductanceMap(**{name: values.astype(dtype, copy=False) for name, values in self.maps.items()})
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from crossbar.nonidealities import active_in
 from crossbar.nonidealities.programming_error import ProgrammingError
 from crossbar.nonidealities.slow_noise import SlowNoise
 from crossbar.programming.conductance_map import Targets
+from crossbar.programming.levels import held_variances
 from crossbar.programming.per_device import rectified_moments
 from crossbar.programming.spec import Spec
-from crossbar.programming.steps import placed
+from crossbar.programming.writing import placed
 from devices.shapes.law import Floats
 
 ROOM = 2.5  # stds beyond its mean that the conductance range holds of a weight
@@ -27,11 +28,10 @@ _DITHERED, _NEIGHBOURS = 0.45, 2  # a std in levels, above which rounding adds 1
 
 def own_variance(targets: Targets, spec: Spec) -> Floats:
     """What the devices scatter by from copy to copy and from read to read, at one std on either side of the mean."""
-    largest = targets.largest.clip(1e-300)
     table = _own_variance_by_share(spec)
-    shares = (((targets.mean + side * targets.std) / largest).clip(-1, 1) for side in (-1, 1))
+    shares = ((targets.mean + side * targets.std).clip(-1, 1) for side in (-1, 1))
     below, above = (table[((share + 1) * (len(table) // 2) + 0.5).astype(np.intp)] for share in shares)
-    return (below + above) / 2 * largest**2
+    return (below + above) / 2
 
 
 def std_to_draw(targets: Targets, spec: Spec) -> Floats:
@@ -40,32 +40,24 @@ def std_to_draw(targets: Targets, spec: Spec) -> Floats:
     variance = (targets.std.astype(float) ** 2 - own_variance(targets, spec)).clip(0)
     if not spec.steps:
         return np.sqrt(variance)
-    step = targets.largest.clip(1e-150) / spec.steps
-    in_levels = variance / step**2
-    return step * np.where(in_levels < 0.16, math.sqrt(math.pi) * in_levels, np.sqrt((in_levels - 1 / 12).clip(0)))
+    in_levels = variance * spec.steps**2
+    drawn = np.where(in_levels < 0.16, math.sqrt(math.pi) * in_levels, np.sqrt((in_levels - 1 / 12).clip(0)))
+    return drawn / spec.steps
 
 
-def one_draw(mean: Floats, std: Floats, largest: Floats, key: int) -> Targets:
+def one_draw(mean: Floats, std: Floats, key: int) -> Targets:
     """Of the `std_to_draw`."""
-    drawn = mean + std * draws(GAUSSIAN, len(mean), mean.shape[1], key).numpy()
-    return without_noise(drawn, largest)
-
-
-def without_noise(mean: Floats, largest: Floats) -> Targets:
-    return Targets(mean, np.broadcast_to(np.zeros(()), mean.shape), largest, np.zeros_like(largest))
+    return Targets.without_noise(mean + std * draws(GAUSSIAN, len(mean), mean.shape[1], key).numpy())
 
 
 def moments_of_draws(targets: Targets, spec: Spec) -> tuple[Floats, Floats]:
     """The mean and the variance of what the copies aim at, within the range and on its levels."""
-    largest = targets.largest.clip(1e-150)
-    share, std = targets.mean / largest, std_to_draw(targets, spec) / largest
-    side = np.where(share < 0, -1, 1)
-    room, variance = rectified_moments(GAUSSIAN, 1 - np.abs(share), std)
-    share = side * (1 - room)
-    if spec.steps:
-        codes, variance = _rounded(share * spec.steps, np.sqrt(variance) * spec.steps)
-        share, variance = codes / spec.steps, variance / spec.steps**2
-    return share * largest, variance * largest**2
+    room, variance = rectified_moments(GAUSSIAN, 1 - np.abs(targets.mean), std_to_draw(targets, spec))
+    share = np.where(targets.mean < 0, -1, 1) * (1 - room)
+    if not spec.steps:
+        return share, variance
+    codes, variance = _rounded(share * spec.steps, np.sqrt(variance) * spec.steps)
+    return codes / spec.steps, variance / spec.steps**2
 
 
 def _rounded(mean: Floats, std: Floats) -> tuple[Floats, Floats]:
@@ -82,12 +74,11 @@ def _rounded(mean: Floats, std: Floats) -> tuple[Floats, Floats]:
 
 @lru_cache(maxsize=16)
 def _own_variance_by_share(spec: Spec) -> Floats:
-    """Of a full scale of 1."""
-    block = placed(without_noise(_SHARES[:, None], np.ones(1)), slice(0, len(_SHARES)), spec)
-    block = cell_of(spec).with_read_noise(block)
+    cell = cell_of(spec)
+    block = cell.with_read_noise(placed(Targets.without_noise(_SHARES[:, None]), spec))
     for each in active_in(spec):
         block = each.expected_devices(block, spec) if isinstance(each, ProgrammingError | SlowNoise) else block
-    devices = block.devices
-    variance = np.broadcast_to(block.variance, devices.conductance.shape)
-    variance = variance + (0 if devices.device_std is None else devices.device_std**2)
-    return (variance.sum(1) * devices.gain[:, None] ** 2).sum(0)[:, 0]
+    variance = np.broadcast_to(block.variance, block.target.shape)
+    if cell.is_always_noisy:
+        variance = variance + block.devices.noise_std**2
+    return held_variances(variance, spec)[:, 0]

@@ -1,7 +1,8 @@
-"""Mapping means to conductances: quantisation to the nearest level, and bit slicing."""
+"""From shares of the full scale to conductances, and back: quantisation to the nearest level, and bit slicing."""
 
 import numpy as np
 
+from crossbar.programming.conductance_map import signed_sum
 from crossbar.programming.spec import Spec
 from devices.shapes.law import Floats
 
@@ -12,37 +13,40 @@ def largest_of(values: Floats, spec: Spec) -> Floats:
     return each if spec.hardware.column_scaling else np.full_like(each, each.max())
 
 
-def quantised_share(mean: Floats, largest: Floats, spec: Spec) -> Floats:
-    """mean / largest, clipped to [-1, 1] and rounded to the nearest level."""
-    share = (mean / np.where(largest > 0, largest, 1)).clip(-1, 1)
-    return np.round(share * spec.steps) / spec.steps if spec.steps else share
+def as_shares(weights: Floats, full_scale: Floats) -> Floats:
+    """A column whose full scale is 0 holds nothing."""
+    return weights / np.where(full_scale > 0, full_scale, np.inf)
 
 
-def conductances(mean: Floats, largest: Floats, spec: Spec) -> Floats:
-    """code = round(steps x mean / largest), whose digits in base `levels` go on the slices.
+def on_levels(share: Floats, spec: Spec) -> Floats:
+    """Clipped to [-1, 1], and rounded to the nearest level."""
+    share = share.clip(-1, 1)
+    return np.rint(share * spec.steps) / spec.steps if spec.steps else share
+
+
+def conductances(share: Floats, spec: Spec) -> Floats:
+    """code = round(steps x share), whose digits in base `levels` go on the slices.
 
     The result is (slices, 2 or 1, rows, columns), most significant slice first. One device of a pair is at G_min.
     """
-    share = quantised_share(mean, largest, spec)
-    paired = spec.hardware.mapping == "differential"
-    if spec.levels is None or spec.steps is None:
-        filled = np.abs(share)[None] if paired else (share[None] + 1) / 2
+    share = on_levels(share, spec)
+    if spec.slices == 1:
+        filled = np.abs(share)[None] if spec.has_pairs else (share[None] + 1) / spec.slice_gains[0]
     else:
-        code = np.round(share * spec.steps)
-        digits = (np.abs(code) if paired else code + spec.steps)[None]
-        if spec.slices > 1:
-            digits = digits // (spec.levels ** np.arange(spec.slices - 1.0, -1, -1))[:, None, None] % spec.levels
+        assert spec.levels and spec.steps
+        code = np.rint(share * spec.steps)
+        places = spec.levels ** np.arange(spec.slices - 1.0, -1, -1)
+        digits = (np.abs(code) if spec.has_pairs else code + spec.steps) // places[:, None, None] % spec.levels
         filled = digits / (spec.levels - 1)
-    sides = [filled * (share > 0), filled * (share < 0)] if paired else [filled]
+    sides = [filled * (share > 0), filled * (share < 0)] if spec.has_pairs else [filled]
     return spec.low + spec.span * np.stack(sides, axis=1)
 
 
-def gains(largest: Floats, spec: Spec) -> tuple[Floats, Floats]:
-    """Each slice's weight per siemens, as (slices, columns), and the offset that is taken off digitally."""
-    paired = spec.hardware.mapping == "differential"
-    if spec.levels is None or spec.steps is None:
-        per_slice = np.array([1.0 if paired else 2.0])
-    else:
-        per_slice = spec.levels ** np.arange(spec.slices - 1.0, -1, -1) * (spec.levels - 1) / spec.steps
-    gain = per_slice[:, None] * largest / spec.span
-    return gain, np.zeros_like(largest) if paired else gain.sum(0) * spec.low + largest
+def held_shares(conductance: Floats, spec: Spec) -> Floats:
+    """What conductances of (slices, 2 or 1, rows, columns) stand for."""
+    return (signed_sum(conductance) * spec.slice_gains[:, None, None]).sum(0) / spec.span - spec.reference
+
+
+def held_variances(variance: Floats, spec: Spec) -> Floats:
+    """Likewise, of the devices' independent errors."""
+    return (variance.sum(1) * spec.slice_gains[:, None, None] ** 2).sum(0) / spec.span**2

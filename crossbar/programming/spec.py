@@ -1,9 +1,9 @@
 """What a card and the hardware settings amount to together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,18 @@ from devices.errors import InputError
 from devices.shapes.law import Floats
 
 _NOMINAL_RANGE = (0.0, 25e-6)  # for a card without one; only wire resistance would depend on it
+_NOMINAL_VOLTAGE = 0.2
+_NO_FLOOR = 1e-9  # of the ceiling
 _MOST_CODES = 2**30
 _Figure = TypeVar("_Figure", int, float)
+
+
+class Bank(NamedTuple):
+    """Cells whose currents are converted together: a slice, or the noise cells if they are read apart. Their
+    conversions count `gain` times in the digital sum. `serial` ones take their input one bit at a time."""
+
+    gain: float
+    serial: bool
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,64 @@ class Spec:
         if self.levels is None:
             return None
         codes = self.levels**self.slices - 1
-        return codes if self.hardware.mapping == "differential" else codes // 2
+        return codes if self.has_pairs else codes // 2
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.hardware.mapping == "differential"
+
+    @property
+    def voltage(self) -> float:
+        """Of a full input. A setting of 0 only leaves the cells' energy out of the cost."""
+        return self.hardware.cost.read_voltage or _NOMINAL_VOLTAGE
+
+    @property
+    def cell_current(self) -> float:
+        """Of a weight at full scale and a full input, in amperes. The circuit's errors are stated in it."""
+        return self.span * self.voltage
+
+    @cached_property
+    def slice_gains(self) -> Floats:
+        """The share of the full scale that each slice's conductance range stands for."""
+        if self.levels is None or self.steps is None:
+            return np.array([1.0 if self.has_pairs else 2.0])
+        return self.levels ** np.arange(self.slices - 1.0, -1, -1) * (self.levels - 1) / self.steps
+
+    @property
+    def reference(self) -> float:
+        """The share of the full scale that offset mapping adds to every weight, and takes off digitally."""
+        return 0.0 if self.has_pairs else float(self.slice_gains.sum()) * self.low / self.span + 1
+
+    @cached_property
+    def banks(self) -> tuple[Bank, ...]:
+        """Tunable noise cells are on the top slice's columns. If that takes bits and they do not, they are read
+        apart."""
+        serial = self.hardware.bit_serial
+        slices = tuple(Bank(float(gain), serial) for gain in self.slice_gains)
+        noise_is_apart = serial and not self.device_std and self.hardware.noise_pulse == "analog"
+        return (*slices, Bank(slices[0].gain, serial=False)) if noise_is_apart else slices
+
+    def with_circuit(self, **settings: Any) -> "Spec":
+        """With other settings of the tiles, the converters or the mapping, which leave the devices as they are."""
+        return _with_circuit(self, *settings.items())
+
+    def at_age(self, age: float | None, temperature: float | None = None) -> "Spec":
+        if (age, temperature) == (self.hardware.age, self.hardware.temperature):
+            return self
+        return _at_age(self, age, temperature)
+
+    def __deepcopy__(self, _: dict) -> "Spec":
+        return self
+
+
+@lru_cache(maxsize=256)
+def _with_circuit(spec: Spec, *settings: tuple[str, Any]) -> Spec:
+    return replace(spec, hardware=spec.hardware.replace(**dict(settings)))
+
+
+@lru_cache(maxsize=64)
+def _at_age(spec: Spec, age: float | None, temperature: float | None) -> Spec:
+    return specify(spec.device, spec.hardware.replace(age=age, temperature=temperature))
 
 
 def specify(device: Device, hardware: BaseHardware) -> Spec:
@@ -92,7 +159,7 @@ def specify(device: Device, hardware: BaseHardware) -> Spec:
     assert noise is not None
     low, high = hardware.conductance_range or ((card.minimum, card.maximum) if card else _NOMINAL_RANGE)
     programming = _programming(device, hardware, low, high)
-    noise_range = _noise_range(device, hardware, high)
+    noise_range = _noise_range(device, hardware, low, high)
     age = hardware.age and hardware.age * (device.drift.acceleration(hardware.temperature) if device.drift else 1)
     scales = time_scales(device, hardware, hardware.age)
     intrinsic = noise.std if limits and device.kind == "intrinsic" else None
@@ -137,15 +204,19 @@ def _programming(device: Device, hardware: BaseHardware, low: float, high: float
     return Programming(std=Curve(conductance=(low,), values=(share * (high - low),)), shape=hardware.programming_shape)
 
 
-def _noise_range(device: Device, hardware: BaseHardware, high: float) -> NoiseRange | None:
-    of_the_card = device.noise_range if hardware.device_limits else None
-    ratio = hardware.noise_ratio
-    if ratio is None:
-        return of_the_card
-    if isinstance(ratio, str):
-        return None
-    top = of_the_card or NoiseRange(minimum=high / 100, maximum=high / 10, origin="assumed")
-    return top.replace(minimum=top.maximum / max(ratio, 1 + 1e-9))
+def _noise_range(device: Device, hardware: BaseHardware, low: float, high: float) -> NoiseRange | None:
+    limits = device.noise_range if hardware.device_limits else None
+    ratio, ceiling = hardware.noise_ratio, hardware.noise_ceiling
+    if ratio == "off":
+        limits = None
+    elif ratio is not None:
+        limits = limits or NoiseRange(minimum=high / 100, maximum=high / 10)
+        limits = limits.replace(minimum=limits.maximum / max(ratio, 1 + 1e-9))
+    if ceiling is None:
+        return limits
+    limits = limits or NoiseRange(minimum=_NO_FLOOR, maximum=1.0)
+    loudest = ceiling * (high - low)
+    return limits.replace(minimum=limits.minimum * loudest / limits.maximum, maximum=loudest)
 
 
 def _refuse_the_impossible(spec: Spec) -> None:
@@ -158,8 +229,9 @@ def _refuse_the_impossible(spec: Spec) -> None:
         raise InputError("mapping 'offset' needs at least 3 levels, or 2 slices")
     if (spec.steps or 0) > _MOST_CODES:
         raise InputError(f"{spec.slices} slices of {spec.levels} levels hold more than 30 bits; use fewer slices")
-    if spec.device_std and hardware.noise_ratio:
-        raise InputError(f"noise_ratio is the range of a tunable noise cell, and {name} is intrinsic")
+    if spec.device_std and (hardware.noise_ratio or hardware.noise_ceiling):
+        setting = "noise_ratio" if hardware.noise_ratio else "noise_ceiling"
+        raise InputError(f"{setting} is a limit of a tunable noise cell, and {name} is intrinsic")
 
 
 def missing_limits(spec: Spec) -> list[str]:

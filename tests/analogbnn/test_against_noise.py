@@ -9,7 +9,7 @@ import devices
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Hardware
-from crossbar.encoding import rotated
+from crossbar.layouts.encoding import rotated
 
 MTJ, PCM = devices.load("mtj"), devices.load("pcm")
 GENERATOR = torch.Generator().manual_seed(0)
@@ -30,7 +30,7 @@ def error(chip, model, x=NEW):
 
 
 def steps_of(chip):
-    return {step.name for each in maps_by_label(chip).values() for step in each.steps}
+    return {step.name for each in maps_by_label(chip).values() for step in each.design.steps}
 
 
 def both(model, device, hardware, typical=TYPICAL):
@@ -110,9 +110,9 @@ def test_copies_are_counted_and_a_larger_allowance_buys_less_error():
         arrays = arrays_by_label(chip).values()
         assert cost.cells == sum(array.store.totals[0] for array in arrays)
         for array in arrays:
-            array.readout.adc.conversions = 0
+            array.program.adc.conversions = 0
         chip(NEW[:1])
-        assert cost.adc_conversions == sum(array.readout.adc.conversions for array in arrays)
+        assert cost.adc_conversions == sum(array.program.adc.conversions for array in arrays)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -120,7 +120,7 @@ def test_pcm_statistics_are_aihwkits(aihwkit, share, seconds):
     hardware = Hardware.ideal(device_limits=True, age=20 + seconds)
     array, slow = (Array(mean, 0, PCM, hardware.replace(slow_noise=each)) for each in (False, True))
     conductance, std = (array.store.unpacked()[name][0, 0].flatten() * 1e6 for name in ("conductance", "device_std"))
-    std = (std.square() + (slow.store.unpacked()["conductance"][0, 0].flatten() * 1e6 - conductance).square()).sqrt()
+    std = (std.square() + (slow.silicon.devices().conductance[0, 0].flatten() * 1e6 - conductance).square()).sqrt()
     theirs, target = PCMLikeNoiseModel(), 25 * mean.flatten()
     programmed, nu = theirs.apply_programming_noise_to_conductance(target), theirs.generate_drift_coefficients(target)
     drifted = PCMLikeNoiseModel(read_noise_scale=0).apply_drift_noise_to_conductance(programmed, nu, seconds)
@@ -169,7 +169,7 @@ def test_a_model_that_draws_its_error_anew_at_each_age_is_not_counted_twice(aihw
     card, mean = analogbnn.card_from_aihwkit(ReRamWan2022NoiseModel(g_max=40), MTJ), torch.full((200, 200), 0.5)
     mean[0, 0] = 1
     for age, powers in ReRamWan2022NoiseModel(g_max=40).coeff_dic.items():
-        conductance = Array(mean, 0, card, Hardware.ideal(device_limits=True, age=age)).store.unpacked()["conductance"]
+        conductance = Array(mean, 0, card, Hardware.ideal(device_limits=True, age=age)).silicon.devices().conductance
         assert 1e6 * conductance[0, 0].flatten()[1:].std() == pytest.approx(np.polyval(powers[::-1], 0.5), rel=0.03)
 
 

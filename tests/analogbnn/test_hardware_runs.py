@@ -90,7 +90,7 @@ def test_the_cost_of_a_convolution_by_hand():
     assert (cost.dac_conversions, cost.adc_conversions) == (27 * reads, 2 * 8 * reads)
     assert (cost.digital_macs, cost.digital_random_numbers) == (2 * 27 * 8 * reads, 8 * reads)
     assert cost.latency == pytest.approx(reads * RRAM.correlation.independent_interval)
-    siemens = chip.map.arrays[0].store.unpacked()["conductance"].sum().item()
+    siemens = chip.map.arrays[0].silicon.devices().conductance.sum().item()
     assert cost.cell_energy / (reads * 0.9 * 0.25**0.5 * 0.2 * siemens * 1e-8) == pytest.approx(1)
 
 

@@ -21,7 +21,7 @@ def written(card, targets):
     low, high = card.conductance.minimum, card.conductance.maximum
     shares = torch.tensor((np.append(targets, high) - low) / (high - low)).clamp(1e-9, 1).expand(20, -1)
     array = Array(shares, 0.0, card, Hardware(slow_noise=False))
-    return array.store.unpacked()["conductance"][0, 0, :-1].numpy()
+    return array.silicon.devices().conductance[0, 0, :-1]
 
 
 def fitted(run, tmp_path, name, *arguments):

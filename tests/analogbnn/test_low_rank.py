@@ -65,7 +65,7 @@ def test_the_factors_are_balanced_and_converted_between(layer):
     chip = analogbnn.deploy(layer, GAUSSIAN, Hardware(adc_bits=3), x)
     first, second = (torch.hypot(array.mean, array.std) for array in find(chip, Array))
     torch.testing.assert_close(first.amax(1), second.amax(0))
-    assert len(chip.B(x).unique()) <= 7 and chip.A.map.arrays[0].readout.input_range != 1
+    assert len(chip.B(x).unique()) <= 7 and chip.A.map.arrays[0].program.input_range != 1
     assert layer.A.map.posterior.mean.abs().max() > 50
 
 

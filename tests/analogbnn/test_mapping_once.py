@@ -11,12 +11,11 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment import mapper
-from analogbnn.deployment.calibration import calibration_batches
-from analogbnn.nn.examples import Examples
+from analogbnn.nn.examples import Examples, in_batches
 from crossbar import Hardware
 from crossbar.cells import Cells, Plane
 from crossbar.compiling import launch
-from crossbar.mapping.gains import _sum_over_rows
+from crossbar.mapping.steps.gains import _sum_over_rows
 
 MTJ = devices.load("mtj")
 X = torch.randn(200, 12, generator=torch.Generator().manual_seed(0))
@@ -45,7 +44,7 @@ def test_a_study_of_a_chip_is_of_that_very_chip(optimise):
 @pytest.mark.slow
 def test_the_command_maps_once_and_studies_what_it_exported(run, refused, tmp_path, empty_cache, monkeypatch):
     first = run("deploy", *QUICK)
-    monkeypatch.setattr(mapper, "designed", None)
+    monkeypatch.setattr(mapper.Designer, "searched", None)
     again = run("deploy", *QUICK)
     assert (again["steps"], again["outputs"]) == (first["steps"], first["outputs"]) and first["steps"]
     run("export", "--epochs", 1)
@@ -69,7 +68,7 @@ def test_a_stored_chip_of_nearest_levels_takes_two_bytes_a_weight(tmp_path):
 
 def test_calibration_takes_few_tokens_at_a_time_and_in_order_of_length():
     mask = torch.arange(128) < torch.randint(1, 129, (100, 1), generator=torch.Generator().manual_seed(0))
-    batches = [*calibration_batches(Examples({"input_ids": mask.long(), "attention_mask": mask.long()}))]
+    batches = [each.inputs for each in in_batches(Examples({"input_ids": mask.long(), "attention_mask": mask.long()}))]
     assert max(batch["input_ids"].numel() for batch in batches) <= 1024
     assert torch.equal(torch.cat([batch["attention_mask"].sum(1) for batch in batches]), mask.sum(1).sort().values)
 

@@ -37,7 +37,7 @@ def test_it_beats_the_nearest_levels_on_new_inputs_with_real_levels(settings):
     nearest, chip = (analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=each) for each in (False, True))
     assert error(chip, model) < error(nearest, model) / 3
     for array in arrays_by_label(chip).values():
-        levels = (array.store.unpacked()["conductance"] - array.spec.low) / array.spec.span * 7
+        levels = (array.silicon.devices().conductance - array.spec.low) / array.spec.span * 7
         assert (levels - levels.round()).abs().max() < 1e-4 and 0 <= levels.round().min() <= levels.round().max() <= 7
 
 
@@ -59,7 +59,7 @@ def test_settings_for_a_layer_that_does_not_exist_are_refused():
 def test_nothing_is_changed_where_nothing_helps():
     chip = analogbnn.deploy(network(), MTJ, Hardware.ideal(), TYPICAL, optimise=True)
     assert error(chip, network()) < 1e-10
-    assert not any(each.steps for each in maps_by_label(chip).values())
+    assert not any(each.design.steps for each in maps_by_label(chip).values())
 
 
 def test_each_outputs_variance_is_right_where_most_stds_are_below_the_floor():

@@ -12,7 +12,7 @@ import analogbnn
 import devices
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Array, Hardware
-from crossbar.model.weight_model import WeightModel
+from crossbar.model.tile_model import TileModel
 
 PCM = devices.load("pcm")
 X = torch.randn(300, 12, generator=torch.Generator().manual_seed(0))
@@ -25,7 +25,7 @@ def plain():
 
 
 def over_copies(array, count=400):
-    return torch.stack([array.read_copy(number) or array.mean for number in range(count)])
+    return torch.stack([array.silicon.select(number) or array.mean for number in range(count)])
 
 
 @pytest.mark.parametrize("device", ["pcm", "rram-4k", "mtj"])
@@ -48,7 +48,8 @@ def test_the_devices_own_error_is_part_of_each_draw(device):
 )
 def test_the_tile_model_has_the_moments_of_the_copies(device, std, settings):
     array = Array(torch.linspace(-1, 1, 64).view(8, 8), std, devices.load(device), Hardware(copies=2, **settings))
-    model, weights = WeightModel.of_array(array).total, over_copies(array, 60)
+    model = TileModel.of(array.program).weights.total.times(array.program.full_scale)
+    weights = over_copies(array, 60)
     assert float(model.fresh.mean()) == pytest.approx(float((weights.var(0) + array.std**2).mean()), rel=0.3)
     assert (model.mean.T - weights.mean(0)).square().mean() < 0.1 * model.fresh.mean() + 1e-6
 

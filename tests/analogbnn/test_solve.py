@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from analogbnn.deployment.prediction import outcomes
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -14,7 +15,6 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.deployment.cost import prediction_cost
-from analogbnn.deployment.prediction import outcomes
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving import trials as trials_module

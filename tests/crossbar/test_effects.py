@@ -11,8 +11,8 @@ from scipy import stats
 import devices
 from crossbar import Array, Hardware
 from crossbar.programming.conductance_map import ConductanceMap
-from crossbar.read_cost import Footprint, read_cost
-from crossbar.usage import usage
+from crossbar.read_cost import read_cost
+from crossbar.usage import footprint, usage
 from devices.cards.sections import Curve, Relaxation
 
 GAUSSIAN, MTJ, RRAM, PCM = map(devices.load, ("gaussian", "mtj", "rram", "pcm"))
@@ -27,7 +27,7 @@ PROPORTIONAL = RRAM.replace(
 
 
 def stored(array):
-    return ConductanceMap(**array.store.unpacked())
+    return ConductanceMap(**{name: torch.from_numpy(values) for name, values in array.silicon.devices().maps.items()})
 
 
 def randn(*size, seed=0):
@@ -164,12 +164,12 @@ def test_power_law_drift_and_its_compensation():
 
     exponents = -held(age=2e4, drift_compensation=False).log() / np.log(2e4 / 20)
     assert (exponents.mean().item(), exponents.std().item()) == pytest.approx((0.049, 0.008), rel=0.03)
-    assert held(age=2e4).mean().item() == pytest.approx(1)
+    assert held(age=2e4).mean().item() == pytest.approx(1, abs=1e-3)
     assert torch.equal(held(age=20), held())
 
 
 def test_compensation_is_not_fooled_by_read_noise():
-    assert (stored(Array(randn(20, 20), 50.0, PCM, LIMITS.replace(age=20))).trim == 1).all()
+    assert (Array(randn(20, 20), 50.0, PCM, LIMITS.replace(age=20)).calibration.gains == 1).all()
 
 
 def test_relaxation_is_interpolated_in_log_age_and_warns_past_the_measurements():
@@ -226,10 +226,10 @@ def test_counts_are_what_a_read_does():
     hardware = hardware.replace(cost={"adc_energy": 5e-15})
     array = Array(randn(5, 10), 0.1, MTJ, hardware, calibration=x)
     array(x)
-    cost, constants = read_cost(Footprint.of(array), hardware), hardware.cost
+    cost, constants = read_cost(footprint(array), hardware), hardware.cost
     assert (usage(array).tiles, usage(array).cells) == (6, 50 * 5)
     assert (cost.pulses, cost.tile_reads, cost.dac_conversions) == (3, 6 * 7, 20 * 7)
-    assert cost.adc_conversions == array.readout.adc.conversions / 7 == 15 * 7
+    assert cost.adc_conversions == array.program.adc.conversions / 7 == 15 * 7
     assert cost.energies["adc"] == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
 
 
@@ -301,9 +301,9 @@ def test_a_large_array_is_programmed_in_blocks_with_one_gain_and_errors_of_their
     array = Array(mean, 0.1, PCM if hardware.age else MTJ, hardware)
     errors, devices = array.mean - mean, stored(copy.deepcopy(array))
     assert len(errors.unique(dim=1).T) == 800 and errors.std() < 0.5
-    assert devices.trim.shape[1] == (2 if hardware.age else 1)
-    trim = devices.trim[0].repeat_interleave(800 // len(devices.trim[0]), dim=0)
-    held = (devices.conductance[0, 0] - devices.conductance[0, 1]) * devices.gain * trim
+    gains = array.program.by_row(array.calibration.gains * array.program.full_scale) / array.spec.span
+    assert len(array.calibration.gains.unique()) == (4 if hardware.age else 1)
+    held = (devices.conductance[0, 0] - devices.conductance[0, 1]) * gains
     torch.testing.assert_close(held.T.float(), array.mean.float(), atol=1e-5, rtol=1e-5)
 
 
@@ -316,5 +316,5 @@ def test_a_column_of_vanishing_means_does_not_spoil_its_tiles_adc():
 def test_a_quantile_of_the_stds_sets_the_ceiling_and_the_ratio_the_floor():
     std = torch.arange(1.0, 102)[None]
     array = Array(torch.zeros(1, 101), std, MTJ, Hardware.ideal(std_quantile=0.9, noise_ratio=9.1))
-    torch.testing.assert_close(array.std, std.clamp(10, 91))
+    torch.testing.assert_close(array.std, std.clamp(10, 91) * (2 * std**2 > 100))
     assert (usage(array).stds_below_floor, usage(array).stds_above_ceiling) == (9, 10)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -28,7 +29,7 @@ def assert_same(fused, plain, x):
     """Torch may fuse a multiplication with an addition, which moves a rare value to the next code."""
     assert (~torch.isclose(fused(x), plain(x), rtol=1e-5, atol=1e-4)).float().mean() < 1e-3
     for name in ("dac", "adc"):
-        ours, theirs = (getattr(each.readout, name) for each in (fused, plain))
+        ours, theirs = (getattr(each.program, name) for each in (fused, plain))
         assert ours.conversions == theirs.conversions and abs(ours.clipped - theirs.clipped) <= 1
     assert fused.readout.reads == plain.readout.reads
 
@@ -39,7 +40,7 @@ def assert_same(fused, plain, x):
 def test_with_each_kind_of_input(scaling, unsigned):
     fused, plain, x = both(input_scaling=scaling, unsigned_inputs=unsigned)
     assert_same(fused, plain, x)
-    assert fused.readout.adc.clipped + fused.readout.dac.clipped
+    assert fused.program.adc.clipped + fused.program.dac.clipped
 
 
 @pytest.mark.parametrize(
@@ -63,8 +64,7 @@ def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
     gains, offsets = torch.rand(2, 2, 37)
     for each in (fused, plain):
         each.calibrate(3 * x)
-        each.readout.tile_gains = gains
-        each.readout.tile_offsets = offsets
+        each.load(each.program, replace(each.calibration, gains=gains, offsets=offsets * 1e-6))
     assert_same(fused, plain, x)
     assert_same(copy.deepcopy(fused), copy.deepcopy(plain), x)
     assert fused.readout.reads == 2 * len(x)

@@ -4,11 +4,12 @@ import torch
 
 import devices
 from crossbar import Array, Hardware
+from crossbar.mapping.draft import mapped
 from crossbar.mapping.error_feedback import ErrorFeedback
-from crossbar.mapping.problem import Reads
-from crossbar.mapping.ranges import input_range, with_output_ranges
-from crossbar.model.tile_model import TileModel
-from crossbar.read_cost import Footprint, read_cost
+from crossbar.mapping.problem import MappingProblem
+from crossbar.mapping.steps.ranges import FittedRanges
+from crossbar.read_cost import read_cost
+from crossbar.usage import footprint
 
 GAUSSIAN = devices.load("gaussian")
 
@@ -49,8 +50,7 @@ def test_scaling_each_read_gives_a_weak_read_all_the_codes():
     array, top = identity(16, x, dac_bits=6, input_scaling="per-read"), x.abs().amax(1, keepdim=True)
     torch.testing.assert_close(array(x), (x / top * 31).round() * top / 31)
     assert (
-        not array(torch.zeros(1, 16)).any()
-        and read_cost(Footprint.of(array), array.spec.hardware).gain_operations == 32
+        not array(torch.zeros(1, 16)).any() and read_cost(footprint(array), array.spec.hardware).gain_operations == 32
     )
     assert not identity(16, x, dac_bits=6)(x[:10]).any()
 
@@ -83,9 +83,8 @@ def test_fitted_ranges_are_near_the_best_of_a_search(converter):
     x, new = (torch.distributions.Laplace(0, 1).sample((5000, 4)) for _ in range(2))
     array = identity(4, x, **{converter: 4})
     widest = (array(new) - new).square().mean()
-    readout, reads, price = array.readout, Reads(x, torch.ones(len(x))), torch.ones(4)
-    readout.input_range.copy_(input_range(readout.dac, reads, price, 0.0, fitted=True))
-    fitted = with_output_ranges(TileModel.of_array(array), reads, price, fitted=True, bayesian=False)
-    readout.output_ranges.copy_(fitted.path.output_ranges)
+    array.load(
+        mapped(MappingProblem.of(torch.eye(4), torch.zeros(4, 4), array.spec, x), [FittedRanges()]), array.calibration
+    )
     best = min(((new / step).round().clamp(-7, 7) * step - new).square().mean() for step in np.linspace(0.2, 2, 50))
     assert (array(new) - new).square().mean() < 1.3 * best < 0.7 * widest

@@ -31,7 +31,7 @@ def card(**sections):
 def test_programming_has_the_cards_bias_and_failures():
     programming = {"std": 0.2e-6, "bias": -0.4e-6, "failures": {"rate": 0.05, "mean": -8e-6, "std": 1e-6}}
     array = Array(torch.ones(200, 200), 0, card(programming=programming), LIMITS)
-    errors = 1e6 * (array.store.unpacked()["conductance"][0, 0].numpy() - 50e-6)
+    errors = 1e6 * (array.silicon.devices().conductance[0, 0] - 50e-6)
     failed = errors < -3
     assert failed.mean() == pytest.approx(0.05, abs=0.004)
     found = [each(errors[which]) for which in (~failed, failed) for each in (np.mean, np.std)]

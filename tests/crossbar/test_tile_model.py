@@ -5,13 +5,17 @@ import pytest
 import torch
 
 import devices
-from crossbar import Array, Hardware
-from crossbar.model.tile_model import TileModel, product_of
-from crossbar.model.weight_model import WeightModel
+from analogbnn.nn.operations.operation import Dense
+from analogbnn.training.reachable import Reachable
+from crossbar import Hardware
+from crossbar.mapping.attribution import loss_at_its_age, losses_by_cause
+from crossbar.mapping.commissioning import commissioned
+from crossbar.mapping.draft import mapped, modelled
+from crossbar.mapping.judging import calibrated_outputs
+from crossbar.mapping.problem import MappingProblem
+from crossbar.mapping.steps import Recipe
 from crossbar.nonidealities import BY_NAME, NON_IDEALITIES, active_in
-from crossbar.programming.nearest import nearest_targets
 from crossbar.programming.spec import specify
-from crossbar.tile import Moments
 
 CHIPS, READS = 40, 12
 PCM = devices.load("pcm")
@@ -71,20 +75,12 @@ def layer(seed):
     return mean, 0.05 + 0.2 * torch.rand(24, 40, generator=generator), x
 
 
-def model_of(card, hardware, array, mean, std):
-    spec = specify(card, hardware)
-    weights = WeightModel.of_targets(nearest_targets(mean.T.numpy(), std.T.numpy(), spec), spec, mean, by_cause=True)
-    return TileModel.of(weights, array.readout.input_range, array.readout.output_ranges)
-
-
 def sampled(card, hardware, mean, std, x):
-    """(chips, reads, inputs, outputs), and a chip whose ranges they all have."""
-    arrays = [Array(mean, std, card, hardware, seed) for seed in range(CHIPS)]
-    arrays[0].calibrate(x)
-    for array in arrays[1:]:
-        for name in ("input_range", "output_ranges", "calibrated"):
-            getattr(array.readout, name).copy_(getattr(arrays[0].readout, name))
-    return torch.stack([array(x.repeat(READS, 1)).view(READS, len(x), -1) for array in arrays]), arrays[0]
+    """(chips, reads, inputs, outputs), and the problem that they were all mapped from."""
+    problem = MappingProblem.of(mean.T, std.T, specify(card, hardware), x)
+    program = mapped(problem)
+    arrays = (commissioned(program, (), problem.fit, problem.spec, seed, "exact") for seed in range(CHIPS))
+    return torch.stack([array(x.repeat(READS, 1)).view(READS, len(x), -1) for array in arrays]), problem
 
 
 def mismatches(y, found):
@@ -103,32 +99,23 @@ def test_every_non_ideality_has_a_case():
 def test_it_gives_the_moments_of_the_sampled_read(name):
     card, settings = (ALONE | TOGETHER)[name]
     hardware, (mean, std, x) = Hardware.ideal(rows=24, columns=16, **settings), layer(len(name))
-    y, array = sampled(card, hardware, mean, std, x)
-    model = model_of(card, hardware, array, mean, std)
-    found, wanted = model(x), Moments(mean.T, 0 * mean.T, std.T**2)
+    y, problem = sampled(card, hardware, mean, std, x)
+    new = modelled(problem, ())
+    aged = new.program.spec.at_age(hardware.age)
+    found = calibrated_outputs(new, Recipe(), problem, aged)
     # Together, each error is rectified at 0 as if those before it had not been.
     assert (mismatches(y, found) < (0.04, 0.08 if name in ALONE else 0.15)).all()
     assert mismatches(y, found._replace(fresh=1.21 * found.fresh))[0] > 0.1  # a std that is 10% too large
 
-    parts, in_software = model.parts(x, wanted), product_of(x, wanted)
-    for change, each in zip(found.less(in_software), zip(*parts.values(), strict=True), strict=True):
-        torch.testing.assert_close(sum(each), change, atol=1e-3, rtol=1e-4)
+    losses = losses_by_cause(problem, Recipe())
     if name in ALONE:
-        assert name in [each.name for each in active_in(array.spec)]
-        sizes = {key: float((part.mean**2 + part.fixed.abs() + part.fresh.abs()).mean()) for key, part in parts.items()}
-        if BY_NAME[name].is_modelled:
-            assert max(sizes, key=sizes.get) == name and mismatches(y, in_software).max() > 0.12
-        else:
-            assert max(sizes.values()) < 1e-4
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_model_of_one_chip_has_that_chips_errors_as_a_bias():
-    (card, settings), (mean, std, x) = TOGETHER["all, on intrinsic cells"], layer(0)
-    array = Array(mean, std, card, Hardware.ideal(rows=24, **settings), calibration=x)
-    y, found = array(x.repeat(400, 1)).view(400, len(x), -1), TileModel.of_array(array)(x)
-    assert (y.mean(0) - found.mean).square().mean() < 1.5 * (found.fresh / 400 + found.fixed).mean()
-    assert (y.mean(0) - x @ mean.T).square().mean() > 50 * (found.fresh / 400 + found.fixed).mean()
+        assert name in [each.name for each in active_in(problem.spec)]
+    if name in TOGETHER or BY_NAME[name].is_modelled:
+        assert sum(losses.values()) == pytest.approx(loss_at_its_age(problem, Recipe()), rel=1e-3)
+        assert name in TOGETHER or max(losses, key=losses.get) == name
+        assert mismatches(y, problem.wanted(x)).max() > 0.12
+    else:
+        assert sum(losses.values()) < 1e-6
 
 
 def test_its_gradients_are_those_of_its_own_values():
@@ -136,12 +123,15 @@ def test_its_gradients_are_those_of_its_own_values():
     spec = specify(PLAIN, Hardware.ideal(rows=3, output_noise=0.1, output_saturation=2.0))
     generator = torch.Generator().manual_seed(0)
     mean, std, x = (
-        0.5 + torch.rand(size, generator=generator, dtype=torch.float64) for size in ((5, 2), (5, 2), (3, 5))
+        0.5 + torch.rand(size, generator=generator, dtype=torch.float64) for size in ((2, 5), (2, 5), (3, 5))
     )
-    largest = torch.tensor([1.2, 2.0], dtype=torch.float64)
+    operation = Dense(5)
+    reachable = Reachable(2 * mean, std, spec.with_circuit(column_scaling=True), operation)
+    reachable.log_full_scale.data += 1  # so that it follows the largest mean
 
-    def moments(mean, std, largest, input_range, x):
-        return TileModel.of(WeightModel.of(mean, std, largest, std.detach().amax(0), spec), input_range)(x)
+    def moments(mean, std, input_range, x):
+        reachable(mean, std)
+        return reachable.arrays(operation)[0].with_program(input_range=input_range)(x)
 
-    given = (each.requires_grad_() for each in (mean, std, largest, torch.tensor(2.0, dtype=torch.float64), x))
+    given = (each.requires_grad_() for each in (mean, std, torch.tensor(2.0, dtype=torch.float64), x))
     assert torch.autograd.gradcheck(moments, tuple(given))

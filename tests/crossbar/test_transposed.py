@@ -3,8 +3,8 @@ import torch
 
 import devices
 from crossbar import Array, Hardware, Transposed
-from crossbar.read_cost import Footprint, read_cost
-from crossbar.usage import usage
+from crossbar.read_cost import read_cost
+from crossbar.usage import footprint, usage
 
 MTJ = devices.load("mtj")
 FAULTY = Hardware.ideal(rows=4, columns=3, device_limits=True, stuck_high=0.1, programming_error=0.05)
@@ -47,8 +47,8 @@ def test_one_cell_draws_anew_for_each_direction():
 def test_it_has_its_own_converters_on_the_same_tiles():
     array = Array(randn(5, 7), 0.1, MTJ, Hardware(rows=4, columns=2, adc_bits=2), calibration=randn(9, 7))
     back = Transposed(array, calibration=50 * randn(9, 5))
-    assert back.readout.input_range > 20 * array.readout.input_range
-    forward, backward = (read_cost(Footprint.of(each), array.spec.hardware) for each in (array, back))
+    assert back.program.input_range > 20 * array.program.input_range
+    forward, backward = (read_cost(footprint(each), array.spec.hardware) for each in (array, back))
     assert (forward.adc_conversions, backward.adc_conversions) == (2 * 5, 3 * 7)
     assert forward.tile_reads == backward.tile_reads == 6 and usage(back).cells == 0
     with pytest.raises(ValueError, match="not a Transposed"):

@@ -68,8 +68,7 @@ def test_an_array_agrees_with_ngspice(rows, columns, backwards, tmp_path):
         printed = subprocess.run(["ngspice", "-b", tmp_path / "tile.cir"], capture_output=True, text=True).stdout
         return np.array(re.findall(r"i\(vout\d+\) = (\S+)", printed), dtype=float)
 
-    stored = array.store.unpacked()
-    (plus, minus), gain = stored["conductance"][0].numpy(), stored["gain"][0, 0].numpy()
+    (plus, minus), gain = array.silicon.devices().conductance[0], float(mean.abs().max()) / array.spec.span
     found = (Transposed(array) if backwards else array)(torch.tensor(volts)[None])[0].numpy()
     np.testing.assert_allclose(found, gain * (spice(plus, 40, 7) - spice(minus, 40, 7)), rtol=1e-6)
     assert not np.allclose(found, gain * (spice(plus, 7, 40) - spice(minus, 7, 40)), rtol=1e-3)

@@ -95,7 +95,7 @@ def test_failed_cells_land_where_they_were_seen_to(programmed, tmp_path, samples
     read_noise((20, 200), programmed).device.save(tmp_path / "card.json")
     for card in map(devices.load, (tmp_path / "card.json", samples / "device-v3.json")):
         array = Array(torch.randn(100, 100), 0.0, card, Hardware())
-        conductances = 1e6 * array.store.unpacked()["conductance"].numpy()
+        conductances = 1e6 * array.silicon.devices().conductance
         failed = conductances[conductances > 215]
         assert (failed.size / conductances.size, failed.mean()) == pytest.approx((0.04, 230), rel=0.2)
         assert failed.max() < 240 and card.version == 3

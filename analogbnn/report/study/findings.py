@@ -51,9 +51,8 @@ def cautions(result: Study) -> list[str]:
     found = [*about_the_noise(result), *origin_caution(result.device)]
     if result.calibrated_on_test:
         found.append(
-            "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts take only the "
-            "others, and a twin of the chip that was calibrated on others scored those. More calibration inputs would "
-            "give a better chip."
+            "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts and the scores "
+            "take only the others. More calibration inputs would give a better chip."
         )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
         share = 1 - result.analog.cost.analog_share
@@ -170,7 +169,7 @@ def _about_the_mapping(result: Study) -> list[str]:
         if ours and plain:
             text += f" The optimised one takes {ours / plain:.2f} times its arrays' energy."
     if "write-verify" in steps:
-        text += " The mapping saw the programmed chip, as write-verify does, with its read noise averaged away."
+        text += " Write-verify read each row back as it was programmed."
     if result.sampling.distil:
         text += " It was distilled." if "distillation" in steps else " Distillation did not help, and was left out."
     return [text]

@@ -10,12 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from analogbnn.deployment.optimisation import Design
+from analogbnn.deployment.design import Design
 from analogbnn.deployment.sensitivity import output_weights
-from analogbnn.deployment.software_read import SoftwareRead
-from analogbnn.nn.conversion.convert import copied
-from analogbnn.nn.layer import Layer
-from analogbnn.nn.network import find
+from analogbnn.deployment.software_read import SoftwareRead, with_maps
 from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from crossbar.mapping.attribution import importance
@@ -29,11 +26,10 @@ def degrees_of_freedom(bench: Testbench) -> float:
     independent errors of the weights give. For two draws a and b, E[a.a] = tr K and E[(a.b)^2] = tr K^2."""
     mapper = bench.mapper
     seed = bench.seed("degrees of freedom")
-    network = copied(mapper.software, share_weights=True)
-    twins = dict(zip(find(mapper.software, Layer), find(network, Layer), strict=True))
     reads = {layer: SoftwareRead(layer) for layer in mapper.layers}
-    for layer, read in reads.items():
-        read.variance, twins[layer].map = None, read
+    network = with_maps(mapper.software, reads)
+    for read in reads.values():
+        read.variance = None
     means = {read: read.mean for read in reads.values()}
     inputs = next(bench.examples.parts())[:_INPUTS].inputs
     generator = torch.Generator().manual_seed(seed)
@@ -63,10 +59,12 @@ def devices_of(design: Design) -> dict[str, Devices]:
     rng = np.random.default_rng(0)
     found = {}
     for tied, each in design.candidates.items():
-        problem, recipe = each.problem, each.best.recipe
-        by_row, by_column = (rng.choice(values.numpy(), _COSTS) for values in importance(problem, recipe))
+        problem, recipe = each.problem, each.recipe
+        of_rows, of_columns = importance(problem, recipe)
+        by_row, by_column = (rng.choice(values.numpy(), _COSTS) for values in (of_rows, of_columns))
         costs = by_row * by_column * rng.exponential(size=_COSTS)  # a fault's size follows the weight that it hits
-        weights = each.count * (recipe.rows or problem.all_inputs) * problem.all_outputs * recipe.column_copies
+        rows = problem.all_inputs if problem.looks_up else len(of_rows)
+        weights = each.count * rows * problem.all_outputs * len(of_columns) // len(problem.sensitivity)
         found[tied.first.label] = Devices(2 * weights, costs / costs.mean() if costs.any() else np.ones(1))
     return found
 

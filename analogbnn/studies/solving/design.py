@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from analogbnn.deployment.copies import check_copies
 from analogbnn.deployment.cost import digital_work
 from analogbnn.deployment.deployment_plan import DeploymentPlan
-from analogbnn.deployment.placing import plain_tiles
-from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
+from analogbnn.deployment.design import Losses, summed
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
@@ -28,6 +26,7 @@ from crossbar.programming.time_scales import read_spacing
 from devices.errors import InputError
 
 _FOR_COPIES = 1.5
+_LONGEST_DESCENT, _HOPEFUL = 6, 5.0  # a bit fewer gives at most four times the loss
 _CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
 _SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller
@@ -76,10 +75,10 @@ def _ways_to_sample(trials: Trials, setup: Setup) -> list[Setup]:
     copied = in_copies(hardware, samples)
     plan = DeploymentPlan(device, copied.replace(cost=hardware.cost), options)
     try:
-        check_copies(plan, trials.bench.mapper.tied_layers)
+        plan.check_copies(trials.bench.mapper.tied_layers)
     except InputError:
         return [setup]
-    if hardware.tiles and plain_tiles(plan, trials.bench.mapper.tied_layers) > hardware.tiles:
+    if hardware.tiles and plan.plain_tiles(trials.bench.mapper.tied_layers) > hardware.tiles:
         return [setup]
     return [Setup(device, hardware.replace(copies=None)), Setup(device, plan.hardware)]
 
@@ -116,6 +115,9 @@ def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
 def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Confirmation]:
     """A design that does not hold gives way to one with less loss. One that stays inconclusive is kept."""
     point = front.cheapest(allowed) or front.nearest()
+    for cheaper in reversed(_descent(trials, front, point)):
+        if (confirmation := trials.confirm(Setup(front.device, cheaper.hardware), 0)).verdict == "equivalent":
+            return cheaper, confirmation
     confirmation = trials.confirm(Setup(front.device, point.hardware), 0)
     for attempt in range(1, _CONFIRMATIONS):
         if confirmation.holds or (confirmation.correlated_reads > 1 and confirmation.verdict == "different"):
@@ -128,6 +130,18 @@ def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Con
         point = better
         confirmation = trials.confirm(Setup(front.device, better.hardware), attempt)
     return point, confirmation
+
+
+def _descent(trials: Trials, front: Front, point: Point) -> list[Point]:
+    """The tile model leaves room for its own error. So cheaper and cheaper neighbours are simulated on the search's own
+    inputs, until none passes. A yield is of many chips, which one trial cannot show."""
+    path: list[Point] = []
+    while len(path) < _LONGEST_DESCENT and not trials.goal.chip_yield:
+        near = (each for each in front.cheaper_neighbours(point) if each.loss < _HOPEFUL * point.loss)
+        if not (passing := next((each for each in near if trials.passes(Setup(front.device, each.hardware))), None)):
+            break
+        path.append(point := passing)
+    return path
 
 
 def _changed_device(trials: Trials, given: Setup, nearest: Setup, allowed: float) -> dict[str, Any] | None:
@@ -156,7 +170,7 @@ def _for_the_yield(trials: Trials, setup: Setup) -> float:
 
 def _causes(trials: Trials, setup: Setup, confirmation: Confirmation, allowed: float) -> Losses:
     """As shares of the margin. The tile model knows neither the noise's shape nor correlated reads."""
-    losses = summed(losses_by_layer(trials.bench.design(*setup), setup))
+    losses = summed(trials.bench.design(*setup).losses_by_cause(setup))
     predicted = sum(losses.values())
     unmodelled = {}
     if confirmation.correlated_reads > 1:
@@ -182,7 +196,7 @@ def _row(trials: Trials, setup: Setup, point: Point, allowed: float) -> dict[str
     constants = setup.hardware.cost
     work = trials.bench.workload
     samples = constants.samples or 1
-    analog = {layer.label for tied in point.choices for layer in tied.layers}
+    analog = {layer.label for tied in point.outcomes for layer in tied.layers}
     digital = digital_work((each for label, each in work.layers.items() if label not in analog), samples, constants)
     reads = (1 if setup.hardware.copies else samples) * max(work.layers[label].reads for label in analog)
     waiting = reads * read_spacing(*setup) if reads > 1 else 0.0

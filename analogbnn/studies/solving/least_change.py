@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analogbnn.deployment.optimisation import Design
-from analogbnn.deployment.prediction import Losses, losses_by_layer, summed
+from analogbnn.deployment.design import Design, Losses, summed
 from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, without
 from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from crossbar.nonidealities.dac_quantisation import DacQuantisation
@@ -33,7 +32,7 @@ def least_change(design: Design, start: Setup, allowed: float) -> list[Change]:
     """The largest cause is cut, at least once, until those of the device are within what is allowed."""
 
     def losses_with(changes: dict[str, Change]) -> Losses:
-        found = summed(losses_by_layer(design, changed(start, changes.values())))
+        found = summed(design.losses_by_cause(changed(start, changes.values())))
         return {name: loss for name, loss in found.items() if name not in _SEARCHED}
 
     changes: dict[str, Change] = {}

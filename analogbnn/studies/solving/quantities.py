@@ -4,7 +4,7 @@ import numpy as np
 
 from crossbar import Hardware
 from crossbar.constants import Constants
-from crossbar.mapping.mapping_steps import COPIES
+from crossbar.mapping.steps import SPARES
 from crossbar.nonidealities import NON_IDEALITIES, NonIdeality, Setup
 from crossbar.nonidealities.nonideality import Quantity
 from crossbar.programming.spec import Spec
@@ -32,7 +32,7 @@ def ideal_setup(spec: Spec) -> Setup:
     own = spec.hardware
     tiles = {name: min(getattr(own, name) or np.inf, MAX_SIDE) for name in ("rows", "columns")}
     kept = {name: getattr(own, name) for name in ("drift_compensation", "energy_allowance", "input_scaling", "tiles")}
-    no_copies = {step.setting: 1 for step in COPIES if step.setting}
+    no_copies = {step.setting: 1 for step in SPARES}
     cost = Constants(samples=own.cost.samples)
     return Setup(card, Hardware.ideal(device_limits=True, cost=cost, **kept, **tiles, **no_copies))
 

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from analogbnn.deployment.prediction import losses_by_layer
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.chip_to_chip import Devices, degrees_of_freedom, devices_of, loss_within
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Confirmation, Trials
+from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
 from crossbar.nonidealities.ir_drop import IrDrop
-from crossbar.nonidealities.nonideality import Timing
+from crossbar.nonidealities.noise_levels import NoiseLevels
+from crossbar.nonidealities.nonideality import Timing, ladder
 from crossbar.nonidealities.programming_error import ProgrammingError
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 
 SHARE_OF_CHIPS = 0.99  # by the tile model, which leaves room for its own error
 _CONFIRMATIONS = 3
+_CEILINGS, _BESIDE_THE_CEILING = ladder(8, 0.004), ("levels", "output noise")
 _UNSATURATED = 8.0  # a load up to this still goes as the square of an error
 _MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
 
@@ -55,6 +57,7 @@ def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
     """As plain values, under the names that a `Solution` has for them."""
     sheet = Sheet(trials, setup)
     allowed = trials.allowed_loss(sheet.with_programming_error)
+    sheet.find_the_ceiling(allowed)
     for attempt in range(_CONFIRMATIONS):
         together, left_out, confirmation = sheet.together(allowed, attempt)
         if confirmation.holds:
@@ -75,24 +78,54 @@ class Sheet:
         self.design = trials.bench.design(*usual)
         self.share_of_chips = min(max(SHARE_OF_CHIPS, trials.goal.chip_yield or 0), 0.999)
         self.loss_at = cache(self._loss_at)
+        self.ceiling: Limit | None = None
 
     def limit(self, name: str, allowed: float, share: float = 1.0) -> Limit:
         """That takes a `share` of the `allowed` loss. Between two rungs it is interpolated in logarithms."""
         quantity = QUANTITIES[name]
-        ladder = QUANTITIES[name].ladder
+        rungs = QUANTITIES[name].ladder
 
         def load_at(rung: int) -> float:
             if varied_by(name, self.spec).is_modelled:
-                return self.loss_at(name, ladder[rung]) / allowed
+                return self.loss_at(name, rungs[rung]) / allowed
             return self._simulated(name, rung)
 
-        start = int(np.abs(np.log(np.divide(ladder, quantity.usual))).argmin())
-        if (rung := last_passing(load_at, len(ladder), share, start, growth=2)) < 0:
+        start = int(np.abs(np.log(np.divide(rungs, quantity.usual))).argmin())
+        if (rung := last_passing(load_at, len(rungs), share, start, growth=2)) < 0:
             return Limit(None, is_worst_tried=False)
-        ends = range(rung, min(rung + 2, len(ladder)))
+        ends = range(rung, min(rung + 2, len(rungs)))
         loads = np.log([max(load_at(end), 1e-9) for end in ends])
-        value = math.exp(np.interp(math.log(share), loads, np.log([ladder[end] for end in ends])))
+        value = math.exp(np.interp(math.log(share), loads, np.log([rungs[end] for end in ends])))
         return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(ends) == 1)
+
+    def find_the_ceiling(self, allowed: float) -> None:
+        """How loud tunable noise cells must be. A quieter one costs the means some of their range, which shows only
+        beside their levels and the output noise. So those two each take a quarter of the loss, and this may add one."""
+        if not any(each.problem.variance is not None for each in self.design.candidates.values()):
+            return
+        if self.spec.hardware.copies or cell_of(self.spec).is_always_noisy:
+            return
+        beside = {
+            name: self.limit(name, allowed, 0.25).value or QUANTITIES[name].ladder[0] for name in _BESIDE_THE_CEILING
+        }
+        setup = with_amounts(beside, self.spec)
+        without_one = self._mean_loss(setup)
+
+        def load_at(rung: int) -> float:
+            return max(self._mean_loss(setup.with_hardware(noise_ceiling=_CEILINGS[rung])) - without_one, 0.0) / allowed
+
+        rung = last_passing(load_at, len(_CEILINGS), 0.25, len(_CEILINGS) // 2, growth=2)
+        self.ceiling = Limit(_CEILINGS[rung] if rung >= 0 else None, rung == len(_CEILINGS) - 1)
+
+    def _with(self, amounts: dict[str, float]) -> Setup:
+        """The noise cells' range lies below their ceiling."""
+        setup = with_amounts(amounts, self.spec)
+        has_range = self.ceiling and NoiseLevels.quantity.name in amounts
+        return (
+            setup.with_hardware(noise_ceiling=self.ceiling.value or _CEILINGS[0])
+            if has_range and self.ceiling
+            else setup
+        )
 
     def with_programming_error(self, loss: float) -> tuple[float, Setup]:
         """A chip of that mean loss, which stands for any fixed error."""
@@ -109,7 +142,7 @@ class Sheet:
         values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
         tiles = sum(each.best.tiles for each in self.design.candidates.values())
         left_out = [IrDrop.quantity.name] if tiles > _MOST_TILES_WITH_WIRES else []
-        setup = with_amounts({name: value for name, value in values.items() if name not in left_out}, self.spec)
+        setup = self._with({name: value for name, value in values.items() if name not in left_out})
         return values, left_out, self.trials.confirm(setup, attempt, with_yield=False)
 
     def requirements(self, allowed: float, together: dict[str, float]) -> list[Requirement]:
@@ -119,6 +152,11 @@ class Sheet:
             bound = "at least" if quantity.more_is_better else "at most"
             has = varied_by(name, spec).amount(spec)
             found.append(_judged(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
+        if self.ceiling:
+            has = spec.noise_range.maximum / spec.span if spec.noise_range else None
+            needs, any_tried = self.ceiling
+            unit = "loudest std over the conductance range"
+            found.append(_judged("noise ceiling", unit, "at least", needs, needs if together else None, has, any_tried))
         # Reads that are three correlation times apart correlate by 0.05.
         longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
         has = correlation_time(spec.device, spec.hardware)
@@ -137,7 +175,7 @@ class Sheet:
         return devices_of(self.design)
 
     def _by_layer(self, setup: Setup) -> dict[str, float]:
-        return {label: sum(each.values()) for label, each in losses_by_layer(self.design, setup).items()}
+        return self.design.losses(setup)
 
     def _mean_loss(self, setup: Setup) -> float:
         return sum(self._by_layer(setup).values())
@@ -145,7 +183,7 @@ class Sheet:
     def _loss_at(self, name: str, amount: float) -> float:
         """That most chips stay within."""
         self.trials.bench.progress("Finding the limits", [*QUANTITIES].index(name), len(QUANTITIES))
-        setup = with_amounts({name: amount}, self.spec)
+        setup = self._with({name: amount})
         spec = specify(*setup)
         kind = varied_by(name, spec)
         if kind.timing is not Timing.CHIP:
@@ -159,9 +197,9 @@ class Sheet:
         chips that are worse."""
         if not self.trials.bench.is_stochastic:
             return 0.0
-        ladder = QUANTITIES[name].ladder
-        for known in range(len(ladder) - 3, -1, -2):
-            if (load := self.trials.load(with_amounts({name: ladder[known]}, self.spec), most=1)) < _UNSATURATED:
+        rungs = QUANTITIES[name].ladder
+        for known in range(len(rungs) - 3, -1, -2):
+            if (load := self.trials.load(with_amounts({name: rungs[known]}, self.spec), most=1)) < _UNSATURATED:
                 break
         return 2 * max(load, SURE_SHARE / 2) / SURE_SHARE * 2.0 ** (rung - known) if rung <= known else math.inf
 

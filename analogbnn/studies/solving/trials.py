@@ -86,7 +86,7 @@ class Trials:
         inputs: Data | None = None if subject.validation is subject.test else subject.validation
         if subject.calibrates_on_test:
             size = calibration_size(first_example(subject.test).inputs, from_the_test_set=True)
-            typical = _in_turn(subject.test, True, False, False).sample(size, derive(sampling.seed, "calibration"))
+            typical = _in_turn(subject.test, True, False, False).sample(size, 0)
             subject = replace(subject, calibration=typical, test=_in_turn(subject.test, False, True, True))
         self._whole = Testbench(subject, sampling, progress)  # whose mapper they all share
         self.subject = subject
@@ -105,17 +105,26 @@ class Trials:
         return len(self._done)
 
     def load(self, setup: Setup, most: int = USUAL_SAMPLES) -> float:
-        """With `most` samples. Its reads are independent, which changes no sample's distribution."""
+        """With `most` samples."""
+        return self._trial(setup, most)["load"]
+
+    def passes(self, setup: Setup) -> bool:
+        """With as many samples as its verdict needs."""
+        return self._trial(setup, None)["verdict"] == "equivalent"
+
+    def _trial(self, setup: Setup, most: int | None) -> dict[str, Any]:
+        """Its reads are independent, which changes no sample's distribution."""
         device, hardware = setup
 
-        def run() -> float:
+        def run() -> dict[str, Any]:
             independent = hardware.replace(read_interval=None, prediction_time=prediction_time(device, hardware))
             bench = self.bench.for_hardware(hardware)
             try:
                 comparison = bench.rounds.judge(bench.program(device, independent), "trial chip", most)[1]
             except InputError:
-                return HOPELESS
-            return _load(comparison.levels[self.goal.level])
+                return {"load": HOPELESS, "verdict": "different"}
+            distance = comparison.levels[self.goal.level]
+            return {"load": _load(distance), "verdict": distance.verdict}
 
         return self._once(f"trial {most}", setup, run)
 

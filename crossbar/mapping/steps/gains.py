@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numba
 import numpy as np
@@ -10,20 +10,69 @@ import torch
 
 from crossbar.cell_kinds import cell_of
 from crossbar.compiling import kernel, launch, threads_for
-from crossbar.mapping.problem import noise_loss
+from crossbar.converters import HEADROOM
+from crossbar.mapping.draft import Draft, Step
+from crossbar.mapping.problem import OF_A_VARYING_STD, MappingProblem, noise_loss
 from crossbar.model.weight_model import WeightModel
-from crossbar.nonidealities import active_in, without
-from crossbar.nonidealities.output_noise import OutputNoise
+from crossbar.nonidealities import active_in
+from crossbar.nonidealities.output_noise import output_noise
+from crossbar.program import by_tile
 from crossbar.programming.conductance_map import Targets
-from crossbar.programming.spec import Spec, specify
+from crossbar.programming.drawn_weights import ROOM
+from crossbar.programming.levels import on_levels
+from crossbar.programming.spec import Spec
 from crossbar.quantisation import largest_code
 from crossbar.tiling import split_evenly
 
 _SHARES = 512  # steps from -1 to 1
 _WEIGHTS_IN_ALL_TRIALS, _FEWEST_TRIALS, _MOST_TRIALS = 200_000, 7, 48
-_ADC_RANGES = 12
+_ADC_RANGES, _READS_FOR_REACH = 12, 512
 _OF_CLIPPED_DRAWS = 0.5  # most of them reach less far
 _OF_ABSORBED_NOISE = 0.05  # it follows the inputs otherwise than a weight's own noise does
+
+
+class ColumnGains(Step):
+    """Each column of each tile takes the full scale of least error. That may clip a few means, or give up some of their
+    range for louder stds."""
+
+    name = "column gains"
+
+    @classmethod
+    def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
+        return [] if problem.only_noise else [cls()]
+
+    def full_scale(self, draft: Draft) -> torch.Tensor:
+        spec, encoding, variance, counts = draft.spec, draft.encoding, draft.variance, draft.rows_an_input
+        left = torch.cat([each.power for _, each in draft.error_feedback]) if draft.error_feedback else draft.power
+        furthest = draft.mean
+        if spec.hardware.copies and variance is not None:
+            furthest = furthest + ROOM * (variance * counts[:, None] * encoding.column_copies).sqrt().copysign(furthest)
+        # An intrinsic cell's noise follows its gain, and may be far less than is wanted.
+        has_its_wanted_noise = bool(spec.hardware.copies) or not cell_of(spec).is_always_noisy
+        some, gains = draft.reads.at_most(_READS_FOR_REACH), []
+        for inputs in by_tile(some.x, spec.hardware.scaling, draft.inputs_by_tile):
+            rows = inputs.rows
+            full_power = 1.0 if inputs.scale is None else float(some.mean_of(inputs.scale**2) / some.weight.mean())
+            reach = (inputs.x @ draft.mean[rows]).abs().amax(0)
+            if variance is not None and has_its_wanted_noise:  # a dead channel has nothing else
+                reach = reach.maximum(HEADROOM * (inputs.x.square() @ variance[rows]).amax(0).sqrt())
+            tile = TileOfWeights(
+                spec=spec,
+                mean=furthest[rows],
+                variance=None if variance is None else variance[rows],
+                copies=counts[rows],
+                column_copies=encoding.column_copies,
+                reads=encoding.reads,
+                power=draft.power[rows],
+                rounding_power=left[rows].to(draft.power).minimum(draft.power[rows]),
+                full_power=full_power * float(draft.input_range) ** 2,
+                reach=reach / draft.input_range,
+                sensitivity=draft.problem.sensitivity,
+                coherence=draft.problem.coherence,
+            )
+            gains.append(tile.best_gains())
+        stacked = torch.stack(gains)
+        return stacked.amax(0).expand_as(stacked) if draft.problem.is_two_way else stacked
 
 
 class ByShare(NamedTuple):
@@ -39,17 +88,17 @@ class ByShare(NamedTuple):
 @lru_cache(maxsize=16)
 def by_share(spec: Spec) -> ByShare:
     """From the tile model, for a cell alone."""
-    of_tiles = [type(each) for each in active_in(spec) if each.needs_whole_tiles]
-    spec = specify(*without(of_tiles, spec.device, spec.hardware.replace(copies=None)))
+    spec = spec.with_circuit(copies=None)
+    kinds = [each for each in active_in(spec) if not each.needs_whole_tiles]
     cell = cell_of(spec)
     shares = np.linspace(-1, 1, _SHARES + 1)[:, None]
-    one = np.ones(1)
     least, most = cell.variance_range(shares)
     quiet, loud = (
-        WeightModel.of_targets(Targets(shares, np.sqrt(each), one, one), spec, torch.zeros(()))
+        WeightModel.of(Targets(shares, np.sqrt(each)), spec, kinds, torch.zeros(()))
         for each in (least, most if cell.is_always_noisy else least)
     )
-    errors = ((each.total.mean - each.aimed.mean) ** 2 + each.total.fixed for each in (quiet, loud))
+    aimed = torch.from_numpy(on_levels(shares, spec)).float()
+    errors = (((each.total.mean - aimed) * 1e6).round().div(1e6) ** 2 + each.total.fixed for each in (quiet, loud))
     loudest = torch.maximum(loud.total.fresh, torch.from_numpy(most).float())
     return ByShare(*(each[:, 0] for each in (quiet.total.fresh, loudest, *errors)))
 
@@ -78,7 +127,7 @@ class TileOfWeights:
     rounding_power: torch.Tensor
     full_power: float
     reach: torch.Tensor
-    price: torch.Tensor
+    sensitivity: torch.Tensor
     coherence: float
 
     def best_gains(self) -> torch.Tensor:
@@ -89,11 +138,12 @@ class TileOfWeights:
             fixed, least, most = (torch.stack(same) for same in zip(*map(self._of_copies, gains), strict=True))
         else:
             fixed, least, most = self._of_cells(gains)
+            fixed = fixed + self._of_stds_above_the_ceiling(gains) / self.coherence
         bits = self.spec.hardware.adc_bits
-        noise = (OutputNoise.of(self.spec.hardware).output_noise or 0.0) ** 2 / (self.column_copies * self.reads)
+        noise = output_noise(self.spec) ** 2 / (self.column_copies * self.reads)
         limit = self.spec.hardware.columns and max(1, self.spec.hardware.columns // self.column_copies)
         best = []
-        for tile in split_evenly(len(self.price), limit):
+        for tile in split_evenly(len(self.sensitivity), limit):
             needs = self.reach[tile] / gains[:, tile]
             lowest, highest = needs[-1].max().clamp_min(1e-30), needs.max().clamp_min(1e-30)
             ranges = (lowest * (highest / lowest) ** torch.linspace(0, 1, _ADC_RANGES))[:, None, None] * 1.0001
@@ -105,7 +155,7 @@ class TileOfWeights:
             )
             totals = self.coherence * fixed[:, tile] + self._of_noise(circuit, least[:, tile], most[:, tile], tile)
             losses, chosen = torch.where(needs <= ranges, totals, torch.inf).min(1)
-            best.append(chosen[(losses * self.price[tile]).sum(1).argmin()])
+            best.append(chosen[(losses * self.sensitivity[tile]).sum(1).argmin()])
         return gains.gather(0, torch.cat(best)[None])[0]
 
     @property
@@ -138,7 +188,8 @@ class TileOfWeights:
         launch(_sum_over_rows, threads, *(each.to(gains).contiguous().numpy() for each in arrays))
         squares = gains**2
         if is_exact:
-            return fixed * squares, torch.zeros_like(gains), by_share(self.spec).most[0].to(gains).expand_as(gains)
+            most = by_share(self.spec).most[0] * by_row[-1].sum() * squares / self.reads
+            return fixed * squares, torch.zeros_like(gains), most
         found = ByShare(*sums.unbind(2))
         least = found.least * squares / self.reads
         if (wanted := self._wanted) is None:
@@ -146,6 +197,21 @@ class TileOfWeights:
         most = found.most * squares / self.reads
         raised = ((wanted - least) / (most - least).clamp_min(1e-30)).clamp(0, 1)
         return (fixed + torch.lerp(found.error_at_least, found.error_at_most, raised)) * squares, least, most
+
+    @property
+    def _gains_for_stds(self) -> torch.Tensor | None:
+        """For each weight, the least under which its std is within a tunable cell's ceiling."""
+        ceiling = cell_of(self.spec).ceiling
+        if self.variance is None or not self.spec.noise_range or self.spec.hardware.copies or np.isinf(ceiling):
+            return None
+        return (self.variance * (self.column_copies * self.reads) / self.copies[:, None]).sqrt() / ceiling
+
+    def _of_stds_above_the_ceiling(self, gains: torch.Tensor) -> torch.Tensor | float:
+        """Other cells can make up an output's mean variance, but not how that follows the inputs."""
+        if (needed := self._gains_for_stds) is None:
+            return 0.0
+        by_row = self.power * self.copies * cell_of(self.spec).ceiling ** 2 / (self.column_copies * self.reads)
+        return OF_A_VARYING_STD * torch.stack([by_row @ (needed - gain).relu_().square_() for gain in gains])
 
     def _of_copies(self, gain: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Likewise, where `mean` is as far as the draws reach. Only what is clipped of them is a fixed error."""
@@ -164,6 +230,8 @@ class TileOfWeights:
         shares = self.mean / self.copies[:, None]
         # A dead channel's means are nearly 0 beside its noise, for which no ADC range would do at so small a gain.
         top = shares.abs().amax(0).maximum(self.reach / self.copies.sum())
+        if (needed := self._gains_for_stds) is not None:
+            top = top.maximum(needed.amax(0))
         high = 1.25 * top
         if self.spec.hardware.adc_bits and top.any():
             modest = (self.reach / top)[top > 0].quantile(0.25).clamp_min(1e-30)

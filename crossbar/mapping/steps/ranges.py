@@ -1,14 +1,16 @@
 """Converter ranges that minimise the error."""
 
 import math
-from dataclasses import replace
+from typing import Any, Self
 
 import torch
 
-from crossbar.converters import Dac
-from crossbar.mapping.problem import Reads, noise_loss
+from crossbar.converters import Adc
+from crossbar.mapping.draft import Draft, Step
+from crossbar.mapping.problem import MappingProblem, noise_loss
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities.adc_quantisation import rounding_variances
+from crossbar.nonidealities.output_noise import output_noise
 from crossbar.quantisation import largest_code
 
 _RANGES = 2.0 ** (torch.arange(-48, 17) / 12)  # as shares of the largest value
@@ -16,39 +18,48 @@ _RANGES = 2.0 ** (torch.arange(-48, 17) / 12)  # as shares of the largest value
 _FURTHER = torch.tensor([[1.0, 1.2, 1.5, 2.0], [0.85, 0.12, 0.025, 0.005]])
 _LARGEST, _TYPICAL = 256, 1024
 _OF_DITHERED = 0.05
+_NOT_ABSORBED = 0.25  # of the output noise's variance, in a Bayesian layer
 
 
-def input_range(dac: Dac, reads: Reads, row_price: torch.Tensor, output_noise: float, fitted: bool) -> torch.Tensor:
-    """For inputs that are not scaled. `output_noise` is the loss that the circuit's noise gives at a range of 1."""
-    sizes = reads.x.abs()
-    if not (fitted and (dac.bits or output_noise)):
-        return dac.range_of(sizes)
-    if not dac.bits:  # nothing clips, but a row cannot be driven harder than in full
-        return sizes.max()
-    return _best_range(sizes, None, reads.weight, row_price, largest_code(dac.bits), output_noise)
+class FittedRanges(Step):
+    """Each converter takes the range of least rounding, clipping and noise."""
 
+    name, costs_energy = "ranges", False
 
-def with_output_ranges(model: TileModel, reads: Reads, price: torch.Tensor, fitted: bool, bayesian: bool) -> TileModel:
-    """`price` is each column's. If it is not `fitted`, a range holds the largest current."""
-    path = model.path
-    if not (fitted and path.adc.bits):
-        return model.with_widest_ranges(reads.x)
-    ranges = torch.zeros_like(path.output_ranges)
-    gains = path.column_gains
-    divisor = gains.clamp_min(1e-30)
-    for tile, inputs, currents in model.currents(reads.x):
-        by_read = reads.weight if inputs.scale is None else reads.weight * inputs.scale[:, 0] ** 2
-        by_read = by_read.repeat_interleave(len(currents.mean) // len(reads))
-        by_column = price * (gains if path.tile_gains is None else gains * path.tile_gains[inputs.number]) ** 2
-        noise = ((currents.fresh + currents.fixed).sqrt() / divisor).expand_as(currents.mean)
-        reach = (currents.mean.abs() / divisor + 2 * noise) * (gains > 0)
-        for columns in path.column_tiles:
-            dither = noise[:, columns] if bayesian else None
-            best = _best_range(reach[:, columns], dither, by_read, by_column[columns], largest_code(path.adc.bits))
-            ranges[tile.bank, inputs.number, columns] = best * gains[columns]
-        widest = tile.adc.reach(currents.mean, currents.fresh).amax(0)
-        ranges[tile.bank, inputs.number] += widest * (gains == 0)
-    return replace(model, path=replace(path, output_ranges=ranges))
+    @classmethod
+    def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
+        return [] if problem.looks_up or Adc(problem.spec.hardware).set_by_hand else [cls()]
+
+    def input_range(self, draft: Draft) -> torch.Tensor | None:
+        if not draft.dac.bits:  # nothing clips, but a row cannot be driven harder than in full
+            return None
+        sensitivity, encoding = draft.problem.sensitivity, draft.encoding
+        weights = (draft.mean / draft.rows_an_input[:, None]).abs()
+        full_scales = sum(float(weights[tile].amax(0).square() @ sensitivity) for tile in draft.inputs_by_tile)
+        noise = output_noise(draft.spec) ** 2 * full_scales / (encoding.column_copies * encoding.reads)
+        if draft.variance is not None:
+            noise *= _NOT_ABSORBED
+        by_input = draft.mean.square() @ sensitivity
+        return _best_range(draft.reads.x.abs(), None, draft.reads.weight, by_input, largest_code(draft.dac.bits), noise)
+
+    def output_ranges(self, model: TileModel, draft: Draft) -> torch.Tensor:
+        program = model.program
+        assert program.adc.bits
+        reads, ranges = draft.on_rows(program), torch.zeros_like(program.output_ranges)
+        sensitivity = draft.problem.sensitivity.repeat_interleave(draft.encoding.column_copies)
+        for tile, inputs, currents in model.currents(reads.x):
+            by_read = reads.weight if inputs.scale is None else reads.weight * inputs.scale[:, 0] ** 2
+            by_read = by_read.repeat_interleave(len(currents.mean) // len(reads))
+            by_column = sensitivity * program.full_scale[inputs.number] ** 2
+            noise = (currents.fresh + currents.fixed).sqrt()
+            reach = currents.mean.abs() + 2 * noise
+            for columns in program.column_tiles:
+                dither = None if draft.variance is None else noise[:, columns]
+                best = _best_range(
+                    reach[:, columns], dither, by_read, by_column[columns], largest_code(program.adc.bits)
+                )
+                ranges[tile.bank, inputs.number, columns] = best
+        return ranges * program.spec.cell_current
 
 
 def _best_range(

@@ -1,77 +1,70 @@
 """What the digital host does around an array: it changes the inputs' basis, and copies rows, columns and reads."""
 
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import torch
 from scipy import linalg
-from torch import nn
 
 from crossbar.tile import Moments
-from devices.errors import InputError
 
 ROTATION_BLOCK = 64
 
 
-class Encoding(nn.Module):
+@dataclass(frozen=True, eq=False)
+class Encoding:
     """Row k is driven with entry `sources[k]` of rotate((x - centre) scale). An output is the mean over its
-    `column_copies`, which lie side by side, and over `reads` reads. The centre's product is added after it, elsewhere.
-    """
+    `column_copies`, which lie side by side, and over `reads` reads. The centre's product is in the program's bias."""
 
     centre: torch.Tensor
     scale: torch.Tensor
     sources: torch.Tensor
-    counts: torch.Tensor
-
-    def __init__(
-        self,
-        centre: torch.Tensor,
-        scale: torch.Tensor,
-        sources: torch.Tensor,
-        rotates: bool,
-        column_copies: int,
-        reads: int,
-    ) -> None:
-        super().__init__()
-        self.rotates, self.column_copies, self.reads = rotates, column_copies, reads
-        self.register_buffer("centre", centre)
-        self.register_buffer("scale", scale)
-        self.register_buffer("sources", sources)
-        self.register_buffer("counts", torch.tensor([rotates, column_copies, reads]))
+    rotates: bool = False
+    column_copies: int = 1
+    reads: int = 1
 
     @classmethod
-    def plain(cls, inputs: int, like: torch.Tensor, column_copies: int = 1, reads: int = 1) -> "Encoding":
+    def plain(cls, inputs: int, like: torch.Tensor) -> "Encoding":
         """That leaves the inputs as they are."""
-        return cls(like.new_zeros(inputs), like.new_ones(inputs), torch.arange(inputs), False, column_copies, reads)
+        return cls(like.new_zeros(inputs), like.new_ones(inputs), torch.arange(inputs, device=like.device))
 
-    @classmethod
-    def of_state(cls, state: dict[str, torch.Tensor], prefix: str) -> "Encoding":
-        centre, scale, sources, counts = (
-            state[prefix + name].clone() for name in ("centre", "scale", "sources", "counts")
-        )
-        fits = centre.shape == scale.shape and counts.shape == (3,) and centre.ndim == sources.ndim == 1
-        if not (fits and counts[1:].min() >= 1 and torch.equal(sources.unique().cpu(), torch.arange(len(scale)))):
-            raise InputError(f"{prefix[:-1]} is damaged")
-        rotates, column_copies, reads = counts.tolist()
-        return cls(centre, scale, sources, bool(rotates), column_copies, reads)
+    def to(self, like: torch.Tensor) -> "Encoding":
+        sources = self.sources.to(like.device)
+        return replace(self, centre=self.centre.to(like), scale=self.scale.to(like), sources=sources)
+
+    @cached_property
+    def centres(self) -> bool:
+        return bool(self.centre.any())
+
+    @cached_property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def copies_rows(self) -> bool:
+        return len(self.sources) > len(self.scale)
 
     @property
     def changes_inputs(self) -> bool:
-        return bool(self.centre.any() or (self.scale.abs() != 1).any())
+        """By more than their signs."""
+        return self.centres or bool((self.scale.abs() != 1).any())
 
     def in_basis(self, x: torch.Tensor) -> torch.Tensor:
         """Of (reads, inputs), before any is copied."""
-        x = (x - self.centre).mul_(self.scale)
+        if self.centres or self.scales:
+            x = (x - self.centre).mul_(self.scale)
         return rotated(x) if self.rotates else x
 
     def weights_in_basis(self, weights: torch.Tensor) -> torch.Tensor:
         """Of (inputs, outputs), so that they give the same product."""
-        weights = weights / self.scale[:, None]
+        if self.scales:
+            weights = weights / self.scale[:, None]
         return rotated(weights.T).T if self.rotates else weights
 
     def rows(self, x: torch.Tensor) -> torch.Tensor:
         """From (reads, inputs) to (reads, rows)."""
         x = self.in_basis(x)
-        return x if len(self.sources) == len(self.scale) else x.index_select(1, self.sources)
+        return x.index_select(1, self.sources) if self.copies_rows else x
 
     def outputs(self, y: torch.Tensor) -> torch.Tensor:
         """From (reads, columns) to (reads, outputs)."""
@@ -89,8 +82,9 @@ class Encoding(nn.Module):
 
     def spread(self, weights: torch.Tensor) -> torch.Tensor:
         """The other way, with an equal share for each copy of a row."""
-        shares = weights / self.sources.bincount()[:, None]
-        return shares[self.sources].repeat_interleave(self.column_copies, dim=1)
+        if self.copies_rows:
+            weights = (weights / self.sources.bincount()[:, None])[self.sources]
+        return weights if self.column_copies == 1 else weights.repeat_interleave(self.column_copies, dim=1)
 
     def decoded_mean(self, mean: torch.Tensor) -> torch.Tensor:
         """The weights of (inputs, outputs) that those of (rows, columns) stand for."""
@@ -108,10 +102,14 @@ class Encoding(nn.Module):
 def rotated(x: torch.Tensor) -> torch.Tensor:
     """By orthonormal Hadamard matrices along the last axis, in blocks of 64, and smaller ones for what is left. It is
     its own inverse."""
+    parts = []
     whole = x.shape[1] // ROTATION_BLOCK * ROTATION_BLOCK
-    first = (x[:, :whole].reshape(-1, ROTATION_BLOCK) @ _hadamard(ROTATION_BLOCK).to(x)).view(len(x), whole)
-    rest = [part @ _hadamard(part.shape[1]).to(x) for part in x[:, whole:].split(_blocks(x.shape[1] - whole), 1)]
-    return torch.cat([first, *rest], dim=1) if rest else first
+    if whole:
+        blocks = x[:, :whole].reshape(-1, ROTATION_BLOCK)
+        parts.append((blocks @ _hadamard(ROTATION_BLOCK).to(x)).view(-1, whole))
+    if rest := _blocks(x.shape[1] - whole):
+        parts += [part @ _hadamard(size).to(x) for size, part in zip(rest, x[:, whole:].split(rest, 1), strict=True)]
+    return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
 
 def _blocks(size: int) -> list[int]:

@@ -1,0 +1,132 @@
+"""Fitting an array's digital constants to reads of its silicon: each column's gain and offset, and the drift.
+
+The reads have all the chip's noise, and are counted. They wait for independent noise, and are drawn as Gaussians.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+
+from crossbar.engines.gaussian import GaussianEngine
+from crossbar.mapping.problem import Reads
+from crossbar.program import Calibration, Program, TileInputs
+from crossbar.programming.levels import on_levels
+from crossbar.readout import Readout
+from crossbar.streams import derive
+
+if TYPE_CHECKING:
+    from crossbar.array import Array
+
+_GAINS = 0.25, 4.0  # the least and the most that a column is believed to have
+_FEWEST_READS = 8  # a line through fewer says nothing of its own error
+# N reads leave a fixed error of 2 / N of the noise's variance, before it is shrunk. A large array takes fewer.
+_FEW_READS, _MANY_READS, _CONVERSIONS, _COPIES_READ = 256, 4096, 4_000_000, 8
+_CONVERSIONS_FOR_DRIFT, _FEWEST_PROBES = 16_384, 64  # of each tile: its gain is then good to about 0.3%
+_SIGNIFICANT = 3.0  # standard errors
+
+
+def fitted(array: "Array", reads: Reads) -> Calibration:
+    """The least-squares line through what each column should give and what it gives, and then each output's mean
+    error. What the reads' own noise could explain is not corrected."""
+    program = array.program
+    if len(reads) < _FEWEST_READS:
+        return array.calibration
+    reads = reads.at_most(min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), _MANY_READS))
+    reads = Reads(reads.x.to(program.bias), reads.weight.to(program.bias))
+    wanted, found, scales = _measured(array, program.encoding.rows(reads.x))
+    weight = reads.weight[:, None] * scales**2
+    weight = weight / weight.sum(1, keepdim=True).clamp_min(1e-30)
+
+    def mean(values: torch.Tensor) -> torch.Tensor:
+        return (weight * values).sum(1, keepdim=True)
+
+    error = found - wanted
+    centred = wanted - mean(wanted)
+    spread = mean(centred**2).clamp_min(1e-12)
+    slope = mean(centred * error) / spread
+    residual = error - mean(error) - slope * centred
+    slope = _shrunk(slope, mean(weight * (centred * residual) ** 2) / spread**2 + (spread < 1e-10))
+    gain = (1 + slope).clamp(*_GAINS)
+    offset = _shrunk(mean(error) - (gain - 1) * mean(wanted), mean(weight * residual**2))
+
+    left = ((found - offset) / gain - wanted) * scales * (program.full_scale[:, None] * program.input_range)
+    left = program.encoding.outputs(left.sum(0))
+    shares = reads.weight / reads.weight.sum()
+    shift = _shrunk(shares @ left, shares**2 @ (left - shares @ left) ** 2)
+    offsets = offset[:, 0] * program.spec.cell_current
+    return Calibration(1 / gain[:, 0], offsets, -shift, len(reads), array.spec.hardware.age or 0.0)
+
+
+def after_drift(before: "Array", after: "Array") -> Calibration:
+    """Drift compensation: each tile reads the same probes as it did earlier, and gets the digital gain that restores
+    its response. That gain comes after the ADC, so it magnifies the noise too."""
+    program, calibration = before.program, before.calibration
+    probes = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
+    meters = [(_meter(array, "drift"), array.cells) for array in (before, after)]
+    shares = program.aimed + program.spec.reference
+    factors = []
+    for number, rows in enumerate(program.row_tiles):
+        drive = _probes(program, number, shares[rows], probes)
+        expected = drive @ shares[rows]
+        expected -= expected.mean(0)  # so that no offset counts
+        inputs = TileInputs(number, rows, drive * program.input_range, None)
+        then, now = (meter.signal(cells, inputs)[1] / program.spec.cell_current for meter, cells in meters)
+        first, second = (program.over_each_tile((expected * each).sum(0)) for each in (then, now))
+        change = expected * (then - now - (then - now).mean(0))
+        standard_error = program.over_each_tile(change.var(0) * probes).sqrt()
+        has_drifted = ((first - second).abs() > _SIGNIFICANT * standard_error) & (first * second > 0)
+        factors.append(torch.where(has_drifted, first / second, 1))
+    return replace(calibration, gains=calibration.gains * torch.stack(factors), reads=calibration.reads + 2 * probes)
+
+
+def _meter(array: "Array", purpose: str) -> Readout:
+    """The same converters, on a stream of their own."""
+    readout = array.readout
+    key = derive(int(readout.key), "calibration", purpose, repr(array.spec.hardware.age), array.silicon.present)
+    meter = Readout(array.program, array.calibration, readout.adc_errors, array.cells, GaussianEngine, key)
+    meter.connection = readout.connection
+    return meter
+
+
+def _measured(array: "Array", rows: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """What the columns should give and what they give, in currents of one cell, and what the inputs were divided by.
+    Each is (rows of tiles, reads, columns or 1). Programmed copies take turns, each against its own draw."""
+    program, silicon = array.program, array.silicon
+    parts = []
+    for number, x in enumerate(rows.tensor_split(min(silicon.count, _COPIES_READ))):
+        shares = program.aimed
+        if silicon.count > 1:
+            silicon.select(number)
+            shares = torch.from_numpy(on_levels(silicon.targets_of(number)[0].mean, program.spec)).to(shares)
+        meter, banks = _meter(array, "columns"), array.cells
+        tiles = []
+        for inputs in program.by_tile(x):
+            rounded, current = meter.signal(banks, inputs)
+            wanted = rounded @ (shares[inputs.rows] + program.spec.reference) / program.input_range
+            scale = x.new_ones(len(x), 1) if inputs.scale is None else inputs.scale
+            tiles.append((wanted, current / program.spec.cell_current, scale))
+        parts.append([torch.stack(same) for same in zip(*tiles, strict=True)])
+    return tuple(torch.cat(same, dim=1) for same in zip(*parts, strict=True))
+
+
+def _shrunk(estimates: torch.Tensor, variances: torch.Tensor) -> torch.Tensor:
+    """Empirical Bayes over the last axis: the columns have a common value, and differ by what is left of their scatter
+    once that of the estimates is taken off."""
+    variances = variances.clamp_min(1e-20)
+    precision = (1 / variances).sum(-1, keepdim=True)
+    common = (estimates / variances).sum(-1, keepdim=True) / precision
+    common = common * (1 - _SIGNIFICANT / (precision * common**2).clamp_min(_SIGNIFICANT))
+    ratio = ((estimates - common) ** 2 / variances).mean(-1, keepdim=True)
+    between = (ratio - 1 - (2 / estimates.shape[-1]) ** 0.5).relu() * variances.median(-1, keepdim=True).values
+    return common + (estimates - common) * between / (between + variances)
+
+
+def _probes(program: Program, number: int, shares: torch.Tensor, count: int) -> torch.Tensor:
+    """(count, rows) of 0 and 1, with as many rows on as the ADCs' ranges allow."""
+    order = torch.rand(count, len(shares), generator=torch.Generator().manual_seed(number)).argsort(1).to(shares.device)
+    room = program.output_ranges[0, number] * program.spec.banks[0].gain / program.spec.cell_current
+    on = 1 if program.looks_up else max(1, len(shares) // 2)
+    while program.adc.bits and on > 1 and ((order < on).to(shares) @ shares).abs().gt(0.8 * room).any():
+        on //= 2
+    return (order < on).to(shares)

@@ -123,10 +123,13 @@ def _shrunk(estimates: torch.Tensor, variances: torch.Tensor) -> torch.Tensor:
 
 
 def _probes(program: Program, number: int, shares: torch.Tensor, count: int) -> torch.Tensor:
-    """(count, rows) of 0 and 1, with as many rows on as the ADCs' ranges allow."""
-    order = torch.rand(count, len(shares), generator=torch.Generator().manual_seed(number)).argsort(1).to(shares.device)
+    """(count, rows) of 0 and 1, with from no rows on to as many as the ADCs' ranges allow."""
+    order = torch.rand(count, len(shares), generator=torch.Generator().manual_seed(number)).argsort(1).to(shares)
     room = program.output_ranges[0, number] * program.spec.banks[0].gain / program.spec.cell_current
-    on = 1 if program.looks_up else max(1, len(shares) // 2)
-    while program.adc.bits and on > 1 and ((order < on).to(shares) @ shares).abs().gt(0.8 * room).any():
-        on //= 2
-    return (order < on).to(shares)
+    part = torch.linspace(0, 1, count)[:, None].to(shares)
+    most = 1 if program.looks_up else len(shares)
+    while True:
+        probes = (order < (part * most).round()).to(shares)
+        if most == 1 or not program.adc.bits or ((probes @ shares).abs() <= 0.8 * room).all():
+            return probes
+        most //= 2

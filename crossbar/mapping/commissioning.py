@@ -37,8 +37,9 @@ def both_ways(
     backwards: Sequence[tuple[Program, Reads]],
 ) -> list[Array]:
     """That array, and after it each read of its cells from their other side."""
-    asked = next(filter(None, (step.on_writing(program, reads, seed) for step in steps)), program.targets)
-    silicon = silicon_for(asked, program.spec, derive(seed, "silicon"), program.bias)
+    of_silicon = derive(seed, "silicon")
+    asked = next(filter(None, (step.on_writing(program, reads, of_silicon) for step in steps)), program.targets)
+    silicon = silicon_for(asked, program.spec, of_silicon, program.bias)
     arrays = [(LookUp if program.looks_up else Array).of(program, silicon, derive(seed, "read noise"), engine)]
     arrays += [Transposed.of(own, silicon, derive(seed, "transposed"), engine) for own, _ in backwards]
     typical = [reads, *(own for _, own in backwards)]

@@ -108,7 +108,7 @@ def test_copies_are_counted_and_a_larger_allowance_buys_less_error():
     assert errors[0] > 2 * errors[1] > 4 * errors[2] and costs[0].energy < costs[1].energy < costs[2].energy
     for chip, cost in zip(chips, costs, strict=True):
         arrays = arrays_by_label(chip).values()
-        assert cost.cells == sum(array.store.totals[0] for array in arrays)
+        assert cost.cells == sum((array.silicon.devices().conductance.size * 1.5) for array in arrays)
         for array in arrays:
             array.program.adc.conversions = 0
         chip(NEW[:1])

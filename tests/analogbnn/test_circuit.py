@@ -48,7 +48,7 @@ def test_the_gain_that_makes_up_for_drift_magnifies_the_output_noise():
         for age, gain in ((None, True), (YEAR, True), (YEAR, False))
     )
     growth = old(torch.zeros(2000, 256)).std() / new(torch.zeros(2000, 256)).std()
-    assert growth.item() == pytest.approx((new.mean * weights).sum() / (lost.mean * weights).sum(), rel=0.02)
+    assert growth.item() == pytest.approx(float((new.mean * weights).sum() / (lost.mean * weights).sum()), rel=0.02)
     assert growth > 1.8
 
 

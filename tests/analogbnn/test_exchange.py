@@ -45,7 +45,7 @@ def test_the_documented_layout_gives_the_weights_and_an_edit_takes_effect(tmp_pa
         array, tile = file["layers/1/0"], file["layers/1/0/tiles/1_1"]
         assert (tile.attrs["first_row"], tile.attrs["first_column"]) == (6, 3)
         plus, minus = tile["conductance"][0]
-        gains = array["gain"][0, 3:] * file["state/4.map.arrays.0.readout.tile_gains"][1, 3:]
+        gains = array["program/full_scale"][1, 3:] * array["calibration/gains"][1, 3:] / 12e-6
         np.testing.assert_allclose((plus - minus) * gains, chip[4].map.arrays[0].mean.T[6:11, 3:], 1e-5)
         tile["conductance"][...] = 6e-6
     assert not analogbnn.load_chip(tmp_path / "chip.h5", model())[4].map.arrays[0].mean.T[6:11, 3:].any()
@@ -100,7 +100,8 @@ def test_tiles_and_converters_are_aihwkits(aihwkit):
 
     mean, x, hardware = torch.randn(7, 10), torch.randn(500, 10), Hardware.ideal(rows=4, dac_bits=5, adc_bits=4)
     array = Array(mean, 0, MTJ, hardware, calibration=x[:20])
-    array.readout.output_ranges.fill_(3.0)
+    program = array.program
+    program.output_ranges.fill_(3.0 * array.spec.cell_current / float(program.full_scale[0, 0] * program.input_range))
     config = plain_config(hardware, float(x[:20].abs().max()), 3.0)
     config.mapping.max_input_size = 4
     theirs = AnalogLinear(10, 7, bias=False, rpu_config=config).eval()
@@ -119,8 +120,11 @@ def test_pcm_statistics_are_aihwkits(aihwkit, share, seconds):
     mean[0, 0] = 1
     hardware = Hardware.ideal(device_limits=True, age=20 + seconds)
     array, slow = (Array(mean, 0, PCM, hardware.replace(slow_noise=each)) for each in (False, True))
-    conductance, std = (array.store.unpacked()[name][0, 0].flatten() * 1e6 for name in ("conductance", "device_std"))
-    std = (std.square() + (slow.silicon.devices().conductance[0, 0].flatten() * 1e6 - conductance).square()).sqrt()
+    conductance, std, with_slow = (
+        torch.from_numpy(each[0, 0]).flatten() * 1e6
+        for each in (*array.silicon.devices().maps.values(), slow.silicon.devices().conductance)
+    )
+    std = (std.square() + (with_slow - conductance).square()).sqrt()
     theirs, target = PCMLikeNoiseModel(), 25 * mean.flatten()
     programmed, nu = theirs.apply_programming_noise_to_conductance(target), theirs.generate_drift_coefficients(target)
     drifted = PCMLikeNoiseModel(read_noise_scale=0).apply_drift_noise_to_conductance(programmed, nu, seconds)

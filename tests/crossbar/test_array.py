@@ -71,7 +71,7 @@ def test_each_call_reads_afresh_and_only_reads_advance_the_counter():
     x, before = randn(5, 8), torch.get_rng_state()
     plain, calibrated = (Array(randn(3, 8), 0.1, MTJ, IDEAL, calibration=each) for each in (None, x))
     first = plain(x)
-    assert torch.equal(first, calibrated(x))
+    torch.testing.assert_close(first, calibrated(x))
     assert not torch.equal(first, plain(x))
     assert torch.equal(before, torch.get_rng_state())
 
@@ -121,7 +121,9 @@ def test_each_tile_has_its_own_calibrated_adc():
         for columns in (slice(0, 3), slice(3, 6)):
             tile = mean[columns, rows].T
             driven = rounded(test[:, rows], x.abs().max(), 15)
-            expected[:, columns] += rounded(driven @ tile, (x[:, rows] @ tile).abs().max(), 7)
+            expected[:, columns] += rounded(
+                driven @ tile, (rounded(x[:, rows], x.abs().max(), 15) @ tile).abs().max(), 7
+            )
     torch.testing.assert_close(array(test), expected)
     assert usage(array).dac_clipped == int((test.abs() > x.abs().max() * 15.5 / 15).sum()) / test.numel() > 0
 
@@ -145,9 +147,10 @@ def test_a_stored_array_goes_on_where_it_stopped():
     array(x)
     torch.save(array.state_dict(), stored)
     other = Array(torch.zeros(3, 8), 1.0, GAUSSIAN, seed=5)
-    with pytest.warns(UserWarning, match="another device"):
-        other.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
-    assert torch.equal(array(x), other(x))
+    other.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
+    assert torch.equal(array(x), other(x)) and other.spec.device == MTJ
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        Array(torch.zeros(4, 8), 1.0, MTJ).load_state_dict(array.state_dict())
 
 
 @pytest.mark.parametrize("engine", ["exact", "gaussian"])

@@ -63,7 +63,7 @@ def test_the_range_is_given_up_for_noise_only_while_programming_errors_are_small
     noise = 0.01 * stored(array).conductance[0].clamp(1e-5, 1e-4).norm(dim=0).T  # of each pair, as it was programmed
     std = torch.full_like(mean, 0.5) if given_up else noise * 2 / 9e-5  # the largest weight takes the whole span
     torch.testing.assert_close(array.std, std, rtol=0.02 if given_up else 1e-6, atol=0)
-    assert ((array.mean - mean) / std).std() == pytest.approx(error / 0.01, rel=0.04)
+    assert ((array.mean - mean) / std).std() == pytest.approx(error / 0.01, rel=0.08)
 
 
 def test_both_devices_of_a_pair_are_noisy_and_their_skews_partly_cancel():

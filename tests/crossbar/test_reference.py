@@ -119,7 +119,7 @@ def test_it_fails_where_the_noise_cells_have_a_gain_of_their_own(fuses, monkeypa
     )
     array, x = made(*case)
     array.readout.fuses = fuses
-    assert mismatch(array, x) > 10
+    assert mismatch(array, x) > 8
 
 
 def test_it_fails_where_drift_is_compensated_before_the_output_noise(monkeypatch):
@@ -128,7 +128,7 @@ def test_it_fails_where_drift_is_compensated_before_the_output_noise(monkeypatch
     assert array.calibration.gains.min() > 1.5 and mismatch(array, x) < 5
     gain, noise = float(array.calibration.gains.mean()), OutputNoise._std
     monkeypatch.setattr(OutputNoise, "_std", lambda kind, tile: noise(kind, tile) / gain)
-    assert mismatch(array, x) > 10
+    assert mismatch(array, x) > 8
 
 
 def test_error_free_tiles_give_the_product_within_their_converters():

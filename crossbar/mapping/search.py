@@ -183,9 +183,11 @@ def share_out(
     most = _TO_REACH_THE_MARGIN if isinstance(allowance, str) else allowance
     most_tiles = room if math.isfinite(room) else most * tiles
     cannot_afford_its_steps = total("effort") > most * energy
-    if cannot_afford_its_steps:
-        for each in candidates:
-            each.choose_steps([kind for kind in FITTED if not kind.costs_energy])
+    free = [kind for kind in FITTED if not kind.costs_energy]
+    for fewer in ([*free, Compensation], free):
+        if total("effort") > most * energy:
+            for each in candidates:
+                each.choose_steps(fewer)
 
     def kinds(candidate: Candidate) -> list[type[Step]]:
         hardware = candidate.problem.spec.hardware

@@ -13,6 +13,7 @@ from crossbar.program import Program, TileInputs
 from crossbar.programming.spec import Spec
 from crossbar.tile import Moments, Tile
 
+_NOTHING = 1e-20  # a dead channel's smaller squares give subnormal products, which take a hundred times as long
 _VALUES_A_CHUNK = 1 << 22
 
 
@@ -154,7 +155,7 @@ def product_of(x: torch.Tensor, weights: Moments, rows: slice = slice(None)) -> 
     """Of independent weights. A variance that is 0 in all reads has one row."""
     has_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights))
     multiply = torch.matmul if has_gradients else product
-    squares = functools.cache(x.square)
+    squares = functools.cache(lambda: torch.threshold(x.square(), _NOTHING, 0))
 
     def of_squares(variance: torch.Tensor) -> torch.Tensor:
         is_needed = variance.requires_grad or (any(variance.stride()) and variance.any())

@@ -1,7 +1,9 @@
 """gain x y + offset, as measured for each column. Column j of every tile takes entry j of the lists."""
 
+from typing import Annotated
+
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from crossbar.nonidealities.nonideality import NonIdeality, Timing
 from crossbar.programming.spec import Spec
@@ -9,8 +11,8 @@ from crossbar.tile import Moments, Tile
 
 
 class OutputGain(NonIdeality):
-    output_gains: tuple[PositiveFloat, ...] | None = Field(default=None, min_length=1)
-    output_offsets: tuple[float, ...] | None = Field(default=None, min_length=1)  # in currents of one cell
+    output_gains: tuple[Annotated[float, Field(gt=0, le=1e3)], ...] | None = Field(default=None, min_length=1)
+    output_offsets: tuple[Annotated[float, Field(ge=-1e6, le=1e6)], ...] | None = Field(default=None, min_length=1)
 
     name = "output gain and offset"
     term = "output gain and offset"

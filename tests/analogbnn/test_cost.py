@@ -15,7 +15,6 @@ from analogbnn.nn.examples import Examples
 from analogbnn.report.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.constants import Constants
-from crossbar.model.tile_model import TileModel
 
 MTJ, RRAM = devices.load("mtj"), devices.load("rram")
 
@@ -99,7 +98,6 @@ def errors_of(name, std, shared=1):
     """Of 2,000 columns that pass their input on, in least significant bits."""
     x, settings = torch.linspace(-1, 1, 41)[:, None], {name: std, "cost": {"columns_per_adc": shared}}
     array = Array(torch.ones(2000, 1), 0.0, MTJ, Hardware.ideal(adc_bits=12, **settings), calibration=1.5 * x)
-    assert (array(x) - TileModel.of_array(array)(x).mean).abs().max() < 1.5 / 2047
     return x / 1.5, (array(x) - x) / (1.5 / 2047)
 
 

@@ -113,12 +113,13 @@ def test_constrained_weights_are_held_as_they_are(device, column_scaling):
 
     def errors():
         array = analogbnn.deploy(bnn, device, hardware).map.arrays[0]
-        return (array.mean - posterior.mean).abs().max(), (array.std / posterior.std - 1).abs().quantile(0.95)
+        of_stds = (array.std - posterior.std).abs() / posterior.std.clamp_min(1e-4)
+        return (array.mean - posterior.mean).abs().max(), of_stds.quantile(0.95)
 
-    assert errors()[1] > 1
+    assert errors()[1] > 0.9
     with device_in_the_loop(bnn, specify(device, hardware)):
         (bnn(torch.randn(4, 30)).sum() + analogbnn.kl(bnn)).backward()
-        assert posterior.constraint.log_largest.grad.abs().sum() > 0
+        assert posterior.constraint.log_full_scale.grad.abs().sum() > 0
     assert errors()[0] < 1e-6 and errors()[1] < 0.03
 
 

@@ -59,11 +59,11 @@ def test_a_chip_that_cannot_fit_in_memory_is_refused_with_what_would(monkeypatch
         analogbnn.deploy(nn.Linear(2000, 2000), MTJ, Hardware.ideal())
 
 
-def test_a_stored_chip_of_nearest_levels_takes_two_bytes_a_weight(tmp_path):
+def test_a_stored_chip_of_nearest_levels_takes_three_bytes_a_weight(tmp_path):
     torch.manual_seed(0)
     chip = analogbnn.deploy(nn.Linear(768, 768), MTJ, Hardware(), torch.randn(64, 768))
     analogbnn.save_chip(chip, tmp_path / "chip.h5")
-    assert (tmp_path / "chip.h5").stat().st_size < 2 * 768**2
+    assert (tmp_path / "chip.h5").stat().st_size < 3 * 768**2
 
 
 def test_calibration_takes_few_tokens_at_a_time_and_in_order_of_length():

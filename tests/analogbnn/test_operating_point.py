@@ -122,14 +122,18 @@ def test_padding_and_a_shared_position_embedding_cost_what_they_do_for_one_input
     model = Net(
         forward, words=nn.Embedding(9, 4), places=nn.Embedding(12, 4), mix=nn.Linear(4, 4), head=nn.Linear(4, 2)
     )
+
+    def macs_of(mask):
+        others = {"input_ids": 2 * mask, "attention_mask": mask}
+        return cost_of(model, {"input_ids": mask, "attention_mask": mask}, calibration=others).digital_macs
+
     lengths = torch.tensor([2, 3, 6, 5, 4, 4])
     for width in (6, 12):
         mask = (torch.arange(width) < lengths[:, None]).long()
-        assert cost_of(model, {"input_ids": mask, "attention_mask": mask}).digital_macs == 4 * (4 + 4 + 16) + 8
+        assert macs_of(mask) == 4 * (4 + 4 + 16) + 8
     lengths = torch.arange(120) // 10 + 1  # most of these batches are not run, and each has its own padding
     mask = (torch.arange(12) < lengths[:, None]).long()
-    macs = cost_of(model, {"input_ids": mask, "attention_mask": mask}).digital_macs
-    assert macs == pytest.approx(6.5 * (4 + 4 + 16) + 8)
+    assert macs_of(mask) == pytest.approx(6.5 * (4 + 4 + 16) + 8)
 
 
 def test_routed_experts_cost_by_how_often_each_is_used():
@@ -142,7 +146,9 @@ def test_routed_experts_cost_by_how_often_each_is_used():
 
     model = Net(forward, small=nn.Linear(4, 3), large=nn.Sequential(nn.Linear(4, 100), nn.Linear(100, 3)))
     x = torch.rand(20, 4) * torch.tensor([1] * 5 + [-1] * 15)[:, None]
-    assert {cost_of(model, each, calibration=x).digital_macs for each in (x, x.flip(0))} == {(5 * 700 + 15 * 12) / 20}
+    assert {cost_of(model, each, calibration=0.9 * x).digital_macs for each in (x, x.flip(0))} == {
+        (5 * 700 + 15 * 12) / 20
+    }
 
 
 class Subclass(nn.Linear):

@@ -37,7 +37,7 @@ def test_it_beats_the_nearest_levels_on_new_inputs_with_real_levels(settings):
     nearest, chip = (analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=each) for each in (False, True))
     assert error(chip, model) < error(nearest, model) / 3
     for array in arrays_by_label(chip).values():
-        levels = (array.silicon.devices().conductance - array.spec.low) / array.spec.span * 7
+        levels = (torch.tensor(array.silicon.devices().conductance) - array.spec.low) / array.spec.span * 7
         assert (levels - levels.round()).abs().max() < 1e-4 and 0 <= levels.round().min() <= levels.round().max() <= 7
 
 
@@ -68,7 +68,7 @@ def test_each_outputs_variance_is_right_where_most_stds_are_below_the_floor():
     wanted = NEW.square() @ bnn[0].map.posterior.std.detach().square().T
     chips = (analogbnn.deploy(bnn, MTJ, hardware, TYPICAL, optimise=each) for each in (False, True))
     nearest, optimised = (NEW.square() @ arrays_by_label(chip)["0"].std.square().T / wanted for chip in chips)
-    assert nearest.mean() > 1.5 and optimised.mean() == pytest.approx(1, abs=0.06)
+    assert nearest.mean() < 0.8 and optimised.mean() == pytest.approx(1, abs=0.06)
 
 
 @pytest.mark.parametrize("fault", [{"programming_error": 0.05}, {"stuck_high": 0.02}])
@@ -104,7 +104,7 @@ def test_hardware_aware_training_holds_the_weights_that_a_depthwise_chip_gets(se
     arrays = arrays_by_label(analogbnn.deploy(bnn, MTJ, hardware)).values()
     with device_in_the_loop(bnn.eval(), specify(MTJ, hardware)):
         for gain in bnn.map.posterior.constraint.parameters():
-            gain.data += 1  # as far as they go, which is where deploy has them
+            gain.data -= np.log(0.9) / 5  # from where training starts to where deploy has them
         trained = [each.flatten(1) for each in bnn.map.posterior.moments()]
     torch.testing.assert_close(trained, [torch.cat([getattr(a, name) for a in arrays]) for name in ("mean", "std")])
 

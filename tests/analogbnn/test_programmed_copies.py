@@ -117,6 +117,7 @@ def test_a_stored_chip_has_every_copy_and_goes_on_where_it_stopped(tmp_path, opt
     chip, blank = analogbnn.deploy(bnn, PCM, hardware, X, optimise=optimise), analogbnn.deploy(bnn, PCM, hardware, X, 5)
     chip(X), chip(X)
     analogbnn.save_chip(chip, tmp_path / "chip.h5")
+    analogbnn.save_chip(chip, tmp_path / "whole.h5")
     blank.load_state_dict(chip.state_dict())
     again = analogbnn.load_chip(tmp_path / "chip.h5", plain())
     for _ in range(4):
@@ -126,8 +127,9 @@ def test_a_stored_chip_has_every_copy_and_goes_on_where_it_stopped(tmp_path, opt
         assert [*file["layers/0/0/copies"]] == ["1", "2"] and "copies" not in file["layers/1/0"]
         stored = file["layers/0/0/copies/2/tiles/0_0/conductance"]
         stored[...] = np.roll(stored[()], 1, axis=-1)
-    with pytest.raises(ValueError, match="cannot be edited"):
-        analogbnn.load_chip(tmp_path / "chip.h5", plain())
+    edited = analogbnn.load_chip(tmp_path / "chip.h5", plain())
+    again = analogbnn.load_chip(tmp_path / "whole.h5", plain())
+    assert [torch.allclose(edited(X), again(X), atol=0.02) for _ in range(3)] == [False, True, True]
 
 
 def test_what_copies_cannot_go_with_is_refused():

@@ -6,7 +6,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from analogbnn.deployment.prediction import outcomes
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -19,8 +18,8 @@ from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.bisection import last_passing
+from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
-from analogbnn.studies.solving.design import find_design
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
@@ -97,7 +96,7 @@ def test_the_front_is_as_cheap_as_an_exhaustive_grid(linear):
     front = Front(trials_of(linear).bench, MTJ, hardware, Goal(keep="tiles"))
     names, bits = ("dac_bits", "adc_bits", "slices", "input_scaling"), range(4, 10)
     grid = [
-        outcomes(front.design, Setup(MTJ, hardware.replace(**dict(zip(names, each, strict=True)))))[0]
+        front.design.outcomes(Setup(MTJ, hardware.replace(**dict(zip(names, each, strict=True)))))[0]
         for each in itertools.product(bits, bits, (None, 2), ("fixed", "per-read"))
     ]
     for allowed in (0.03, 0.01, 0.004):

@@ -21,7 +21,6 @@ from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.first_screen import headline, tone
 from analogbnn.studies import duration, samples
 from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
@@ -209,7 +208,7 @@ def test_a_sweep_is_a_study_at_each_point_and_resumes(bnn, tmp_path):
 
 
 def test_hardware_aware_training_is_a_call(bnn):
-    hardware, before = Hardware(levels=3), [each.clone() for each in bnn.parameters()]
+    hardware, before = Hardware(levels=3, output_noise=None, dac_bits=12, adc_bits=12), [each.clone() for each in bnn.parameters()]
     loader = DataLoader(TensorDataset(X, Y), 50, shuffle=True)
     tuned = analogbnn.train_for_device(bnn, loader, device="mtj", hardware=hardware, epochs=2)
     summary = analogbnn.study(tuned, X, Y, hardware=hardware, unconstrained=bnn, **QUICK).summary
@@ -251,7 +250,7 @@ def test_a_last_value_that_could_be_an_argument_is_asked_about(bnn):
 def test_a_fault_of_the_product_is_not_the_users_mistake(monkeypatch, capsys, tmp_path, debug):
     from analogbnn.cli.app import main
 
-    monkeypatch.setattr(Array, "calibrate", np.dot)  # as a bug would, it raises from within a library
+    monkeypatch.setattr(Array, "of", np.dot)  # as a bug would, it raises from within a library
     with pytest.raises(SystemExit, match=r"^1$"):
         main(["deploy", *map(str, FLAGS), "--out", str(tmp_path), *(["--debug"] if debug else [])])
     message = capsys.readouterr().err
@@ -322,19 +321,19 @@ def test_without_calibration_inputs_the_verdict_is_that_of_new_inputs(as_loader)
     layer, x = nn.Linear(64, 16), torch.randn(240, 64) * torch.rand(240, 1) ** 2
     hardware = Hardware(output_noise=None, input_scaling="fixed", levels=256)
 
-    def distance(inputs, **more):
+    def distance(inputs, judged, **more):
         found = analogbnn.study(layer, inputs, hardware=hardware, samples=2, **more)
-        assert found.summary["examples"]["test"] == len(getattr(inputs, "dataset", inputs))
+        assert found.summary["examples"]["test"] == judged
         return found.summary["outputs"]["distance"]
 
-    by_default = distance(DataLoader(x[:12], 5) if as_loader else x[:12])
-    assert by_default == distance(x[:12], calibration=x[:12])
-    assert by_default > 10 * distance(x[:12], calibration=1.001 * x[:12])
+    by_default = distance(DataLoader(x[:12], 5) if as_loader else x[:12], 6)
+    assert by_default == distance(x[:12], 6, calibration=x[:12])
+    assert by_default > 10 * distance(x[:12], 12, calibration=1.001 * x[:12])
 
 
 @pytest.mark.parametrize("as_loader", [False, True])
 @pytest.mark.filterwarnings("ignore:.*clip", "ignore:.*badly calibrated")
-def test_without_calibration_inputs_the_scores_are_those_of_new_inputs(as_loader, monkeypatch):
+def test_without_calibration_inputs_the_scores_are_those_of_new_inputs(as_loader):
     """The mapping fits its few inputs almost exactly, so their errors would be far below the others'."""
     torch.manual_seed(0)
     layer = nn.Linear(64, 32)
@@ -342,12 +341,11 @@ def test_without_calibration_inputs_the_scores_are_those_of_new_inputs(as_loader
     x, others = torch.randn(60, 64) @ mixing, torch.randn(30, 64) @ mixing
     hardware = Hardware(output_noise=None, levels=4, energy_allowance=1)
 
-    def error(**more):
+    def error(x=x, **more):
         inputs = DataLoader(x, 7) if as_loader else x
         found = analogbnn.study(layer, inputs, layer(x).detach(), hardware=hardware, samples=2, **more)
         return found.analog.scores["rmse"]
 
     on_new_inputs = error(calibration=others)
     assert error() == pytest.approx(on_new_inputs, rel=0.15)
-    monkeypatch.setattr(Testbench, "twin", lambda *_: None)
-    assert error() < 0.75 * on_new_inputs
+    assert error(x[:30], calibration=1.001 * x[:30]) < 0.75 * on_new_inputs

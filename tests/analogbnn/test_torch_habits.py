@@ -104,15 +104,13 @@ def test_two_models_with_the_default_seed_have_independent_noise():
     assert [*analogbnn.placement(analogbnn.deploy(nn.ModuleList(members), MTJ, Hardware.ideal()))] == ["0", "1"]
 
 
-@pytest.mark.parametrize(
-    ("device", "hardware", "name"), [(PCM, Hardware(age=1e7), "age"), (PCM.replace(drift=None), Hardware(), "device")]
-)
-def test_a_state_of_other_hardware_warns(device, hardware, name):
+@pytest.mark.parametrize(("device", "hardware"), [(PCM, Hardware(age=1e7)), (PCM.replace(drift=None), Hardware())])
+def test_a_state_brings_its_own_card_and_hardware(device, hardware):
     bnn = analogbnn.to_bayesian(mlp())
-    with pytest.warns(UserWarning, match=f"a chip with another {name}:"):
-        analogbnn.deploy(bnn, device, hardware, X).load_state_dict(
-            analogbnn.deploy(bnn, PCM, calibration=X).state_dict()
-        )
+    stored, other = analogbnn.deploy(bnn, PCM, calibration=X), analogbnn.deploy(bnn, device, hardware, X)
+    other.load_state_dict(stored.state_dict())
+    spec = other[0].map.arrays[0].spec
+    assert spec.device == PCM and spec.hardware.age is None and torch.equal(other(X), stored(X))
 
 
 def test_mopeds_priors_are_dropped_with_a_warning():
@@ -150,10 +148,8 @@ def test_numpy_scalars_are_numbers(tmp_path):
 @pytest.mark.parametrize("change", [{"age": 0.0, "drift_compensation": False}, {"row_resistance": 1e-9}, {"rows": 100}])
 def test_age_and_wires_change_no_other_draw_of_a_large_array(change):
     mean, hardware = torch.randn(2200, 64), Hardware(rows=64, stuck_high=0.01, noise_spread=0.2)
-    first, second = (Array(mean, 0.05, PCM, each).store.unpacked() for each in (hardware, hardware.replace(**change)))
-    torch.testing.assert_close(
-        *([each["conductance"], each["device_std"]] for each in (first, second)), rtol=1e-6, atol=0
-    )
+    first, second = (Array(mean, 0.05, PCM, each).silicon.devices() for each in (hardware, hardware.replace(**change)))
+    torch.testing.assert_close(*([each.conductance, each.noise_std] for each in (first, second)), rtol=1e-6, atol=0)
 
 
 def test_training_works_under_no_grad_and_autocast_and_each_seed_has_its_own_noise():

@@ -154,8 +154,8 @@ def test_the_hermes_card_gives_the_conductances_of_aihwkits_model(age):
     theirs = model.apply_drift_noise_to_conductance(programmed, exponents, age - 300) / 20.7
     hardware = LIMITS.replace(age=age, drift_compensation=False)
     array = Array(shares, 0, devices.load("hermes-pcm"), hardware)
-    stored = array.store.unpacked()
-    ours = (stored["conductance"] + stored["device_std"] * torch.randn(1, 2, 20_000, 4))[0, 0].T.float() / 20.7e-6
+    stored = array.silicon.devices()
+    ours = torch.normal(torch.tensor(stored.conductance), torch.tensor(stored.noise_std))[0, 0].T.float() / 20.7e-6
     torch.testing.assert_close([ours.mean(1), ours.std(1)], [theirs.mean(1), theirs.std(1)], rtol=0.04, atol=0)
 
 

@@ -17,7 +17,7 @@ from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.solving.design import find_design
+from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.prediction_samples import samples_needed
 from analogbnn.studies.solving.quantities import at_the_working_temperature

@@ -22,9 +22,7 @@ class InputScaling(Step):
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
         is_free = problem.spec.hardware.input_scaling == "auto"
-        if not is_free or problem.looks_up or problem.only_noise:
-            return []
-        return [cls("per-tile")]
+        return [] if not is_free or problem.looks_up or problem.only_noise else [cls("per-tile")]
 
     def on_inputs(self, draft: Draft) -> Draft:
         return replace(draft, spec=draft.spec.with_circuit(input_scaling=self.scaling))

@@ -1,9 +1,14 @@
+from .deployment.after_programming import aged as aged
+from .deployment.after_programming import connected as connected
+from .deployment.after_programming import recalibrated as recalibrated
 from .deployment.deploy import deploy as deploy
 from .deployment.diagnosis import diagnose as diagnose
 from .exchange.aihwkit_model import to_aihwkit as to_aihwkit
 from .exchange.aihwkit_noise import card_from_aihwkit as card_from_aihwkit
 from .exchange.chip_file import load_chip as load_chip
 from .exchange.chip_file import save_chip as save_chip
+from .exchange.conductance_files import measured as measured
+from .exchange.export import export as export
 from .nn.conversion.convert import to_bayesian as to_bayesian
 from .nn.conversion.given_stds import posterior as posterior
 from .nn.conversion.registry import register_layer as register_layer

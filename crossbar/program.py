@@ -12,6 +12,7 @@ from crossbar.converters import Adc, Dac
 from crossbar.layouts.encoding import Encoding
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec
+from crossbar.quantisation import largest_code
 from crossbar.tile import Tile
 from crossbar.tiling import split_evenly
 from devices.errors import InputError
@@ -114,6 +115,14 @@ class Program:
     @cached_property
     def adc(self) -> Adc:
         return Adc(self.spec.hardware)
+
+    @cached_property
+    def adc_steps(self) -> dict[tuple[int, int, int], float]:
+        """In amperes for each code, by a place's bank and numbers."""
+        if not self.adc.bits:
+            return {place[:3]: self.spec.cell_current for place in self.places}
+        ranges, top = self.output_ranges, largest_code(self.adc.bits)
+        return {place[:3]: float(ranges[place.bank, place.down, place.columns].max()) / top for place in self.places}
 
     @property
     def aimed(self) -> torch.Tensor:

@@ -16,6 +16,7 @@ from crossbar.program import Calibration, Place, Program
 from crossbar.programming.conductance_map import ConductanceMap
 from crossbar.programming.writing import at_the_edges, placed
 from crossbar.quantisation import largest_code
+from crossbar.silicon import Silicon
 
 ReadTile = Callable[[Place, torch.Tensor], torch.Tensor]  # from (reads, rows) of DAC codes to (reads, columns)
 
@@ -24,13 +25,6 @@ def dac_top(program: Program, bank: int) -> int:
     """The code of the full read voltage."""
     is_one_pulse = program.looks_up or program.spec.banks[bank].serial
     return 1 if is_one_pulse or not program.dac.bits else largest_code(program.dac.bits)
-
-
-def adc_step(program: Program, place: Place) -> float:
-    """In amperes for each code."""
-    if not program.adc.bits:
-        return program.spec.cell_current
-    return float(program.output_ranges[place.bank, place.down, place.columns].max()) / largest_code(program.adc.bits)
 
 
 def run(program: Program, calibration: Calibration, x: torch.Tensor, read_tile: ReadTile) -> torch.Tensor:
@@ -69,7 +63,7 @@ def _current(program: Program, down: int, codes: torch.Tensor, read_tile: ReadTi
             bits = range(program.dac.bits - 1)
             pulses = [(codes.sign() * ((codes.abs() / 2**bit).floor() % 2), 2**bit / top) for bit in bits]
         for pulse, worth in pulses:
-            by_column_tile[place.across] += read_tile(place, pulse) * (adc_step(program, place) * bank.gain * worth)
+            by_column_tile[place.across] += read_tile(place, pulse) * (program.adc_steps[place[:3]] * bank.gain * worth)
     return torch.cat(by_column_tile, dim=1)
 
 
@@ -87,8 +81,9 @@ class AnalogTiles:
     draw: Callable[[torch.Size], torch.Tensor] | None = None
 
     @classmethod
-    def error_free(cls, program: Program) -> "AnalogTiles":
-        conductance = torch.from_numpy(placed(program.targets, program.spec).target).to(program.full_scale)
+    def error_free(cls, program: Program, targets: ConductanceMap | None = None) -> "AnalogTiles":
+        targets = targets or placed(program.targets, program.spec).devices
+        conductance = torch.from_numpy(targets.conductance).to(program.full_scale)
         return cls(program, conductance, conductance.new_zeros(()).expand(program.size), {})
 
     @classmethod
@@ -100,13 +95,13 @@ class AnalogTiles:
         if spec.device_std:  # each device of a pair is noisy, and the second is subtracted
             noise = dict(enumerate(stds * passed * torch.tensor([1, -1])[: stds.shape[1], None, None]))
         else:
-            noise = {_bank_of_noise_cells(program): stds[None] * passed[0].mean(0)}
+            noise = {bank_of_noise_cells(program): stds[None] * passed[0].mean(0)}
         return cls(program, effective, offset * passed[0].mean(0), noise, **of_this_chip)
 
     def __call__(self, place: Place, codes: torch.Tensor) -> torch.Tensor:
         spec, cells = self.program.spec, (place.rows, place.columns)
         volts = codes * (spec.voltage / dac_top(self.program, place.bank))
-        conductance = self.offset[cells] * (place.bank == _bank_of_noise_cells(self.program))
+        conductance = self.offset[cells] * (place.bank == bank_of_noise_cells(self.program))
         if place.bank < spec.slices:
             plus, *minus = self.conductance[place.bank]
             conductance = conductance + plus[cells] - sum(each[cells] for each in minus)
@@ -134,14 +129,21 @@ class AnalogTiles:
         offset, gain_error, non_linearity = self.adc_errors[:, place.bank, place.down, place.columns]
         share = (current / self.program.output_ranges[place.bank, place.down, place.columns]).clamp(-1, 1)
         bow = 6.75**0.5 * share * (1 - share**2)
-        return current * (1 + gain_error) + adc_step(self.program, place) * (offset + non_linearity * bow)
+        return current * (1 + gain_error) + self.program.adc_steps[place[:3]] * (offset + non_linearity * bow)
 
     def _converted(self, current: torch.Tensor, place: Place) -> torch.Tensor:
-        codes = current / (adc_step(self.program, place) or 1.0)
+        codes = current / (self.program.adc_steps[place[:3]] or 1.0)
         if not self.program.adc.bits:
             return codes
         return codes.round().clamp(-largest_code(self.program.adc.bits), largest_code(self.program.adc.bits))
 
 
-def _bank_of_noise_cells(program: Program) -> int:
+def bank_of_noise_cells(program: Program) -> int:
     return program.spec.slices if len(program.spec.banks) > program.spec.slices else 0
+
+
+def target_devices(program: Program, silicon: Silicon, copy: int) -> ConductanceMap:
+    """What a real chip is to be programmed with. Of programmed copies, it is that one's draw."""
+    return placed(
+        silicon.targets_of(copy)[0] if program.spec.hardware.copies else program.targets, program.spec
+    ).devices

@@ -6,16 +6,19 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
 import devices
 from analogbnn.cli import terminal
+from analogbnn.deployment.after_programming import aged
 from analogbnn.deployment.chip_layers import setup_of
 from analogbnn.deployment.defaults import calibration_size, prediction_samples
 from analogbnn.exchange.chip_file import load_chip
+from analogbnn.exchange.conductance_files import measured
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
 from analogbnn.studies.duration import study_seconds
-from analogbnn.studies.study import check_study, hardware_from
+from analogbnn.studies.study import check_beside_a_chip, check_study, hardware_from
 from analogbnn.studies.study_run import Analyses
 from analogbnn.studies.subject import Subject
 from analogbnn.studies.testbench import Testbench
@@ -39,7 +42,10 @@ _TRAIN_NOISES = ["gaussian", "device"]
 class ChipRun:
     """Making one checks the options. `hardware` is None for the ideal device alone."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(
+        self, given: dict[str, Any], typed: dict[str, Any] | None = None, follows_a_life: bool = False
+    ) -> None:
+        """`typed` holds the options that the user typed, of which a stored chip refuses those that it has already."""
         self.place = _compute_place(given["compute"])
         self.hardware = hardware_from(given["hardware"], given["ideal"])
         self.cards = [*map(devices.load, dict.fromkeys(given["device"]))]
@@ -47,20 +53,22 @@ class ChipRun:
         self.options = Options.among(given)
         self.data = given["data"]
         self.model = find_model(self.name, self.options)
-        self.chip = load_chip(given["chip"], self.model.build()) if given.get("chip") else None
+        ages = [in_seconds(age) for age in given["age"] or ()]
+        if len(ages) > 1 and not follows_a_life:
+            raise InputError("only deploy takes --age several times")
+        age = ages[0] if len(ages) == 1 else None
+        self.chip = self._stored_chip(given, typed or {}, age)
         if self.chip is not None:
             card, self.hardware = setup_of(self.chip)
             self.cards = [card]
         self.metrics = named_metrics(given.get("metric") or ())
-        typed = {name: given.get(name) for name in ("temperature", "copies")} | {
-            "age": given["age"] and in_seconds(given["age"])
-        }
-        if typed := {name: value for name, value in typed.items() if value is not None}:
+        changes = {name: given.get(name) for name in ("temperature", "copies")} | {"age": age}
+        if changes := {name: value for name, value in changes.items() if value is not None}:
             if self.hardware is None:
-                raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(typed))}")
-            self.hardware = self.hardware.replace(**typed)
+                raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(changes))}")
+            self.hardware = self.hardware.replace(**changes)
         self.sampling = self.model.sampling_with(given)
-        self.analyses = Analyses.among(given)
+        self.analyses = Analyses.among(given | {"ages": ages if len(ages) > 1 else ()})
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
         chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}
         self.training = self.model.training.replace(**chosen, seed=seed)
@@ -94,11 +102,13 @@ class ChipRun:
             noise, within = self._training_for(card)
             if bench is None or noise or within:
                 subject = trained_subject(self.model, problem, self.training, progress, noise, within, self.place)
-                sampling = self.sampling if self.chip is None else self.sampling.for_chip(subject.network, self.chip)
-                stored = None if self.chip is None else self.chip.to(self.place)
-                bench = Testbench(
-                    replace(subject, chip=stored, metrics=self.metrics, is_cached=True), sampling, progress
-                )
+                subject = replace(subject, metrics=self.metrics, is_cached=True)
+                if self.chip is not None:
+                    later = self.sampling.recalibrate, bool(self.analyses.ages)
+                    subject = subject.with_chip(self.chip.to(self.place), *later)
+                chip = subject.chip
+                sampling = self.sampling if chip is None else self.sampling.for_chip(subject.network, chip)
+                bench = Testbench(subject, sampling, progress)
             yield bench, card
 
     def rebuilder(self, card: Device) -> Callable[[], Subject]:
@@ -106,6 +116,18 @@ class ChipRun:
         options = self.options.replace(data=self.data and self.data.resolve())
         content = content_of(self.name, options.replace(rank=None, start=None))
         return partial(subject_named, self.name, options, content, self.training, *self._training_for(card))
+
+    def _stored_chip(self, given: dict[str, Any], typed: dict[str, Any], age: float | None) -> nn.Module | None:
+        if not given.get("chip"):
+            if given.get("measured"):
+                raise InputError("--measured needs --chip, the chip.h5 of the export that was programmed")
+            return None
+        chip = load_chip(given["chip"], self.model.build())
+        later = ["age", *["temperature"] * bool(age is not None)]
+        check_beside_a_chip(chip, {name: value for name, value in typed.items() if name not in later})
+        if given.get("measured"):
+            chip = measured(chip, given["measured"])
+        return chip if age is None else aged(chip, age, given["temperature"])
 
     def _training_for(self, card: Device) -> tuple[Device | None, Spec | None]:
         within = specify(card, self.hardware) if self.for_device and self.hardware else None

@@ -18,7 +18,8 @@ def deploy(
         bool, Option("--budget", help="Check the error budget by simulating each non-ideality and layer.")
     ] = False,
     chips: Annotated[int, Option(help="Program this many chips, for their spread and yield.")] = 1,
-    chip: Annotated[Path | None, Option(help="Study this stored chip of the model, in place of mapping one.")] = None,
+    chip: options.StoredChip = None,
+    measured: options.Measured = None,
     metric: Annotated[
         options.Texts, Option(help="A further score: MODULE:FUNCTION of (outputs, targets). Repeatable.")
     ] = None,
@@ -31,12 +32,9 @@ def deploy(
     from analogbnn.cli.chip_run import ChipRun
     from analogbnn.report.destination import REPORT, check_destination
     from analogbnn.studies.results import DeviceStudies
-    from analogbnn.studies.study import check_beside_a_chip
     from analogbnn.studies.study_run import run_study
 
-    run = ChipRun(given)
-    if run.chip is not None:
-        check_beside_a_chip(run.chip, options.typed(context))
+    run = ChipRun(given, options.typed(context), follows_a_life=True)
     check_destination(out, [*REPORT, "samples.h5"], run.inputs)
     with terminal.progress_bars() as progress:
         found = tuple(run_study(bench, card, run.hardware, run.analyses) for bench, card in run.benches(progress))

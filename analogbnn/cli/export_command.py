@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from analogbnn.cli import options, terminal
 from analogbnn.zoo import MODELS
@@ -21,26 +21,28 @@ model = analogbnn.to_aihwkit(analogbnn.load_chip(Path(__file__).with_name("chip.
 
 @options.with_chip_options
 def export(
+    context: Context,
+    chip: options.StoredChip = None,
+    measured: options.Measured = None,
     aihwkit: Annotated[bool, Option("--aihwkit", help="Also write the chip as an aihwkit model, and run it.")] = False,
     out: options.Out = Path("results/export"),
     debug: options.Debug = False,
     **shared: Any,
 ) -> None:
-    """Write the chip that deploy would make, as conductance maps for each tile."""
+    """Write all that it takes to program and check the chip that deploy would make."""
     import analogbnn
     from analogbnn.cli.chip_run import ChipRun
     from analogbnn.exchange.aihwkit_model import check_exportable
-    from analogbnn.exchange.chip_file import chip_file
-    from analogbnn.report.destination import check_destination
+    from analogbnn.exchange.export import exported
+    from analogbnn.report.destination import EXPORTED, REPORT, check_destination
     from analogbnn.report.study.hardware_panels import with_interval
     from crossbar import Hardware
     from crossbar.programming.spec import specify
     from devices.errors import InputError
     from devices.extras import require
-    from devices.files import write_whole
 
-    run = ChipRun(shared)
-    check_destination(out, ["chip.h5", "aihwkit_model.py"] if aihwkit else ["chip.h5"], run.inputs)
+    run = ChipRun(shared | {"chip": chip, "measured": measured}, options.typed(context))
+    check_destination(out, [*REPORT, *EXPORTED, *["aihwkit_model.py"] * aihwkit], run.inputs)
     if len(run.cards) > 1:
         raise InputError("export writes one chip, so it takes one --device")
     built_in = run.model.name if run.model.name in MODELS.keys() - {"csv"} else ""
@@ -53,12 +55,11 @@ def export(
         ((bench, card),) = run.benches(progress)
     program = bench.program if run.hardware else bench.plain_chip
     programmed = program(card, run.hardware or Hardware.ideal()).cpu()
-    files = {out / "chip.h5": chip_file(programmed, built_in, shared["set"] or ())}
+    result = exported(programmed, bench.examples, built_in, shared["set"] or ())
     if aihwkit:
         theirs = analogbnn.to_aihwkit(programmed)
         inputs = next(bench.examples.parts())[:30]
         found = analogbnn.compare(programmed, theirs, inputs, 30, bench.task, run.sampling.seed).outputs
         terminal.out.print(f"The aihwkit model against the chip, on 30 inputs: {found.verdict}, {with_interval(found)}")
-        files[out / "aihwkit_model.py"] = _AIHWKIT_MODULE
-    write_whole(files)
-    terminal.out.print(f"Wrote {' and '.join(map(str, files))}", soft_wrap=True)
+        result.files["aihwkit_model.py"] = _AIHWKIT_MODULE
+    terminal.publish(result, out, context)

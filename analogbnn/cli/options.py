@@ -51,7 +51,9 @@ class _ChipOptions:
         None
     )
     copies: Annotated[int | None, Option(help="Program this many draws of the posterior, and read each once.")] = None
-    age: Annotated[Text, Option(help="The time since programming: seconds, or as 24h or 10y. It applies drift.")] = None
+    age: Annotated[
+        Texts, Option(help="The time since programming, as 90, 24h or 10y. Several give deploy a lifetime.")
+    ] = None
     temperature: Annotated[float | None, Option(help="At which the chip ages, in degrees Celsius.")] = None
     ideal: Annotated[bool, Option("--ideal", help="Keep the device's shape and nothing else of the hardware.")] = False
     train_for_device: Annotated[
@@ -64,13 +66,19 @@ class _ChipOptions:
         False
     )
     recalibrate: Annotated[
-        bool, Option("--recalibrate", help="Correct each output's gain and shift after programming.")
+        bool, Option("--recalibrate", help="Fit each column's gain and offset again, at the chip's age.")
     ] = False
     epochs: Epochs = None
     kl_weight: Annotated[float | None, Option(help="The KL term's weight, in place of the model's own.")] = None
     compute: Annotated[str, Option(help="Where to train and to simulate: cpu, or cuda for a GPU.")] = "cpu"
     seed: Annotated[int, Option(help="Seeds training, the chip and sampling.")] = 0
     training_seed: Annotated[int | None, Option(help="Seeds training alone, to keep one network.")] = None
+
+
+StoredChip = Annotated[Path | None, Option(help="Take this stored chip of the model, in place of mapping one.")]
+Measured = Annotated[
+    Path | None, Option(help="With --chip: its measured conductances, laid out as targets/ is.", metavar="FOLDER")
+]
 
 
 def with_chip_options(command: Any) -> Callable[..., None]:

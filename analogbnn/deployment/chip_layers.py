@@ -87,3 +87,12 @@ def _variance_over_copies(array: Array) -> float:
     program = array.program
     variance = TileModel.of(program).weights.total.fresh * program.by_row(program.full_scale) ** 2
     return float(program.encoding.decoded_variance(variance).double().sum())
+
+
+def is_connected(chip: nn.Module) -> bool:
+    return any(array.readout.connection for array in find(chip, Array))
+
+
+def has_real_silicon(chip: nn.Module) -> bool:
+    """Whether any of its devices are measured or connected, and so not what its card and its seed say."""
+    return is_connected(chip) or any(array.silicon.given for array in find(chip, Array))

@@ -15,7 +15,7 @@ from analogbnn.deployment.distillation import distilled
 from analogbnn.deployment.memory import check_memory, release_freed_memory
 from analogbnn.deployment.network_check import NetworkCheck
 from analogbnn.deployment.programming import Programs, programmed, programs_in, programs_of
-from analogbnn.deployment.sensitivity import Sensitivities, sensitivities, unseen_examples
+from analogbnn.deployment.sensitivity import Sensitivities, problems_of, sensitivities, unseen_examples
 from analogbnn.deployment.software_read import with_maps
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.kinds import why_not_converted
@@ -30,6 +30,7 @@ from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup
+from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps import Recipe
 from crossbar.nonidealities import needs_calibration
 from crossbar.streams import derive
@@ -124,6 +125,13 @@ class Mapper:
                 stacklevel=5,
             )
         return chip
+
+    @with_ordinary_tensors
+    def problems(self, device: Device, hardware: Hardware, options: MappingOptions) -> dict[str, list[MappingProblem]]:
+        """Each layer's reads and sensitivities, by its label."""
+        plan = self._plan(device, hardware, options)
+        found = self._reads_for(plan, with_gradients=True)
+        return {tied.first.label: problems_of(tied, plan, self.tied_layers, found) for tied in self.tied_layers}
 
     def _plan(self, device: Device, hardware: Hardware, options: MappingOptions) -> DeploymentPlan:
         check_layer_settings(hardware, self.layers)

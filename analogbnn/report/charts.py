@@ -1,22 +1,27 @@
 """Drawing a chart."""
 
 import io
+import itertools
+import math
 import warnings
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from analogbnn.report.content import Chart, Heatmap, Picture, Series
+from analogbnn.report.content import Chart, Drawing, ErrorMap, FloorPlan, Heatmap, Picture, Series
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _PALETTE = ("#222222", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^Dv<>"
+_TILE = 0.92  # of its place in a floor plan
 
 
-def png(chart: Chart | Picture | Heatmap) -> bytes:
+def png(chart: Drawing) -> bytes:
     # Labels may be the user's own text, in which a dollar sign is not the start of a formula.
     looks = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9})
     with looks, warnings.catch_warnings():
@@ -25,6 +30,8 @@ def png(chart: Chart | Picture | Heatmap) -> bytes:
             height = 0.3 + 4.1 * np.shape(chart.pixels)[0] / np.shape(chart.pixels)[1]
         elif isinstance(chart, Heatmap):
             height = 1.7 + 0.24 * len(chart.rows)
+        elif isinstance(chart, ErrorMap | FloorPlan):
+            height = 3.1 if isinstance(chart, ErrorMap) else 4.2
         else:
             height = max(3.1, 1.3 + 0.24 * len(chart.categories))
         figure = Figure(figsize=(4.2, height), layout="constrained")
@@ -35,6 +42,10 @@ def png(chart: Chart | Picture | Heatmap) -> bytes:
             axes.set_axis_off()
         elif isinstance(chart, Heatmap):
             _draw_heatmap(axes, chart)
+        elif isinstance(chart, ErrorMap):
+            _draw_error_map(axes, chart)
+        elif isinstance(chart, FloorPlan):
+            _draw_floor_plan(axes, chart)
         else:
             _draw(axes, chart)
         image = io.BytesIO()
@@ -88,6 +99,35 @@ def _draw_heatmap(axes: Axes, chart: Heatmap) -> None:
         if share >= 0.005:
             colour = "white" if share > 0.6 * shares.max() else "black"
             axes.text(column, row, f"{share:.0%}", ha="center", va="center", fontsize=8, color=colour)
+
+
+def _draw_error_map(axes: Axes, chart: ErrorMap) -> None:
+    reach = float(np.quantile(np.abs(chart.values), 0.995)) or 1.0
+    image = axes.imshow(chart.values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
+    axes.figure.colorbar(image, label=chart.unit)
+    axes.set(xlabel="column", ylabel="row")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _draw_floor_plan(axes: Axes, chart: FloorPlan) -> None:
+    across = math.ceil(len(chart.tiles) ** 0.5)
+    labels = dict.fromkeys(label for label, *_ in chart.tiles)
+    colours = dict(zip(labels, itertools.cycle(_PALETTE[1:])))
+    corners = [divmod(number, across)[::-1] for number in range(len(chart.tiles))]
+    axes.add_collection(PatchCollection([Rectangle(corner, _TILE, _TILE) for corner in corners], color="#E4E4E4"))
+    used = [
+        Rectangle(corner, _TILE * max(columns, 0.02), _TILE * max(rows, 0.02))
+        for corner, (_, rows, columns) in zip(corners, chart.tiles, strict=True)
+    ]
+    axes.add_collection(PatchCollection(used, facecolor=[colours[label] for label, *_ in chart.tiles]))
+    axes.set(xlim=(0, across), ylim=(corners[-1][1] + 1, 0), aspect="equal")
+    axes.set_axis_off()
+    if len(labels) < len(_PALETTE):
+        marks = [Rectangle((0, 0), 1, 1, color=colour) for colour in colours.values()]
+        axes.figure.legend(
+            marks, [*map(_short, labels)], loc="outside lower center", ncols=3, fontsize=8, frameon=False
+        )
 
 
 def _draw_series(axes: Axes, series: Series, sideways: bool) -> None:

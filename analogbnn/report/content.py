@@ -61,6 +61,26 @@ class Heatmap:
 
 
 @dataclass(frozen=True)
+class ErrorMap:
+    """`values` is (rows, columns), in `unit`. Blue is too low, and red too high."""
+
+    title: str
+    values: ArrayLike
+    unit: str
+
+
+@dataclass(frozen=True)
+class FloorPlan:
+    """Each tile is its layer's label, and the shares of a whole tile's rows and columns that it uses."""
+
+    title: str
+    tiles: Sequence[tuple[str, float, float]]
+
+
+Drawing = Chart | Picture | Heatmap | ErrorMap | FloorPlan
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -72,7 +92,7 @@ class Panel:
 
     title: str
     text: str = ""
-    charts: Sequence[Chart | Picture | Heatmap] = ()
+    charts: Sequence[Drawing] = ()
     tables: Sequence[Table] = ()
     points: Sequence[str] = ()
     folded: bool = False
@@ -123,7 +143,7 @@ class Page:
     warnings: Sequence[str] = ()
     lead: Sequence[str] = ()
     next_step: NextStep | None = None
-    picture: Chart | Picture | Heatmap | None = None
+    picture: Drawing | None = None
     panels: Sequence[Panel]
 
 

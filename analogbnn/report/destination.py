@@ -11,6 +11,7 @@ from devices.errors import InputError
 from devices.files import sha256
 
 REPORT = ("report.html", "summary.json")
+EXPORTED = ("chip.h5", "program.json", "golden.npz", "chip.onnx")
 FRONT = tuple(f"front/{number}.toml" for number in range(1, 13))
 DESIGNS = ("hardware.toml", "nearest.toml", *FRONT)
 # The start of each file holds one of these, in every release. Early reports named no generator.
@@ -37,16 +38,24 @@ def check_destination(folder: Path, names: Iterable[str], inputs: Iterable[objec
         ) from None
     # Path.is_file raises for a text that is too long to be a file's name, as a mixture's may be.
     files = [each for each in inputs if isinstance(each, str | Path) and os.path.isfile(each)]  # noqa: PTH113
+    checksums = checksums_in(folder)
     for path in (folder / name for name in names if (folder / name).exists()):
         if any(path.samefile(each) for each in files):
             raise InputError(f"{path}: it is an input, and a result would replace it; give another `folder`")
-        if not _is_own(path, folder):
+        if not _is_own(path, folder, checksums):
             raise InputError(
                 f"{path}: analogbnn did not write it, and a result would replace it; move it, or give another `folder`"
             )
 
 
-def _is_own(path: Path, folder: Path) -> bool:
+def checksums_in(folder: Path) -> dict[str, str]:
+    """Of the files that the result in that folder wrote, and that bear no mark."""
+    summary = _summary_in(folder)
+    found = summary.get("designs_sha256") or summary.get("files_sha256")
+    return found if isinstance(found, dict) else {}
+
+
+def _is_own(path: Path, folder: Path, checksums: dict[str, str]) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -54,8 +63,8 @@ def _is_own(path: Path, folder: Path) -> bool:
     if path.name == "results.csv":
         header = next(csv.reader(start.decode(errors="replace").splitlines()[:1]), [])
         return {"distance", "low", "high", "verdict"} <= {*header}
-    if (name := path.relative_to(folder).as_posix()) in DESIGNS[1:]:
-        return _summary_in(folder).get("designs_sha256", {}).get(name) == sha256(path)
+    if path.name not in _MARKS | _TYPED_TOO:
+        return checksums.get(path.relative_to(folder).as_posix()) == sha256(path)
     if path.name in _TYPED_TOO:
         summary = _summary_in(folder)
         if path.name == "device.json" and "card_sha256" not in summary:  # an early fit wrote no checksum

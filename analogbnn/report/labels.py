@@ -1,5 +1,7 @@
 """What a report calls the keys of summary.json."""
 
+from collections.abc import Mapping
+
 from analogbnn.report.figures import decimals, rounded, show, show_estimate
 from analogbnn.tasks.scoring import Change
 from crossbar.nonidealities import BY_NAME
@@ -76,3 +78,8 @@ def show_score(key: str, value: object, change: Change | None = None) -> str:
 def show_change(key: str, change: Change) -> str:
     scale, unit = (100, " points") if key in _SHARES else (1, "")
     return show_estimate(scale * change.change, scale * change.low, scale * change.high, "+") + unit
+
+
+def main_score(scores: Mapping[str, float]) -> str | None:
+    """The one that a first screen shows."""
+    return next((key for key in ("mae", "perplexity", "accuracy", "neighbour_overlap") if key in scores), None)

@@ -15,7 +15,7 @@ import tomli_w
 
 from analogbnn.report.charts import png
 from analogbnn.report.content import Page, Report
-from analogbnn.report.destination import check_destination
+from analogbnn.report.destination import check_destination, checksums_in
 from analogbnn.report.figures import show
 from analogbnn.serialising import plain
 from devices.errors import InputError
@@ -29,6 +29,7 @@ _PAGES = {
     "DeviceStudies": "study.devices_page",
     "Sweep": "sweep_page",
     "Solution": "solve_page",
+    "Export": "export_page",
     "StressTest": "stress_page",
 }
 
@@ -50,6 +51,9 @@ def write(report: Report, folder: Path) -> Path:
     """No file is replaced until all of them are complete."""
     text = json.dumps(plain(report.summary), indent=2, allow_nan=False) + "\n"
     files = {**report.files, "report.html": html(report.page).encode(), "summary.json": text.encode()}
+    if any(name.startswith("targets/") for name in files):  # an earlier export's tiles must not pass for this one's
+        present = (f"targets/{path.name}" for path in (folder / "targets").glob("*.csv"))
+        files |= dict.fromkeys(({*present} & checksums_in(folder).keys()) - files.keys())
     check_destination(folder, files)
     write_whole({folder / name: content for name, content in files.items() if content is not None})
     for name in (name for name, content in files.items() if content is None):

@@ -8,7 +8,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from analogbnn.deployment.chip_layers import options_of
 from analogbnn.deployment.design import Design, Losses, summed
+from analogbnn.studies.measured_tiles import OFF_TARGET, MeasuredTiles, on_its_targets
 from analogbnn.studies.sides import Chip
 from analogbnn.studies.testbench import Testbench
 from analogbnn.studies.verdicts import Distance
@@ -16,9 +18,10 @@ from crossbar.engines import engine_named
 from crossbar.mapping.search import Candidate
 from crossbar.mapping.steps import Recipe
 from crossbar.mapping.steps.spares import ColumnCopies
-from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, active_anywhere, without
+from crossbar.nonidealities import BY_NAME, NON_IDEALITIES, NonIdeality, Setup, active_anywhere, without
 from crossbar.nonidealities.adc_quantisation import AdcQuantisation
 from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.nonidealities.nonideality import Timing
 from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
 
@@ -85,6 +88,33 @@ def error_budget(bench: Testbench, design: Design, setup: Setup, chip: Chip, of_
     return budget
 
 
+def budget_of_real_silicon(
+    bench: Testbench, design: Design, setup: Setup, chip: Chip, tiles: MeasuredTiles | None
+) -> ErrorBudget:
+    """Measured conductances get what the chip gains on its targets. No other cause gets more than the tile model gives
+    it, and what is left stays unexplained."""
+    real = bench.subject.chip
+    assert real is not None
+    distance = max(chip.comparison.outputs.distance, 0.0)
+    replaced = {kind.name for kind in NON_IDEALITIES if tiles and kind.timing is Timing.CHIP and kind.changes_devices()}
+    layers = {
+        label: {name: loss for name, loss in own.items() if name not in replaced}
+        for label, own in design.losses_by_cause(setup).items()
+    }
+    predicted, gain = sum(summed(layers).values()), 0.0
+    if tiles:
+        left = bench.rounds.judge(on_its_targets(real), "chip on its targets", most=1)[1].outputs.distance
+        gain = min(max(distance - left, 0.0), distance)
+    factor = min((distance - gain) / predicted, 1.0) if predicted else 0.0
+    layers = {label: {name: factor * loss for name, loss in own.items()} for label, own in layers.items()}
+    for tile in tiles.tiles if tiles else ():
+        own = layers.setdefault(tile.layer, {})
+        own[OFF_TARGET] = own.get(OFF_TARGET, 0.0) + gain * tile.share
+    causes = summed(layers)
+    simulated = (OFF_TARGET,) if tiles else ()
+    return ErrorBudget(causes, max(distance - sum(causes.values()), 0.0), layers, predicted, simulated, None)
+
+
 def _suspects(setup: Setup, losses: Losses, is_missing_some: bool, shape_may_show: bool) -> list[type[NonIdeality]]:
     """The leading causes; and, if the prediction is too small, those of which the tile model sees nothing or too
     little."""
@@ -102,7 +132,8 @@ def _gains_without(
     bench: Testbench, design: Design, setup: Setup, suspects: list[type[NonIdeality]], distance: float
 ) -> Losses:
     """On the same chip, with the same random numbers. Without its ADCs it has none of their errors either."""
-    options = bench.sampling.replace(distil=False)
+    given = bench.subject.chip
+    options = bench.sampling.replace(distil=False, seed=(bench.sampling if given is None else options_of(given)).seed)
     gains = {}
     for kind in suspects:
         chip = bench.program(*without([kind], *setup), options=options, design=design)

@@ -16,6 +16,8 @@ from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.detection import Detection
 from analogbnn.studies.error_budget import ErrorBudget
 from analogbnn.studies.held_comparison import HeldComparison
+from analogbnn.studies.lifetime import Lifetime
+from analogbnn.studies.measured_tiles import MeasuredTiles
 from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.sides import Chip, Side
@@ -100,6 +102,9 @@ class Study(_Tables):
     budget: Ablations | None = None
     error_budget: ErrorBudget | None = None
     chip_yield: Yield | None = None
+    is_real: bool = False  # whether any tiles are measured or connected
+    measured: MeasuredTiles | None = None
+    lifetime: Lifetime | None = None
     diagnosis: dict[str, Diagnosis] = field(default_factory=dict)
     size: Size | None = None
     held: HeldComparison | None = None
@@ -261,6 +266,8 @@ class Study(_Tables):
             "continuations": self.continuations or None,
             "budget": self.budget,
             "chips": self.chip_yield,
+            "measured": self.measured and self.measured.tiles,
+            "lifetime": self.lifetime,
             "remedy": mitigation,
             "device": self.device.model_dump(mode="json"),
             **self.settings,

@@ -69,6 +69,7 @@ def study(
     ideal: bool = False,
     budget: bool = False,
     chips: int = 1,
+    ages: Sequence[float] = (),
     shifted: Inputs | None = None,
     unconstrained: nn.Module | None = None,
     progress: Progress | None = None,
@@ -81,9 +82,11 @@ def study(
     the verdict needs. `calibration` holds typical inputs, by default up to half of x. `task` is by default a
     classification for integer targets, and else a regression. `optimise`, `distil` and `write_verify` set the mapping.
     `budget` simulates each non-ideality and layer, to check the error budget, and `chips` programs that many, for their
-    yield. With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
+    yield. `ages`, in seconds, follow the one chip through its life.
+    With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
     `unconstrained` is the network before hardware-aware training. `progress` is called with (what is being done, steps
-    done, all steps). A `chip` that is mapped already brings its own device, hardware, layers and mapping. `metrics` are
+    done, all steps). A `chip` that is mapped already brings its own device, hardware, layers and mapping, and
+    `recalibrate` fits its columns again. `metrics` are
     further scores, by name: functions of (outputs, targets).
 
     The result has the frames `scores`, `distances` and `layers`, and the dict `summary`.
@@ -107,12 +110,14 @@ def study(
         analog=names_of(network, layers),
         seed=seed,
     )
-    sampling = sampling if chip is None else sampling.for_chip(network, chip)
-    analyses = Analyses(budget=budget, chips=chips)
+    analyses = Analyses(budget=budget, chips=chips, ages=tuple(ages))
     circuit = hardware_from(hardware, ideal)
     check_study(cards, circuit, sampling, analyses, unconstrained is not None)
     subject = Subject.of_arguments(network, x, y, calibration, task, shifted, unconstrained)
-    bench = Testbench(replace(subject, chip=chip, metrics=checked_metrics(metrics)), sampling, progress or silent)
+    if chip is not None:
+        subject = subject.with_chip(chip, recalibrate, bool(ages))
+        sampling = sampling.for_chip(network, subject.chip or chip)
+    bench = Testbench(replace(subject, metrics=checked_metrics(metrics)), sampling, progress or silent)
     found = tuple(run_study(bench, card, circuit, analyses) for card in cards)
     return DeviceStudies(found) if several else found[0]
 
@@ -132,7 +137,7 @@ def check_beside_a_chip(chip: nn.Module, given: Mapping[str, Any]) -> None:
         if name == "device":
             cards = [*map(devices.load, value)] if isinstance(value, list | tuple) else [devices.load(value)]
             value = cards[0] if len(cards) == 1 else cards
-        if value != own[name]:
+        if value != own[name] and not (name == "recalibrate" and value):
             raise InputError(f"`chip` is mapped already, and has its own `{name}`; leave that out, or deploy anew")
 
 
@@ -152,13 +157,16 @@ def check_study(
     if hardware is None and (
         analyses.budget
         or analyses.chips > 1
+        or analyses.ages
         or mitigated
         or sampling.recalibrate
         or sampling.distil
         or sampling.write_verify
     ):
-        raise InputError("`ideal` leaves no hardware for `budget`, `chips`, `recalibrate`, the mapping or training")
+        raise InputError("`ideal` leaves no hardware for `budget`, `chips`, `ages`, calibration, mapping or training")
     if hardware and hardware.copies and mitigated:
         raise InputError("hardware-aware training is for a device's read noise, so it cannot go with `copies`")
     for card in cards:
         check_setup(card, Hardware.ideal() if hardware is None else hardware, sampling.engine)
+        if hardware and analyses.ages:
+            check_setup(card, hardware.replace(age=max(analyses.ages)), sampling.engine)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import nn
 
-from analogbnn.deployment.chip_layers import about_scatter, has_correlated_reads
+from analogbnn.deployment.chip_layers import about_scatter, has_correlated_reads, has_real_silicon
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import place_of
@@ -22,9 +22,11 @@ from analogbnn.studies.ablations import ablations
 from analogbnn.studies.chip_yield import chip_yield
 from analogbnn.studies.comparison import about_dropout
 from analogbnn.studies.detection import detection
-from analogbnn.studies.error_budget import error_budget
+from analogbnn.studies.error_budget import budget_of_real_silicon, error_budget
 from analogbnn.studies.held_comparison import against_held
 from analogbnn.studies.levels_needed import has_unknown_levels, levels_needed
+from analogbnn.studies.lifetime import lifetime
+from analogbnn.studies.measured_tiles import measured_tiles
 from analogbnn.studies.results import (
     IDEAL,
     NEAREST,
@@ -60,6 +62,7 @@ class Analyses(Settings):
 
     budget: bool = False
     chips: int = Field(default=1, ge=1, le=1000)
+    ages: tuple[NonNegativeFloat, ...] = Field(default=(), max_length=100)
     brief: bool = False
 
 
@@ -76,6 +79,9 @@ def run_study(
     bench = bench.for_hardware(hardware)
     if analyses.chips > 1 and "distance" in bench.subject.metrics:
         raise InputError("the metric 'distance' would replace the chips' own distances; give it another name")
+    given = bench.subject.chip
+    if given is not None and has_real_silicon(given) and analyses.budget:
+        raise InputError("`budget` switches off simulated errors, and this chip's are real; leave it out")
     bench.check_metrics()
     subject = bench.subject
     circuits = (
@@ -126,7 +132,10 @@ def run_study(
         del chip, samples  # what follows may program others
         if design and result.has_hardware:
             setup = Setup(device, result.analog.hardware)
-            budget = error_budget(bench, design, setup, result.analog, chips[IDEAL].comparison.outputs)
+            if subject.chip is not None and has_real_silicon(subject.chip):
+                budget = budget_of_real_silicon(bench, design, setup, result.analog, result.measured)
+            else:
+                budget = error_budget(bench, design, setup, result.analog, chips[IDEAL].comparison.outputs)
             result = replace(result, error_budget=budget)
         if result.has_hardware and result.loses_uncertainty and not bench.holds_weights:
             result = replace(result, with_copies=with_copies(bench, device, result.analog.hardware))
@@ -168,7 +177,12 @@ def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses:
         needs_calibration(device, hardware) or bench.sampling.recalibrate or any(result.analog.mapping.values())
     )
     found: dict[str, Any] = {"calibrated_on_test": uses_calibration and bench.holds_out}
-    if subject.unconstrained is not None or bench.sampling.recalibrate:
+    found["is_real"] = is_real = has_real_silicon(chip)
+    if is_real:
+        found["measured"] = measured_tiles(chip, bench.mapper.problems(device, hardware, bench.sampling))
+    if analyses.ages:
+        found["lifetime"] = lifetime(bench, chip, result.analog.comparison.outputs, analyses.ages)
+    if subject.unconstrained is not None or (bench.sampling.recalibrate and not is_real):
         network = bench.network if subject.unconstrained is None else subject.unconstrained
         settings = bench.sampling.replace(recalibrate=False)
         plain = Testbench(replace(subject, network=network, chip=None), settings, bench.progress, hardware=hardware)

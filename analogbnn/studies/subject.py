@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from analogbnn.deployment.after_programming import recalibrated
+from analogbnn.deployment.chip_layers import options_of
 from analogbnn.deployment.defaults import calibration_size, on_some
 from analogbnn.digests import digest
 from analogbnn.nn.batches import Inputs
@@ -126,6 +128,12 @@ class Subject:
         if not size:
             return replace(self, calibration=self.test)
         return replace(self, calibration=self.test.sample(size, 0), test=self.test.sample(len(self.test), 0, skip=size))
+
+    def with_chip(self, chip: nn.Module, recalibrate: bool, will_be_recalibrated: bool) -> "Subject":
+        """One that is mapped already. Inputs that recalibrate it must not judge it."""
+        recalibrate = recalibrate and not options_of(chip).recalibrate
+        subject = self.with_calibration() if recalibrate or will_be_recalibrated else self
+        return replace(subject, chip=recalibrated(chip, subject.calibration) if recalibrate else chip)
 
     def digest(self) -> str | None:
         """Of the network, the task, the metrics and the data. None if a change might not show in it."""

@@ -95,7 +95,9 @@ class Encoding:
         """A rotation spreads each row's noise evenly over its block."""
         variance = self.gathered(variance) / (self.column_copies * self.reads)
         if self.rotates:
-            variance = torch.cat([block.mean(0).expand_as(block) for block in variance.split(_blocks(len(variance)))])
+            variance = torch.cat(
+                [block.mean(0).expand_as(block) for block in variance.split(rotation_blocks(len(variance)))]
+            )
         return variance * self.scale[:, None] ** 2
 
 
@@ -107,12 +109,12 @@ def rotated(x: torch.Tensor) -> torch.Tensor:
     if whole:
         blocks = x[:, :whole].reshape(-1, ROTATION_BLOCK)
         parts.append((blocks @ _hadamard(ROTATION_BLOCK).to(x)).view(-1, whole))
-    if rest := _blocks(x.shape[1] - whole):
+    if rest := rotation_blocks(x.shape[1] - whole):
         parts += [part @ _hadamard(size).to(x) for size, part in zip(rest, x[:, whole:].split(rest, 1), strict=True)]
     return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
 
-def _blocks(size: int) -> list[int]:
+def rotation_blocks(size: int) -> list[int]:
     powers = [1 << bit for bit in reversed(range(ROTATION_BLOCK.bit_length() - 1))]
     return [ROTATION_BLOCK] * (size // ROTATION_BLOCK) + [power for power in powers if size & power]
 

@@ -67,6 +67,12 @@ class TileModel:
                 tile = self._tile(bank, inputs.number)
                 yield tile, inputs, self._of_bank(tile, inputs, through_adc=False)[1].in_full()
 
+    def conversions(self, bank: int, number: int, drive: torch.Tensor) -> Moments:
+        """Of one row of tiles, in amperes, for single pulses that are shares of the read voltage."""
+        tile, rows = self._tile(bank, number), self.program.row_tiles[number]
+        y = self._of_pulses(tile, drive, self.weights.banks[bank], rows, through_adc=True)
+        return y.in_full().times(self.program.spec.cell_current)
+
     def widest_ranges(self, rows: torch.Tensor | None) -> torch.Tensor:
         """The ADCs' ranges, in amperes, that hold those reads; or without any, all reads. A tile's ADCs have one."""
         program, adc = self.program, self.program.adc
@@ -133,14 +139,16 @@ class TileModel:
         weights = self.weights.banks[tile.bank]
         if tile.serial:  # a cell's fixed error is the same in every pulse, and is added to their sum
             weights = weights._replace(fixed=torch.zeros_like(weights.fixed))
-        drive = tile.pulses(x)
+        return x / tile.input_range, self._of_pulses(tile, tile.pulses(x), weights, inputs.rows, through_adc)
+
+    def _of_pulses(self, tile: Tile, drive: torch.Tensor, weights: Moments, rows: slice, through_adc: bool) -> Moments:
         for each in self.kinds:
             drive = each.on_pulses(drive, tile)
-        currents = product_of(drive, weights, inputs.rows)
+        currents = product_of(drive, weights, rows)
         for each in self.kinds:
             if through_adc or not each.within_adc:
                 currents = each.expected_currents(currents, tile)
-        return x / tile.input_range, currents
+        return currents
 
     def _recombined(self, y: Moments, drive: torch.Tensor, tile: Tile, rows: slice) -> Moments:
         if not tile.serial:

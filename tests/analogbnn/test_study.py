@@ -208,7 +208,10 @@ def test_a_sweep_is_a_study_at_each_point_and_resumes(bnn, tmp_path):
 
 
 def test_hardware_aware_training_is_a_call(bnn):
-    hardware, before = Hardware(levels=3, output_noise=None, dac_bits=12, adc_bits=12), [each.clone() for each in bnn.parameters()]
+    hardware, before = (
+        Hardware(levels=3, output_noise=None, dac_bits=12, adc_bits=12),
+        [each.clone() for each in bnn.parameters()],
+    )
     loader = DataLoader(TensorDataset(X, Y), 50, shuffle=True)
     tuned = analogbnn.train_for_device(bnn, loader, device="mtj", hardware=hardware, epochs=2)
     summary = analogbnn.study(tuned, X, Y, hardware=hardware, unconstrained=bnn, **QUICK).summary

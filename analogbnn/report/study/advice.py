@@ -2,6 +2,7 @@
 
 from analogbnn.report.content import NextStep
 from analogbnn.report.study.budget_panel import about_the_suggestion
+from analogbnn.studies.measured_tiles import OFF_TARGET
 from analogbnn.studies.results import Study
 from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
@@ -16,6 +17,9 @@ _FAIR_CHANCE = 4  # times the inputs, which halves an interval
 def next_step(result: Study) -> NextStep | None:
     _, leading = result.analog.comparison.leading
     settings = result.sampling
+    if result.is_real and leading.verdict != "inconclusive":
+        may_help = leading.verdict == "different" and not settings.recalibrate
+        return NextStep("fit its columns' gains again.", "study", {"recalibrate": True}) if may_help else None
     if result.with_copies and result.with_copies.keeps_it:
         return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
     if result.analog.comparison.loses_samples:
@@ -42,7 +46,10 @@ def next_step(result: Study) -> NextStep | None:
 def advice(result: Study) -> str:
     """For a chip that is different."""
     steps = []
-    if _cause(result) is NoiseShape:
+    if result.is_real:
+        steps = ["recalibration"] * (not result.sampling.recalibrate)
+        steps += ["programming the worst tiles again"] * (next(iter(result.causes), "") == OFF_TARGET)
+    elif _cause(result) is NoiseShape:
         steps.append(NoiseShape.remedy)
         if result.provenance.train_noise != "device":
             steps.append("training with the device's own shape")

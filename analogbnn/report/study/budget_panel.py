@@ -9,6 +9,7 @@ from analogbnn.report.content import Heatmap, Panel, Table
 from analogbnn.report.figures import roughly
 from analogbnn.report.labels import non_ideality
 from analogbnn.studies.error_budget import ErrorBudget, Suggestion
+from analogbnn.studies.measured_tiles import OFF_TARGET
 
 _MOST_ROWS, _LEAST_SHARE = 24, 0.005
 
@@ -27,7 +28,12 @@ def budget_panel(budget: ErrorBudget) -> Panel | None:
         "Each cause's part of the distance on the outputs. The tile model and one backward pass predict "
         f"{roughly(budget.predicted)} in all, and the parts are scaled to the measured {roughly(total)}."
     )
-    if simulated:
+    if OFF_TARGET in budget.simulated:
+        text = (
+            "Each cause's part of the distance on the outputs. The conductances' part is what the same chip gains on "
+            "its targets. No other cause gets more than the tile model predicts for it."
+        )
+    elif simulated:
         text += " Those two are far apart, so the chip was also simulated without each leading cause."
     return Panel(
         "Error budget", text, [*filter(None, [_picture(budget, total)])], [Table(("cause", "part", "share", ""), rows)]

@@ -4,9 +4,11 @@ import numpy as np
 
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
 from analogbnn.report.figures import plural, show_distance
-from analogbnn.report.labels import non_ideality, score_name, show_score
+from analogbnn.report.labels import main_score, non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice
-from analogbnn.studies.results import MOSTLY, Study
+from analogbnn.report.study.silicon_panels import about_the_lifetime
+from analogbnn.studies.measured_tiles import OFF_TARGET
+from analogbnn.studies.results import MOSTLY, NEAREST, Study
 from analogbnn.studies.verdicts import NO_VERDICT, Distance
 from analogbnn.studies.with_copies import KEPT
 
@@ -70,15 +72,27 @@ def _against_margin(distance: Distance) -> str:
 
 
 def _main_score(result: Study) -> str | None:
-    for key in ("mae", "perplexity", "accuracy", "neighbour_overlap"):
-        if key in result.software.scores:
-            ours, theirs = (show_score(key, side.scores[key]) for side in (result.analog, result.software))
-            return f"{score_name(key, result.task)} {ours}, in software {theirs}"
-    return None
+    if not (key := main_score(result.software.scores)):
+        return None
+    ours, theirs = (show_score(key, side.scores[key]) for side in (result.analog, result.software))
+    return f"{score_name(key, result.task)} {ours}, in software {theirs}"
 
 
 def lead(result: Study) -> list[str]:
-    return [*_what_matters_most(result), *_about_copies(result)]
+    of_its_life = [about_the_lifetime(result.lifetime)] if result.lifetime else []
+    return [*_what_matters_most(result), *of_its_life, *_about_copies(result), *_about_the_spending(result)]
+
+
+def _about_the_spending(result: Study) -> list[str]:
+    if not (nearest := result.chips.get(NEAREST)):
+        return []
+    cost, plain = result.analog.cost, nearest.cost
+    if not plain.energy or not cost.energy:
+        return []
+    return [
+        f"The mapping spends {cost.energy / plain.energy:.2g} times the energy of the nearest levels, on "
+        f"{plural(cost.tiles, 'tile')} for their {plain.tiles:,}."
+    ]
 
 
 def _about_copies(result: Study) -> list[str]:
@@ -121,12 +135,18 @@ def main_cause(result: Study) -> str:
         distance = show_distance(result.analog.comparison.outputs.distance)
         return f"Main cause: the shape of the noise, which alone gives a distance of {distance}."
     cause, part = next(iter(budget.causes.items()), ("", 0.0))
+    if part <= budget.unexplained and result.is_real:
+        return (
+            "Most of this distance is unexplained: the real tiles do something that the card and the files do not show."
+        )
     if part <= budget.unexplained:
         return "The error budget explains little of this distance; `budget=True` simulates each non-ideality."
     layer = max(budget.layers, key=lambda label: budget.layers[label].get(cause, 0.0), default=None)
     is_local = len(budget.layers) > 1 and layer and budget.layers[layer].get(cause, 0.0) > part / 2
     share = part / (sum(budget.causes.values()) + budget.unexplained)
     where = f", most of it in {layer}" if is_local else ""
+    if cause == OFF_TARGET and result.measured and (worst := result.measured.tiles[0]).share > MOSTLY:
+        where = f", most of it in tile {worst.name}"
     return f"Main cause: {non_ideality(cause)}, with {share:.0%} of the distance{where}."
 
 

@@ -9,7 +9,7 @@ from analogbnn.report.cost_panel import cost_panel
 from analogbnn.report.device_panel import device_panel
 from analogbnn.report.figures import plural, show, show_distance, show_estimate
 from analogbnn.report.labels import LEVELS, score_name, show_change, show_score
-from analogbnn.report.study import findings, first_screen, hardware_panels, layer_panels, network_panels
+from analogbnn.report.study import findings, first_screen, hardware_panels, layer_panels, network_panels, silicon_panels
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.budget_panel import budget_panel
 from analogbnn.report.study.samples_file import samples_file
@@ -33,6 +33,8 @@ def study_page(result: Study) -> Page:
         *listed("Assumptions and limits", findings.cautions(result)),
         _distances(result),
         result.error_budget and budget_panel(result.error_budget),
+        *(silicon_panels.measured_panels(result.measured) if result.measured else ()),
+        result.lifetime and silicon_panels.lifetime_panel(result, result.lifetime),
         result.budget and hardware_panels.ablations_panel(result.budget),
         result.mitigation and hardware_panels.mitigation_panel(result.mitigation, result.analog),
         result.chip_yield and hardware_panels.yield_panel(result.chip_yield),

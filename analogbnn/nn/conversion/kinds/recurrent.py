@@ -125,7 +125,7 @@ class Recurrent(_Gated):
         feed_back = self.get_submodule(f"hh_{name}")
         project = self._modules.get(f"hr_{name}")
         for driven in self.get_submodule(f"ih_{name}")(data).split(sizes)[::order]:
-            running = len(driven)
+            running = driven.shape[0]  # len() would fix the batch's size in a trace
             live = state if running == sizes[0] else [part[:running] for part in state]
             new = _step(self.mode, driven, feed_back(live[0]), live)
             new[0] = project(new[0]) if project else new[0]

@@ -32,7 +32,7 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     program = array.program
     if len(reads) < _FEWEST_READS:
         return array.calibration
-    reads = reads.at_most(min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), _MANY_READS))
+    reads = reads.at_most(most_reads(program))
     reads = Reads(reads.x.to(program.bias), reads.weight.to(program.bias))
     wanted, found, scales = _measured(array, program.encoding.rows(reads.x))
     weight = reads.weight[:, None] * scales**2
@@ -56,6 +56,11 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     shift = _shrunk(shares @ left, shares**2 @ (left - shares @ left) ** 2)
     offsets = offset[:, 0] * program.spec.cell_current
     return Calibration(1 / gain[:, 0], offsets, -shift, len(reads), array.spec.hardware.age or 0.0)
+
+
+def most_reads(program: Program) -> int:
+    """That a fit takes."""
+    return min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), _MANY_READS)
 
 
 def after_drift(before: "Array", after: "Array") -> Calibration:

@@ -1,8 +1,9 @@
 """Energy, area and delay of the circuits around the cells, in joules, square metres and seconds.
 
 Accelergy's ADC plug-in (Andrulis et al., arXiv 2404.06553) fits Murmann's ADC survey. ZigZag-IMC (KU Leuven's
-zigzag-dse 3.10) has gates, a DAC and an ADC's delay at 28 nm. Capacitance and delay are taken to scale with the
-node, and area with its square.
+zigzag-dse 3.10) has gates, a DAC and an ADC's delay at 28 nm. The buffer and the router are
+ISAAC's at 32 nm (Shafiee et al., ISCA 2016), as hwcomponents-library 1.0 lists them. Capacitance and delay are taken to
+scale with the node, and area with its square.
 """
 
 import math
@@ -14,6 +15,12 @@ from crossbar.constants import REFERENCE_NODE, Constants
 _NAND, _XOR, _FLIP_FLOP = (0.7e-15, 0.614e-12), (1.05e-15, 1.474e-12), (2.1e-15, 3.684e-12)
 _DAC_CAPACITANCE_A_BIT, _CAPACITANCE_FOR_NOISE = 50e-15, 1e-18
 _SETTLING_A_ROW, _COMPARISON = 6.53e-12, 0.64e-9
+# ISAAC's, for each bit. One router of 150,000 um^2 serves 4 x 96 arrays of 128 x 128 cells, by links of 256 bits.
+_ISAAC_NODE, _LINK_BITS = 32.0, 256
+_BUFFER_ENERGY, _BUFFER_AREA = 20.45e-12 / _LINK_BITS, 83_000e-12 / (64 * 8192)
+_ROUTER_ENERGY, _ROUTER_AREA_A_CELL = 20.74e-12 / _LINK_BITS, 150_000e-12 / (4 * 96 * 128**2)
+_USUAL_SUPPLY = Constants().supply_voltage
+CYCLE = 1e-9  # of the digital parts, at 28 nm
 _FEWEST_BITS_OF_THE_FIT = 4  # below it the fit's energy rises again
 
 
@@ -63,6 +70,28 @@ def accumulator(bits: int, constants: Constants) -> Circuit:
     return _at_the_node(switched, area, 0.0, constants)
 
 
+def multiplier_area(bits: int, constants: Constants) -> float:
+    """Of one by 8 bits, with its accumulator: an AND gate and a full adder for each pair of bits."""
+    return (
+        _at_the_node(0.0, 8 * bits * (4 * _NAND[1] + 2 * _XOR[1]), 0.0, constants).area
+        + accumulator(bits + 8, constants).area
+    )
+
+
+def buffer(constants: Constants) -> Circuit:
+    """For each bit that is read or written, and for each that is held."""
+    return _of_isaac(_BUFFER_ENERGY, _BUFFER_AREA, 0.0, constants)
+
+
+def link(constants: Constants) -> Circuit:
+    """For each bit that makes one hop between a tile and the buffer. The area is for each weight that it serves."""
+    return _of_isaac(_ROUTER_ENERGY, _ROUTER_AREA_A_CELL, cycle(constants) / _LINK_BITS, constants)
+
+
+def cycle(constants: Constants) -> float:
+    return CYCLE * _scale(constants)
+
+
 def word_lines(devices: float, constants: Constants) -> float:
     """The energy of switching on that many devices' access transistors, once."""
     return _at_the_node(devices * constants.word_line_capacitance, 0.0, 0.0, constants).energy
@@ -86,7 +115,7 @@ def digital_energy(name: str, constants: Constants) -> float:
     """`digital_mac_energy` or `digital_random_energy`. Their defaults are for 28 nm and 0.9 V."""
     if name in constants.overrides:
         return getattr(constants, name)
-    return getattr(constants, name) * _scale(constants) * (constants.supply_voltage / Constants().supply_voltage) ** 2
+    return getattr(constants, name) * _scale(constants) * (constants.supply_voltage / _USUAL_SUPPLY) ** 2
 
 
 def digital_mac_energy(constants: Constants, input_bits: float, weight_bits: float) -> float:
@@ -106,3 +135,8 @@ def _scale(constants: Constants) -> float:
 def _at_the_node(capacitance: float, area: float, delay: float, constants: Constants) -> Circuit:
     scale = _scale(constants)
     return Circuit(capacitance * scale * constants.supply_voltage**2, area * scale**2, delay * scale)
+
+
+def _of_isaac(energy: float, area: float, delay: float, constants: Constants) -> Circuit:
+    scale = constants.node / _ISAAC_NODE
+    return Circuit(energy * scale * (constants.supply_voltage / _USUAL_SUPPLY) ** 2, area * scale**2, delay)

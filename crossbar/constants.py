@@ -29,11 +29,13 @@ class Constants(Settings):
     node: float = Field(default=REFERENCE_NODE, ge=3, le=350)
     supply_voltage: float = Field(default=0.9, gt=0, le=10)
     adc: Literal["sar", "ramp"] = "sar"
-    columns_per_adc: int = Field(default=1, ge=1)
+    columns_per_adc: int = Field(default=8, ge=1)  # the median of 22 published non-volatile chips
     pulse_time: PositiveFloat = 10e-9
     cell_area: PositiveFloat = 20.0
     word_line_capacitance: NonNegativeFloat = 1.45e-15  # of one device's gate and wire, at 28 nm
     column_bias_current: NonNegativeFloat = 50e-6  # of the amplifier that holds a column's voltage
+    write_energy: NonNegativeFloat = 100e-12  # to bring one device to its target, with all its pulses
+    write_time: NonNegativeFloat = 10e-6  # likewise one row of a tile; tiles are written at once
     samples: int | None = Field(default=None, ge=1)  # Monte Carlo samples in a prediction
     overrides: tuple[str, ...] = ()
 

@@ -8,6 +8,7 @@ import numpy as np
 from crossbar import circuits
 from crossbar.base_hardware import BaseHardware
 from crossbar.cell_kinds import cell_of
+from crossbar.constants import Constants
 from crossbar.converters import Adc, Dac
 from crossbar.layouts.encoding import ROTATION_BLOCK, Encoding
 from crossbar.program import Program
@@ -15,9 +16,38 @@ from crossbar.programming.writing import placed
 from crossbar.tiling import split_evenly
 
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 32  # for the mean conductance
-_HOST_BITS = 16  # of the digital host's additions
-ENERGIES = "cell", "word_line", "dac", "adc", "static", "clock", "sum", "gain"
-AREAS = "cell", "dac", "adc", "sum"
+_GAIN_UNITS = 16  # multipliers of a tile, which keep up with its link
+VALUE_BITS, SUM_BITS = 8, 16  # of an activation in a buffer, and of a partial sum
+OF_THE_TILES = "cells", "word lines", "DACs", "ADCs", "amplifiers", "clock", "sums", "gains"
+
+
+@dataclass(frozen=True)
+class Item:
+    """One line of a cost, in joules, square metres and seconds. Items' times follow each other."""
+
+    energy: float = 0.0
+    area: float = 0.0
+    time: float = 0.0
+
+    def __add__(self, other: "Item") -> "Item":
+        return Item(self.energy + other.energy, self.area + other.area, self.time + other.time)
+
+    def used(self, times: float) -> "Item":
+        return Item(times * self.energy, self.area, times * self.time)
+
+
+Items = dict[str, Item]
+
+
+def total(items: Items) -> Item:
+    return sum(items.values(), Item())
+
+
+def merged(*every: Items) -> Items:
+    found: Items = {}
+    for name, item in (pair for items in every for pair in items.items()):
+        found[name] = found.get(name, Item()) + item
+    return found
 
 
 @dataclass(frozen=True)
@@ -25,8 +55,7 @@ class Footprint:
     """All of a program that its cost follows from.
 
     `size` is its rows and columns of weights, and `serial` says of each bank whether it takes bits. Each weight has
-    that many `devices`, of which `noise_cells` are on, and that `conductance` in all. With `column_gains` a digital
-    multiply-add follows each column of each tile, and with `shifts` an addition follows each output. An array that is
+    that many `devices`, of which `noise_cells` are on, and that `conductance` in all. An array that is
     `transposed` has converters of its own, but no cells or tiles. Each of its programmed `copies` has all these parts,
     and a read takes one.
     """
@@ -37,15 +66,13 @@ class Footprint:
     noise_cells: float
     conductance: float
     unsigned: bool
-    column_gains: bool
-    shifts: bool
     encoding: Encoding
     looks_up: bool
     copies: int
     transposed: bool = False
 
     @classmethod
-    def of(cls, program: Program, is_calibrated: bool, transposed: bool = False) -> "Footprint":
+    def of(cls, program: Program, transposed: bool = False) -> "Footprint":
         spec, (rows, columns) = program.spec, program.size
         some = placed(program.targets[:: -(-rows // _SAMPLED_ROWS), :: -(-columns // _SAMPLED_COLUMNS)], spec)
         has_noise_cells = not cell_of(spec).is_always_noisy
@@ -57,8 +84,6 @@ class Footprint:
             noise_cells=float(np.mean(some.devices.noise_std > 0)) if samples_by_reading else 0.0,
             conductance=float(some.target.sum((0, 1)).mean()),
             unsigned=program.unsigned,
-            column_gains=is_calibrated or program.has_column_gains,
-            shifts=bool(program.bias.any()),
             encoding=program.encoding,
             looks_up=program.looks_up,
             copies=spec.hardware.copies or 1,
@@ -82,8 +107,8 @@ class Footprint:
 class ReadCost:
     """In SI units. A converter that is off takes nothing.
 
-    `pulses` follow each other, and each takes `read_time` with its conversions. The sums add up the conversions of
-    tiles, slices, bit planes and copies, and rotate the inputs. `gain_operations` are the digital multiply-adds.
+    `pulses` follow each other, and each takes `read_time` with its conversions. `gain_operations` are the digital
+    multiply-adds: each tile's ADCs have a range of their own, so one follows every column.
     """
 
     tiles: int
@@ -93,12 +118,7 @@ class ReadCost:
     dac_conversions: int
     adc_conversions: int
     gain_operations: int
-    energies: dict[str, float]  # by `ENERGIES`
-    areas: dict[str, float]  # by `AREAS`
-
-    @property
-    def energy(self) -> float:
-        return sum(self.energies.values())
+    items: Items
 
 
 def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
@@ -125,34 +145,65 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
     turns = min(constants.columns_per_adc, column_tiles[0].stop)
     biased_time = constants.read_time if is_timed else constants.pulse_time + adc.delay  # of each column
     register_bits = sum(pulses) * driven * (hardware.dac_bits or 0) + terms * columns * (hardware.adc_bits or 0)
-    multiplications, additions = _host_operations(array, hardware, len(row_tiles))
     share_driven = 1 / rows if looks_up else 1.0
+    pulse_time = constants.read_time if is_timed else constants.pulse_time
+    conversion_time = 0.0 if is_timed else turns * adc.delay
+    gains = columns * (1 if looks_up else len(row_tiles))
+    of_copies = columns * circuits.accumulator(SUM_BITS, constants).energy  # and of the array's own bias
+    multiplications, additions = _host_operations(array, hardware, len(row_tiles))
+    link, input_bits = circuits.link(constants), hardware.dac_bits or VALUE_BITS
+    bits_of_a_tile = (0 if looks_up else row_tiles[0].stop * input_bits) + column_tiles[0].stop * SUM_BITS
     return ReadCost(
         tiles=0 if array.transposed else array.copies * len(row_tiles) * len(column_tiles),
         pulses=max(pulses),
-        read_time=constants.read_time if is_timed else constants.pulse_time + turns * adc.delay,
+        read_time=pulse_time + conversion_time,
         tile_reads=terms * len(column_tiles),
         dac_conversions=sum(pulses) * driven,
         adc_conversions=terms * columns,
-        gain_operations=multiplications,
-        energies={
-            "cell": reads * _cell_energy(array, hardware, dac),
-            "word_line": max(pulses) * circuits.word_lines(share_driven * array.devices * array.weights, constants),
-            "dac": reads * driven * sum(each.energy for each in drivers),
-            "adc": terms * columns * adc.energy,
-            "static": terms * columns * constants.column_bias_current * constants.supply_voltage * biased_time,
-            "clock": circuits.clock(register_bits, (hardware.adc_bits or 0) + 2, constants),
-            "sum": (terms - 1) * columns * adder.energy
-            + additions * circuits.accumulator(_HOST_BITS, constants).energy,
-            "gain": multiplications * circuits.digital_energy("digital_mac_energy", constants),
-        },
-        areas={
-            "cell": array.cells * circuits.cell_area(constants),
-            "dac": array.copies * driven * sum(each.area for each in drivers),
-            "adc": adcs * adc.area,
-            "sum": adcs * adder.area if terms > 1 else 0.0,
+        gain_operations=gains + multiplications,
+        items={
+            "cells": Item(
+                reads * _cell_energy(array, hardware, dac),
+                array.cells * circuits.cell_area(constants),
+                max(pulses) * pulse_time,
+            ),
+            "word lines": Item(
+                max(pulses) * circuits.word_lines(share_driven * array.devices * array.weights, constants)
+            ),
+            "DACs": Item(
+                reads * driven * sum(each.energy for each in drivers),
+                array.copies * driven * sum(each.area for each in drivers),
+            ),
+            "ADCs": Item(terms * columns * adc.energy, adcs * adc.area, max(pulses) * conversion_time),
+            "amplifiers": Item(
+                terms * columns * constants.column_bias_current * constants.supply_voltage * biased_time
+            ),
+            "clock": Item(circuits.clock(register_bits, (hardware.adc_bits or 0) + 2, constants)),
+            "sums": Item((terms - 1) * columns * adder.energy + of_copies, adcs * adder.area if terms > 1 else 0.0),
+            "gains": Item(
+                gains * circuits.digital_energy("digital_mac_energy", constants),
+                array.copies
+                * len(row_tiles)
+                * len(column_tiles)
+                * _GAIN_UNITS
+                * circuits.multiplier_area(SUM_BITS, constants),
+                math.ceil(column_tiles[0].stop / _GAIN_UNITS) * circuits.cycle(constants),
+            ),
+            "input preparation": on_the_host(constants, multiplications, additions),
+            "data movement": Item(
+                (driven * input_bits + gains * SUM_BITS) * link.energy,
+                0.0 if array.transposed else array.copies * array.weights * link.area,
+                bits_of_a_tile * link.delay,
+            ),
         },
     )
+
+
+def on_the_host(constants: Constants, multiplications: float = 0.0, additions: float = 0.0) -> Item:
+    """Its area is the whole chip's, and is shared out there."""
+    energy = multiplications * circuits.digital_energy("digital_mac_energy", constants)
+    energy += additions * circuits.accumulator(SUM_BITS, constants).energy
+    return Item(energy, 0.0, (multiplications + additions) * constants.digital_mac_time)
 
 
 def _cell_energy(array: Footprint, hardware: BaseHardware, dac: Dac) -> float:
@@ -173,10 +224,9 @@ def _host_operations(array: Footprint, hardware: BaseHardware, row_tiles: int) -
     summed."""
     encoding, columns = array.encoding, array.size[1]
     inputs, outputs = len(encoding.scale), columns // encoding.column_copies
-    tiles_read = 1 if array.looks_up else row_tiles
-    multiplications = columns * tiles_read * array.column_gains + inputs * encoding.changes_inputs
+    multiplications = inputs * encoding.changes_inputs
     additions = inputs * (min(inputs, ROTATION_BLOCK).bit_length() - 1) * encoding.rotates
-    additions += (columns - outputs) * tiles_read + outputs * array.shifts
     if hardware.scaling != "fixed" and not array.looks_up:
+        additions += inputs  # the comparisons that find the largest
         multiplications += inputs + outputs * (row_tiles if hardware.scaling == "per-tile" else 1)
     return multiplications, additions

@@ -38,7 +38,7 @@ class Usage:
 
 
 def footprint(array: Array) -> Footprint:
-    return Footprint.of(array.program, array.calibration.age is not None, array.is_transposed)
+    return Footprint.of(array.program, array.is_transposed)
 
 
 def usage(array: Array) -> Usage:

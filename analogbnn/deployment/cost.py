@@ -1,46 +1,53 @@
 """What one prediction takes, on the chip and in a digital Bayesian network."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap
-from analogbnn.deployment.workload import LayerWork, Workload, workload
+from analogbnn.deployment.digital_cost import (
+    DIGITAL_LAYERS,
+    WAITING,
+    digital_layer,
+    multiply_adds,
+    whole_chip,
+    with_waiting,
+)
+from analogbnn.deployment.workload import Workload, workload
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
-from crossbar import Array, Hardware
+from crossbar import Array
 from crossbar.base_hardware import BaseHardware
-from crossbar.circuits import digital_energy, digital_mac_energy
-from crossbar.constants import Constants
+from crossbar.calibration import most_reads
+from crossbar.mapping.steps.write_verify import READS_A_ROW, WriteVerify
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import read_spacing
-from crossbar.read_cost import AREAS, ENERGIES, read_cost
-from crossbar.usage import footprint, usage
+from crossbar.read_cost import OF_THE_TILES, Item, Items, ReadCost, merged, read_cost, total
+from crossbar.usage import footprint
+from devices import Device
 
 _MOST_BITS = 8  # a digital network needs no more
+_SHORT_NAMES = {
+    **{"cell": "cells", "word_line": "word lines", "dac": "DACs", "adc": "ADCs", "static": "amplifiers"},
+    **{"clock": "clock", "sum": "sums", "gain": "gains", "digital_layer": DIGITAL_LAYERS},
+}
 MEASURED_OVER_MODELLED_ENERGY = 1.4  # the median over whole-tile chips, by scripts/validate_cost.py
 
 
 @dataclass(frozen=True)
 class Cost:
-    """For one prediction with all its samples, as a mean over the inputs, in SI units. It follows `Hardware.cost`.
+    """For one prediction with all its samples, as a mean over the inputs, in SI units. docs/cost.md has the model.
 
-    Layers run one after another, and a layer's tiles, groups and programmed copies at once. An array's reads are at
-    least the read interval apart, or else the wait for independent noise, and all arrays wait at the same time.
-    `read_period` is the longest time from one read to the next. A digital Bayesian network uses the local
-    reparameterisation: two multiply-adds for each weight, and one random number for each output, at the chip's node and
-    precision. Biases, activations and moving data between layers are left out on both sides. `gain_operations` are the
-    chip's digital multiply-adds for column gains, shifts and per-read scaling. A multiply-add on the chip counts as two
-    operations, and `tops_per_mm2` is the peak, with every tile busy. Layers that stay digital take
-    `digital_layer_macs`, and their energy and time are in the chip's totals. `analog_share` is that of the network's
-    multiply-adds which run on arrays. Totals are None where a converter is off.
+    `items` add up to `energy`, `area` and `latency`, and `digital_items` likewise for the digital chip. `once` holds
+    what is not paid for each prediction. `throughput` is in predictions a second, with the layers in a pipeline.
+    `read_period` is the longest time from one read to the next. A multiply-add counts as two operations, and
+    `tops_per_mm2` is the peak, with every tile busy. `analog_share` is that of the layers' multiply-adds which run on
+    arrays. Totals are None where a converter is off.
     """
 
     samples: int
@@ -78,6 +85,16 @@ class Cost:
     clock_energy: float = 0.0
     digital_input_bits: float = 8
     digital_weight_bits: float = 8
+    digital_area: float = 0.0
+    throughput: float | None = None
+    items: Items = field(default_factory=dict)
+    digital_items: Items = field(default_factory=dict)
+    once: Items = field(default_factory=dict)
+
+    @property
+    def mapping_energy(self) -> float:
+        """Of the items that a mapping changes."""
+        return sum(self.items[name].energy for name in (*OF_THE_TILES, "input preparation", "data movement"))
 
 
 @dataclass(frozen=True)
@@ -86,18 +103,12 @@ class PlacedArray:
 
     layer: str
     array: Array
-
-
-class DigitalWork(NamedTuple):
-    macs: float
-    random_numbers: float
-    energy: float
-    time: float
+    is_verified: bool
 
 
 def placed_arrays(chip: nn.Module) -> list[PlacedArray]:
     return [
-        PlacedArray(layer.label, array)
+        PlacedArray(layer.label, array, bool(layer.map.design.recipe.get(WriteVerify)))
         for layer in find(chip, Layer)
         if isinstance(layer.map, ArrayMap)
         for array in find(layer.map, Array)
@@ -109,92 +120,106 @@ def prediction_cost(chip: nn.Module, inputs: Inputs, samples: int) -> Cost:
     return cost_of(placed_arrays(chip), workload(chip, Examples(inputs)), samples)
 
 
-def digital_work(
-    layers: Iterable[LayerWork], samples: int, constants: Constants, bits: tuple[float, float] = (8, 8)
-) -> DigitalWork:
-    """`bits` are those of an input and of a weight."""
-    macs = random_numbers = 0.0
-    for layer in layers:
-        macs += samples * layer.reads * layer.macs * (2 if layer.bayesian and not layer.looks_up else 1)
-        random_numbers += samples * layer.reads * layer.outputs * layer.bayesian
-    energy = macs * digital_mac_energy(constants, *bits)
-    energy += random_numbers * digital_energy("digital_random_energy", constants)
-    return DigitalWork(macs, random_numbers, energy, macs * constants.digital_mac_time)
-
-
-def cost_of(placed: list[PlacedArray], work: Workload, samples: int, hardware: Hardware | None = None) -> Cost:
-    """With other `hardware`, that of the same cells behind its tiles and converters."""
+def cost_of(placed: list[PlacedArray], work: Workload, samples: int) -> Cost:
     reads: dict[Array, float] = defaultdict(float)
-    first_uses: dict[Array, PlacedArray] = {}
     for each in placed:
         reads[each.array] += samples * work.layers[each.layer].reads
-        first_uses.setdefault(each.array, each)
-    uses = [*first_uses.values()]
-    settings = [_behind(use, hardware) for use in uses]
-    costs = {use.array: read_cost(footprint(use.array), own) for use, own in zip(uses, settings, strict=True)}
-    constants = settings[0].cost
-    spacing = read_spacing(uses[0].array.spec.device, settings[0])
+    costs = {array: read_cost(footprint(array), array.spec.hardware) for array in reads}
+    spec = placed[0].array.spec
+    constants, analog = spec.hardware.cost, {each.layer for each in placed}
+    spacing = wait_between_reads(spec.device, spec.hardware, work)
+    by_layer = {
+        label: _of_layer([e.array for e in placed if e.layer == label], costs, samples * work.layers[label].reads)
+        for label in dict.fromkeys(each.layer for each in placed)
+    }
+    areas = merged(*({name: Item(area=item.area) for name, item in cost.items.items()} for cost in costs.values()))
+    pulses = max(reads[array] * cost.pulses / (array.spec.hardware.copies or 1) for array, cost in costs.items())
+    waiting = pulses * spacing if pulses > 1 else 0.0  # one read needs no independent noise
+    own = merged(*by_layer.values(), areas)
+    items = with_waiting(whole_chip(own, analog, work, samples, constants), waiting)
+    beside_the_arrays = total(items).time - total(own).time - items[WAITING].time + own["input preparation"].time
+    slowest = max(waiting, beside_the_arrays, *(total(each).time for each in by_layer.values()))
 
-    waiting = peak_rate = 0.0
-    busy: dict[str, float] = defaultdict(float)
-    for use in uses:
-        array = use.array
-        cost = costs[array]
-        copies = array.spec.hardware.copies or 1  # they are read at once
-        pulses = reads[array] * cost.pulses / copies
-        busy[use.layer] = max(busy[use.layer], pulses * cost.read_time)
-        if pulses > 1:  # one read needs no independent noise
-            waiting = max(waiting, pulses * spacing)
-        macs = array.outputs * (1 if work.layers[use.layer].looks_up else array.inputs)
-        peak_rate += 2 * copies * macs / (cost.pulses * max(cost.read_time, spacing, 1e-15))
-
-    def total(name: str) -> float:
-        return sum(reads[array] * getattr(cost, name) for array, cost in costs.items())
-
-    on_arrays = {each.layer for each in placed}
-    macs_by_layer = {label: samples * layer.reads * layer.macs for label, layer in work.layers.items()}
-    all_macs = sum(macs_by_layer.values())
-    beside_arrays = digital_work(
-        (each for label, each in work.layers.items() if label not in on_arrays), samples, constants
-    )
     bits = (
-        min(max(own.dac_bits or _MOST_BITS for own in settings), _MOST_BITS),
+        min(max(array.spec.hardware.dac_bits or _MOST_BITS for array in costs), _MOST_BITS),
         max(weight_bits(array.spec) for array in costs),
     )
-    digital = digital_work(work.layers.values(), samples if work.is_stochastic else 1, constants, bits)
+    passes = samples if work.is_stochastic else 1
+    in_digital = merged(*(digital_layer(work.layers[label], passes, constants, bits) for label in by_layer))
+    digital = whole_chip(in_digital, analog, work, passes, constants)
 
-    energies = {
-        f"{part}_energy": sum(reads[array] * cost.energies[part] for array, cost in costs.items()) for part in ENERGIES
-    }
-    energies["digital_layer_energy"] = beside_arrays.energy
-    areas = {f"{part}_area": sum(cost.areas[part] for cost in costs.values()) for part in AREAS}
-    off = [name for name in ("dac", "adc") if not all(getattr(own, f"{name}_bits") for own in settings)]
-    energy = None if off else sum(energies.values())
-    area = None if off else sum(areas.values())
+    macs = {label: samples * layer.reads * layer.macs for label, layer in work.layers.items()}
+    off = [name for name in ("dac", "adc") if not all(getattr(a.spec.hardware, f"{name}_bits") for a in costs)]
+    energy, area = (None, None) if off else (total(items).energy, total(items).area)
+    peak_rate = sum(
+        _operations_a_read(array) / max(total(cost.items).time, cost.pulses * spacing) for array, cost in costs.items()
+    )
+    counts = "tile_reads", "dac_conversions", "adc_conversions", "gain_operations"
     return Cost(
         samples=samples,
-        cells=sum(usage(array).cells for array in costs),
+        cells=sum(footprint(array).cells for array in costs),
         tiles=sum(cost.tiles for cost in costs.values()),
-        **{
-            name: round(total(name)) for name in ("tile_reads", "dac_conversions", "adc_conversions", "gain_operations")
-        },
-        **energies | areas | {f"{name}_energy": None for name in off},  # type: ignore[arg-type]
+        **{name: round(sum(reads[array] * getattr(cost, name) for array, cost in costs.items())) for name in counts},
+        **{f"{short}_energy": None if short in off else items[name].energy for short, name in _SHORT_NAMES.items()},  # type: ignore[arg-type]
+        **{f"{short}_area": items[_SHORT_NAMES[short]].area for short in ("cell", "dac", "adc", "sum")},  # type: ignore[arg-type]
         energy=energy,
         area=area,
+        latency=total(items).time,
         read_period=max(spacing, *(cost.read_time for cost in costs.values())),
-        latency=max(sum(busy.values()) + beside_arrays.time, waiting),
-        tops_per_watt=2 * all_macs / energy / 1e12 if energy else None,
+        throughput=1 / slowest if slowest else None,
+        tops_per_watt=2 * sum(macs.values()) / energy / 1e12 if energy else None,
         tops_per_mm2=peak_rate / 1e12 / (area * 1e6) if area else None,
         digital_input_bits=bits[0],
         digital_weight_bits=bits[1],
-        digital_macs=round(digital.macs),
-        digital_random_numbers=round(digital.random_numbers),
-        digital_energy=digital.energy,
-        digital_latency=digital.time,
-        digital_layer_macs=round(beside_arrays.macs),
-        analog_share=sum(macs for label, macs in macs_by_layer.items() if label in on_arrays)
-        / (all_macs + samples * work.unseen_macs or 1.0),
+        digital_macs=round(passes * sum(map(multiply_adds, work.layers.values()))),
+        digital_random_numbers=round(passes * sum(e.reads * e.outputs * e.bayesian for e in work.layers.values())),
+        digital_energy=total(digital).energy,
+        digital_latency=total(digital).time,
+        digital_area=total(digital).area,
+        digital_layer_macs=round(samples * sum(multiply_adds(e) for k, e in work.layers.items() if k not in analog)),
+        analog_share=sum(macs[label] for label in by_layer) / (sum(macs.values()) + samples * work.unseen_macs or 1.0),
+        items=items,
+        digital_items=digital,
+        once=_once({each.array: each.is_verified for each in placed}, costs),
     )
+
+
+def wait_between_reads(device: Device, hardware: BaseHardware, work: Workload) -> float:
+    """A deterministic network needs no independent noise."""
+    return read_spacing(device, hardware) if work.is_stochastic else hardware.read_interval or 0.0
+
+
+def _of_layer(arrays: list[Array], costs: dict[Array, ReadCost], reads: float) -> Items:
+    """With no area. Its groups and its programmed copies are read at once, but they share one host."""
+    slowest = max(arrays, key=lambda array: total(costs[array].items).time)
+    items = merged(*(costs[array].items for array in arrays))
+    at_once = slowest.spec.hardware.copies or 1
+    times = {name: item.time / at_once for name, item in costs[slowest].items.items()}
+    times["input preparation"] = items["input preparation"].time
+    return {name: Item(item.energy, 0.0, times[name]).used(reads) for name, item in items.items()}
+
+
+def _operations_a_read(array: Array) -> int:
+    return 2 * (array.spec.hardware.copies or 1) * array.outputs * (1 if array.program.looks_up else array.inputs)
+
+
+def _once(is_verified: dict[Array, bool], costs: dict[Array, ReadCost]) -> Items:
+    """All tiles are written at once, and arrays are calibrated in turn."""
+    parts, longest = [], Counter[str]()
+    for array, cost in costs.items():
+        constants, program, one_read = array.spec.hardware.cost, array.program, replace(total(cost.items), area=0.0)
+        rows = 0 if array.is_transposed else program.row_tiles[0].stop
+        verifying = READS_A_ROW * rows * is_verified[array]
+        longest |= {"programming": rows * constants.write_time, "write-verify": verifying * one_read.time}  # type: ignore[arg-type]
+        parts.append(
+            {
+                "programming": Item(footprint(array).cells * constants.write_energy),
+                "write-verify": Item(verifying * one_read.energy),
+                "calibration": one_read.used(array.calibration.reads),
+                "each recalibration": one_read.used(most_reads(program)),
+            }
+        )
+    return merged(*parts, {name: Item(time=time) for name, time in longest.items()})
 
 
 def weight_bits(spec: Spec) -> int:
@@ -203,11 +228,3 @@ def weight_bits(spec: Spec) -> int:
     if spec.fixed_error:
         values.append(2 * spec.span / (12 * np.mean(spec.fixed_error(spec.conductances) ** 2) + 1e-60) ** 0.5)
     return max(2, round(math.log2(min(values))))
-
-
-def _behind(use: PlacedArray, hardware: Hardware | None) -> BaseHardware:
-    """An array keeps the input scaling that its mapping chose, unless the other hardware names one."""
-    if hardware is None:
-        return use.array.spec.hardware
-    own = hardware.for_layer(use.layer)
-    return own.replace(input_scaling=use.array.spec.hardware.scaling) if own.input_scaling == "auto" else own

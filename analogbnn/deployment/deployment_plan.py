@@ -16,6 +16,7 @@ from crossbar import Array, Hardware
 from crossbar.array import checked_weights
 from crossbar.base_hardware import BaseHardware, names_layer
 from crossbar.programming.spec import Spec, specify
+from crossbar.programming.time_scales import READS_A_PREDICTION, read_spacing
 from crossbar.streams import derive
 from crossbar.threads import side_by_side
 from crossbar.tiling import split_evenly
@@ -53,6 +54,9 @@ class TiedLayers:
 
     def spec_on(self, device: Device, hardware: Hardware) -> Spec:
         own = hardware.for_layer(self.first.label)
+        if read_spacing(device, own) and not (self.is_drawn or own.read_interval or own.prediction_time):
+            # It waits for no independent noise, so to it the slow part of that is a fixed error.
+            own = own.replace(prediction_time=READS_A_PREDICTION * max(own.cost.read_time, 1e-12))
         return specify(device, own.replace(copies=None) if own.copies and not self.is_drawn else own)
 
     @property

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from analogbnn.deployment.array_map import LayerDesign
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, for_each
+from analogbnn.deployment.digital_cost import digital_layer
 from analogbnn.deployment.sensitivity import Sensitivities, one_tile_of_the_table, problems_of
+from analogbnn.deployment.workload import LayerWork
 from analogbnn.progress import Progress
-from crossbar.circuits import digital_energy
 from crossbar.mapping.attribution import loss_at_its_age, losses_by_cause
 from crossbar.mapping.judging import Outcome
 from crossbar.mapping.problem import MappingProblem
@@ -22,6 +23,7 @@ from crossbar.mapping.steps import SPARES, Recipe
 from crossbar.mapping.steps.inputs import InputScaling
 from crossbar.mapping.steps.means import Compensation
 from crossbar.nonidealities import Setup, needs_calibration
+from crossbar.read_cost import total
 from devices.errors import InputError, mistakes_in
 from devices.files import write_whole
 
@@ -73,10 +75,10 @@ class Design:
 
 def summed(layers: Mapping[str, Losses]) -> Losses:
     """Largest first."""
-    total: Counter[str] = Counter()
+    sums: Counter[str] = Counter()
     for losses in layers.values():
-        total.update(losses)
-    return dict(total.most_common())
+        sums.update(losses)
+    return dict(sums.most_common())
 
 
 @dataclass(frozen=True)
@@ -201,10 +203,12 @@ def _chosen_for(tiles: int, candidates: dict[TiedLayers, Candidate]) -> list[Tie
 
 
 def _in_software(candidate: Candidate) -> float:
-    """The energy of one sample, as `digital_work` counts it."""
-    problem, constants = candidate.problem, candidate.problem.spec.hardware.cost
+    """The energy of one sample."""
+    problem = candidate.problem
+    inputs, outputs = problem.all_inputs, problem.all_outputs
+    macs, values = (outputs, 1) if problem.looks_up else (inputs * outputs, inputs)
     is_bayesian = problem.variance is not None
-    macs = 1 if problem.looks_up else problem.all_inputs * (1 + is_bayesian)
-    each_output = macs * digital_energy("digital_mac_energy", constants)
-    each_output += is_bayesian * digital_energy("digital_random_energy", constants)
-    return candidate.count * problem.reads_an_example * problem.all_outputs * each_output
+    work = LayerWork(
+        problem.reads_an_example, macs, outputs, problem.looks_up, is_bayesian, values, inputs * outputs, False
+    )
+    return candidate.count * total(digital_layer(work, 1, problem.spec.hardware.cost)).energy

@@ -4,13 +4,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
+from analogbnn.deployment.other_operations import KINDS, OperationCounter
 from analogbnn.nn.batches import (
     Inputs,
     beside,
@@ -46,29 +47,35 @@ class _Reads(NamedTuple):
         return self.others + (0 if (mask := token_mask(batch)) is None else self.by_token * int(mask.sum()))
 
 
-_ByLabel = dict[str, _Reads]
+_ByLabel = dict[str | tuple[str], _Reads]  # a kind of operation between the layers stands in a tuple
 
 
 @dataclass(frozen=True)
 class LayerWork:
-    """One read takes `macs` multiply-adds for its `outputs`. A `bayesian` layer draws its weights in software."""
+    """One read takes `macs` multiply-adds for its `outputs`, from its `inputs`. A `bayesian` layer draws its
+    `weights` in software."""
 
     reads: float
     macs: int
     outputs: int
     looks_up: bool
     bayesian: bool
+    inputs: int
+    weights: int
+    has_bias: bool
 
 
 @dataclass(frozen=True)
 class Workload:
     """`layers` go by label. `uncounted` names the weight matrices whose use cannot be seen, and `unseen_macs`
-    guesses their work, as if each were read as often as the most read layer."""
+    guesses their work, as if each were read as often as the most read layer. `between` holds the multiply-adds
+    between the layers, by kind."""
 
     layers: dict[str, LayerWork]
     uncounted: tuple[str, ...]
     is_stochastic: bool = True
     unseen_macs: float = 0.0
+    between: dict[str, float] = field(default_factory=dict)
 
     @property
     def multiply_adds(self) -> float:
@@ -102,7 +109,7 @@ def workload(
     two = take(one, torch.zeros(2, dtype=torch.int64))
     alone, twice = reads_of(one), reads_of(two)
     shared = {label for label, reads in alone.items() if twice[label].of(two) < 1.5 * reads.of(one)}
-    totals = dict.fromkeys(counted, 0.0)
+    totals = dict.fromkeys(alone, 0.0)
     for found in _of_each_batch(data, reads_of, shared):
         for label, reads in found.items():
             totals[label] += reads
@@ -119,12 +126,13 @@ def workload(
         if each.is_read_directly and not totals[each.label]
     }
     most_reads = max((layer.reads for layer in layers.values()), default=1.0)
-    return Workload(layers, tuple(sizes), is_stochastic, most_reads * sum(sizes.values()))
+    between = {kind: totals[kind,] / len(data) for kind in KINDS}
+    return Workload(layers, tuple(sizes), is_stochastic, most_reads * sum(sizes.values()), between)
 
 
 def _of_each_batch(
-    data: Data, reads_of: Callable[[Inputs], _ByLabel], shared: set[str], may_repeat: bool = True
-) -> list[dict[str, float]]:
+    data: Data, reads_of: Callable[[Inputs], _ByLabel], shared: set, may_repeat: bool = True
+) -> list[dict]:
     """Of batches with the same shapes, only the 1st, 2nd, 4th and so on are run. If any of those differ, the values
     choose the route, and all are run."""
     alike: dict[tuple, list[_ByLabel]] = defaultdict(list)
@@ -151,13 +159,17 @@ def _matrix_size(network: nn.Module, name: str) -> int:
 
 
 def _work(module: nn.Module, reads: float, bayesian: bool) -> LayerWork:
+    has_bias = module.bias is not None or getattr(module, "random_bias", None) is not None
     if not isinstance(module, Layer):
         size = module.get_parameter("weight").shape
-        return LayerWork(reads, size.numel(), size[0], looks_up=False, bayesian=False)
+        inputs = size[1:].numel() * getattr(module, "groups", 1)
+        return LayerWork(reads, size.numel(), size[0], False, False, inputs, size.numel(), has_bias)
     matrices = module.operation.matrices(torch.empty(module.size, device="meta"))
-    outputs = sum(len(matrix) for matrix in matrices)
-    looks_up = isinstance(module.operation, Lookup)
-    return LayerWork(reads, outputs if looks_up else module.size.numel(), outputs, looks_up, bayesian)
+    outputs, inputs = (sum(matrix.shape[axis] for matrix in matrices) for axis in (0, 1))
+    weights = module.size.numel()
+    if isinstance(module.operation, Lookup):
+        return LayerWork(reads, outputs, outputs, True, bayesian, 1, weights, has_bias)
+    return LayerWork(reads, weights, outputs, False, bayesian, inputs, weights, has_bias)
 
 
 def _batches(data: Data) -> Iterator[Inputs]:
@@ -168,8 +180,11 @@ def _batches(data: Data) -> Iterator[Inputs]:
 
 
 def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None, batch: Inputs) -> _ByLabel:
-    found = dict.fromkeys(counted, _Reads())
-    mask = token_mask(batch)
+    found: _ByLabel = dict.fromkeys(counted, _Reads())
+    mask, counter = token_mask(batch), OperationCounter()
+
+    def enter(*_: object) -> None:
+        counter.depth += 1
 
     def add(label: str, module: nn.Module, arguments: tuple, keywords: dict, y: torch.Tensor) -> None:
         x = (*arguments, *keywords.values())[0]
@@ -184,9 +199,16 @@ def _reads(network: nn.Module, counted: dict[str, nn.Module], task: Task | None,
             found[label] = _Reads(by_token + reads / own.numel(), others)
         else:
             found[label] = _Reads(by_token, others + reads)
+        counter.depth -= 1
 
     with sampling(network, 0), ExitStack() as hooks:
         for label, module in counted.items():
+            hooks.enter_context(module.register_forward_pre_hook(enter))
             hooks.enter_context(module.register_forward_hook(partial(add, label), with_kwargs=True))
-        (task.predict if task else call)(network, beside(network, batch, copy=True))
+        inputs = beside(network, batch, copy=True)
+        with counter:
+            (task.predict if task else call)(network, inputs)
+    for kind in KINDS:
+        operations = counter.counts[kind]
+        found[kind,] = _Reads(others=operations) if mask is None else _Reads(operations / mask.numel())
     return found

@@ -1,15 +1,21 @@
 """The panel on a prediction's energy, area and latency."""
 
+import math
+from dataclasses import astuple
+
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, Cost
-from analogbnn.report.content import Panel, Table
+from analogbnn.report.content import Chart, Panel, Series, Table
 from analogbnn.report.figures import plural, show, show_si
 from crossbar.circuits import digital_energy
 from crossbar.constants import OVERRIDES, Constants
+from crossbar.read_cost import Item, merged, total
 
 ENERGY_NOTE = (
     f"Energy is modelled. Published chips that read whole tiles take a median of {MEASURED_OVER_MODELLED_ENERGY:g} "
-    "times what the model gives them, and single ones from 0.09 to 26 times. Use it to compare designs."
+    "times what the model gives their tiles, and single ones from 0.09 to 26 times. Use it to compare designs."
 )
+_MEASURED_TOPS_PER_WATT = "2.5 to 12.4 on PCM, and 6.4 to 43 on RRAM"  # HERMES, IBM's speech chip and NeuRRAM
+_LEAST_SHARE = 1e-4  # of the energy, for the picture
 
 
 def show_area(area: float | None) -> str:
@@ -23,49 +29,93 @@ def show_cost(name: str, value: float | None) -> str:
     return show_area(value) if name == "area" else show_si(value, "J" if name == "energy" else "s")
 
 
+def beside_the_digital_chip(cost: Cost) -> str:
+    """For a first screen."""
+    if cost.energy is None:
+        return "With a converter switched off, the chip has no cost to give."
+    ours, theirs = (
+        f"{show_si(each.energy, 'J')} and {show_si(each.time, 's')}, on {show_area(each.area)}"
+        for each in (total(cost.items), total(cost.digital_items))
+    )
+    name, largest = max(cost.items.items(), key=lambda pair: pair[1].energy)
+    saves_nothing = " The analog chip saves no energy." * (cost.energy >= cost.digital_energy)
+    return (
+        f"By the cost model a prediction takes {ours}; a digital chip takes {theirs}.{saves_nothing} Its largest item "
+        f"is {name}, with {largest.energy / cost.energy:.0%} of the energy."
+    )
+
+
 def cost_panel(cost: Cost, constants: Constants) -> Panel:
     totals = [
         ("energy", show_si(cost.energy, "J"), show_si(cost.digital_energy, "J")),
         ("latency", show_si(cost.latency, "s"), show_si(cost.digital_latency, "s")),
+        ("area", show_area(cost.area), show_area(cost.digital_area)),
+        ("predictions a second, with the layers in a pipeline", cost.throughput and f"{cost.throughput:.3g}", None),
         ("time from read to read", show_si(cost.read_period, "s"), None),
-        ("area", show_area(cost.area), None),
-        ("TOPS/W", cost.tops_per_watt and f"{cost.tops_per_watt:.3g}", None),
+        (
+            f"TOPS/W; real chips reach {_MEASURED_TOPS_PER_WATT}",
+            cost.tops_per_watt and f"{cost.tops_per_watt:.3g}",
+            None,
+        ),
         ("TOPS/mm², at the peak", cost.tops_per_mm2 and f"{cost.tops_per_mm2:.3g}", None),
         ("tiles", cost.tiles, None),
-        ("tile reads", cost.tile_reads, None),
-        ("digital multiply-adds", cost.digital_layer_macs, cost.digital_macs),
+        ("cells", cost.cells, None),
+        ("DAC conversions", cost.dac_conversions, None),
+        ("ADC conversions", cost.adc_conversions, None),
+        ("layers' digital multiply-adds", cost.digital_layer_macs, cost.digital_macs),
         ("share of the multiply-adds on arrays", f"{cost.analog_share:.1%}", None),
         ("random numbers", None, cost.digital_random_numbers),
     ]
-    parts = [
-        ("cells", cost.cells, cost.cell_energy, cost.cell_area),
-        ("word lines", None, cost.word_line_energy, None),
-        ("DAC conversions", cost.dac_conversions, cost.dac_energy, cost.dac_area),
-        ("ADC conversions", cost.adc_conversions, cost.adc_energy, cost.adc_area),
-        ("static current of the columns", None, cost.static_energy, None),
-        ("clock", None, cost.clock_energy, None),
-        ("digital sums and rotations", None, cost.sum_energy, cost.sum_area),
-        ("digital gains and shifts", cost.gain_operations, cost.gain_energy, None),
-        ("layers that stay digital", cost.digital_layer_macs, cost.digital_layer_energy, None),
+    names = [name for name, item in merged(cost.items, cost.digital_items).items() if item != Item()]
+    items = [(name, *_figures(cost.items.get(name)), *_figures(cost.digital_items.get(name))) for name in names]
+    once = [
+        (name, show_si(item.energy, "J"), show_si(item.time, "s")) for name, item in cost.once.items() if item.energy
     ]
     digital_share = ""
     if cost.digital_layer_energy and cost.energy:
         digital_share = f"Layers that stay digital take {cost.digital_layer_energy / cost.energy:.1%} of the energy. "
     text = (
         f"For one prediction of {plural(cost.samples, 'sample')}, as a mean over the test inputs. {digital_share}"
-        f"{ENERGY_NOTE} A hardware "
-        "file's [cost] table sets the constants below. Layers run one after another. "
-        "The digital network has the chip's node, "
-        f"and its precision: inputs of {cost.digital_input_bits} bits, and weights of {cost.digital_weight_bits}. "
-        f"{'The digital network uses the local reparameterisation. ' * bool(cost.digital_random_numbers)}"
-        "Biases, activations, attention's products and moving data are left out on both sides."
+        f"{ENERGY_NOTE} A hardware file's [cost] table sets the constants below. The digital chip has the same node, "
+        f"host and buffers. For the layers on arrays it has inputs of {cost.digital_input_bits} bits and weights of "
+        f"{cost.digital_weight_bits}, as precise as the cells. The other layers have 8 bits on both chips."
+        f"{' It uses the local reparameterisation.' * bool(cost.digital_random_numbers)}"
     )
     tables = [
         Table(("", "chip", "digital"), totals),
-        Table(("", "count", "energy", "area"), [(*row[:2], show_si(row[2], "J"), show_area(row[3])) for row in parts]),
+        Table(("item", "energy", "area", "time", "digital: energy", "area", "time"), items),
+        Table(("paid once, or at each recalibration", "energy", "time"), once),
         Table(("constant", "value", "origin"), [_stated(name, constants) for name in _LISTED]),
     ]
-    return Panel("Cost", text, tables=tables)
+    return Panel("Cost", text, [_breakdown(cost, name) for name in ("energy", "area")], tables)
+
+
+def _figures(item: Item | None) -> list[str | None]:
+    values = astuple(item or Item())
+    return [
+        show_cost(name, value) if value else None
+        for name, value in zip(("energy", "area", "latency"), values, strict=True)
+    ]
+
+
+def _breakdown(cost: Cost, figure: str) -> Chart:
+    sides = {"chip": cost.items, "digital": cost.digital_items}
+    both = {name: getattr(item, figure) for name, item in merged(*sides.values()).items()}
+    names = sorted(
+        (name for name in both if both[name] > _LEAST_SHARE * sum(both.values())), key=lambda name: -both[name]
+    )
+    factor, unit = (1.0, "joules") if figure == "energy" else (1e6, "mm²")
+    series = [
+        Series(
+            side,
+            range(len(names)),
+            [factor * getattr(items.get(name, Item()), figure) or math.nan for name in names],
+            "points",
+            k,
+        )
+        for k, (side, items) in enumerate(sides.items(), start=1)
+    ]
+    return Chart(f"Where the {figure} goes", unit, "", series, log_x=True, categories=names)
 
 
 _LISTED = [name for name in Constants.model_fields if name not in ("samples", "overrides")]

@@ -74,7 +74,8 @@ def run_study(
     analyses: Analyses,
     baseline: tuple[Device, Hardware] | None = None,
 ) -> Study:
-    """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from that chip."""
+    """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from the same design on that
+    device and hardware."""
     start = time.monotonic()
     bench = bench.for_hardware(hardware)
     if analyses.chips > 1 and "distance" in bench.subject.metrics:
@@ -90,7 +91,7 @@ def run_study(
     if hardware and bench.sampling.optimise and not analyses.brief:
         circuits[NEAREST] = hardware
     circuits |= {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware} if hardware else {}
-    rounds = baseline and bench.rounds_of(bench.program(*baseline))
+    rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
     design = bench.design(device, hardware) if hardware and not analyses.brief else None
     chips, samples, extras = {}, {}, {}
     for name, circuit in circuits.items():

@@ -13,7 +13,7 @@ from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import NonIdeality, active_in
 from crossbar.nonidealities.drift import Drift
 from crossbar.programming.spec import Spec
-from crossbar.read_cost import Footprint, read_cost
+from crossbar.read_cost import Footprint, read_cost, total
 from crossbar.tile import Moments
 
 _USUAL_BITS = 8
@@ -48,19 +48,20 @@ def judged(problem: MappingProblem, recipe: Recipe) -> Outcome:
     if problem.backward_sensitivity is not None and problem.backward_power is not None:
         error = program.aimed * program.by_row(program.full_scale) - problem.mean
         loss += float(problem.backward_sensitivity @ error.square() @ problem.backward_power)
-    is_calibrated = any(step.fits_columns(program.spec) for step in recipe)
-    footprint = Footprint.of(program, is_calibrated).of_the_whole(problem.all_inputs, problem.all_outputs)
+    footprint = Footprint.of(program).of_the_whole(problem.all_inputs, problem.all_outputs)
     cost = read_cost(footprint, hardware)
+    whole = total(cost.items)
     is_free = hardware.energy_allowance == "auto"
     bits = {name: _USUAL_BITS for name in ("dac_bits", "adc_bits") if is_free or not getattr(hardware, name)}
     return Outcome(
         recipe=recipe,
         loss=loss if math.isfinite(loss) else math.inf,
-        energy=problem.reads_an_example * cost.energy,
-        effort=problem.reads_an_example * read_cost(footprint, program.spec.with_circuit(**bits).hardware).energy,
+        energy=problem.reads_an_example * whole.energy,
+        effort=problem.reads_an_example
+        * total(read_cost(footprint, program.spec.with_circuit(**bits).hardware).items).energy,
         tiles=cost.tiles,
-        area=sum(cost.areas.values()),
-        latency=problem.reads_an_example * cost.pulses * cost.read_time / (hardware.copies or 1),
+        area=whole.area,
+        latency=problem.reads_an_example * whole.time / (hardware.copies or 1),
     )
 
 

@@ -17,8 +17,8 @@ from crossbar.programming.spec import Spec
 MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
 _NEGLIGIBLE = 1e-9
-_WELL_WITHIN = MARGIN / 10  # where the spending stops: a verdict's interval and a chip's luck take the rest
 _LEAST_GAIN = MARGIN / 50  # for as much energy again as the chip with its steps takes
+_WELL_WITHIN = 2 * _LEAST_GAIN  # where the spending stops, since twice the energy at best halves a distance
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 _OF_A_TILE = 0.25  # twice the tiles count as this much more energy, so that a layer that is seldom read stays small
 _CHEAPEST_MOVE = 0.05  # of a layer's cost, which bounds a move's worth before it is tried
@@ -183,11 +183,9 @@ def share_out(
     most = _TO_REACH_THE_MARGIN if isinstance(allowance, str) else allowance
     most_tiles = room if math.isfinite(room) else most * tiles
     cannot_afford_its_steps = total("effort") > most * energy
-    free = [kind for kind in FITTED if not kind.costs_energy]
-    for fewer in ([*free, Compensation], free):
-        if total("effort") > most * energy:
-            for each in candidates:
-                each.choose_steps(fewer)
+    if cannot_afford_its_steps:
+        for each in candidates:
+            each.choose_steps([kind for kind in FITTED if not kind.costs_energy])
 
     def kinds(candidate: Candidate) -> list[type[Step]]:
         hardware = candidate.problem.spec.hardware

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from torch.nn.functional import hardshrink
 
 from crossbar.engines.products import product
 from crossbar.model.weight_model import WeightModel
@@ -13,7 +14,7 @@ from crossbar.program import Program, TileInputs
 from crossbar.programming.spec import Spec
 from crossbar.tile import Moments, Tile
 
-_NOTHING = 1e-20  # a dead channel's smaller squares give subnormal products, which take a hundred times as long
+_NOTHING = 1e-9  # of a range: a dead channel's smaller values give subnormal products, which are 100 times as slow
 _VALUES_A_CHUNK = 1 << 22
 
 
@@ -144,6 +145,10 @@ class TileModel:
     def _of_pulses(self, tile: Tile, drive: torch.Tensor, weights: Moments, rows: slice, through_adc: bool) -> Moments:
         for each in self.kinds:
             drive = each.on_pulses(drive, tile)
+        if not (drive.requires_grad or weights.mean.requires_grad):
+            drive, mean = (hardshrink(each, _NOTHING) for each in (drive, weights.mean[rows]))
+            variances = (hardshrink(each[rows], _NOTHING**2) for each in (weights.fixed, weights.fresh))
+            weights, rows = Moments(mean, *variances), slice(None)
         currents = product_of(drive, weights, rows)
         for each in self.kinds:
             if through_adc or not each.within_adc:
@@ -163,7 +168,7 @@ def product_of(x: torch.Tensor, weights: Moments, rows: slice = slice(None)) -> 
     """Of independent weights. A variance that is 0 in all reads has one row."""
     has_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights))
     multiply = torch.matmul if has_gradients else product
-    squares = functools.cache(lambda: torch.threshold(x.square(), _NOTHING, 0))
+    squares = functools.cache(x.square)
 
     def of_squares(variance: torch.Tensor) -> torch.Tensor:
         is_needed = variance.requires_grad or (any(variance.stride()) and variance.any())

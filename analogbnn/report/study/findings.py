@@ -1,5 +1,6 @@
 """A study's findings, and what limits them, in plain words."""
 
+from analogbnn.deployment.digital_cost import WAITING
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import plural, show_si
 from analogbnn.report.labels import score_name, show_score
@@ -14,7 +15,6 @@ from analogbnn.studies.verdicts import NO_VERDICT, Distance
 from crossbar.cell_kinds import cell_of
 from crossbar.engines import engine_named
 from crossbar.programming.spec import extrapolations, specify
-from crossbar.programming.time_scales import read_spacing
 
 _FEW_INPUTS = 30
 _LEAST_GAIN = 0.02  # in nats an example, or in AUROC
@@ -62,7 +62,7 @@ def cautions(result: Study) -> list[str]:
     if result.sampling.inputs < _FEW_INPUTS:
         found.append(f"With only {result.sampling.inputs} inputs the intervals are rough.")
     hardware, cost = result.analog.hardware, result.analog.cost
-    if hardware.read_interval is None and read_spacing(result.device, hardware) >= cost.read_period:
+    if hardware.read_interval is None and cost.items[WAITING].time:
         found.append(
             f"The chip waits {show_si(cost.read_period, 's')} after each read for independent noise, so a prediction "
             f"of {cost.samples} samples takes {show_si(cost.latency, 's')}. Set read_interval to read faster."
@@ -163,11 +163,6 @@ def _about_the_mapping(result: Study) -> list[str]:
     if nearest := result.chips.get(NEAREST):
         far = with_interval(nearest.comparison.outputs)
         text += f" With each weight at its nearest level, the chip would lie at {far}."
-        ours, plain = (
-            each.energy and each.energy - each.digital_layer_energy for each in (result.analog.cost, nearest.cost)
-        )
-        if ours and plain:
-            text += f" The optimised one takes {ours / plain:.2f} times its arrays' energy."
     if "write-verify" in steps:
         text += " Write-verify read each row back as it was programmed."
     if result.sampling.distil:

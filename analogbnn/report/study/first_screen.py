@@ -3,6 +3,7 @@
 import numpy as np
 
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
+from analogbnn.report.cost_panel import beside_the_digital_chip
 from analogbnn.report.figures import plural, show_distance
 from analogbnn.report.labels import main_score, non_ideality, score_name, show_score
 from analogbnn.report.study.advice import advice
@@ -79,8 +80,15 @@ def _main_score(result: Study) -> str | None:
 
 
 def lead(result: Study) -> list[str]:
+    of_its_cost = [beside_the_digital_chip(result.analog.cost)] if result.has_hardware else []
     of_its_life = [about_the_lifetime(result.lifetime)] if result.lifetime else []
-    return [*_what_matters_most(result), *of_its_life, *_about_copies(result), *_about_the_spending(result)]
+    return [
+        *_what_matters_most(result),
+        *of_its_life,
+        *_about_copies(result),
+        *of_its_cost,
+        *_about_the_spending(result),
+    ]
 
 
 def _about_the_spending(result: Study) -> list[str]:
@@ -90,8 +98,8 @@ def _about_the_spending(result: Study) -> list[str]:
     if not plain.energy or not cost.energy:
         return []
     return [
-        f"The mapping spends {cost.energy / plain.energy:.2g} times the energy of the nearest levels, on "
-        f"{plural(cost.tiles, 'tile')} for their {plain.tiles:,}."
+        f"The mapping spends {cost.mapping_energy / plain.mapping_energy:.2g} times the arrays' energy with the "
+        f"nearest levels, on {plural(cost.tiles, 'tile')} for their {plain.tiles:,}."
     ]
 
 

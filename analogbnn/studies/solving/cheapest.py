@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
-from analogbnn.deployment.cost import digital_work
+from analogbnn.deployment.cost import wait_between_reads
 from analogbnn.deployment.deployment_plan import DeploymentPlan
 from analogbnn.deployment.design import Losses, summed
+from analogbnn.deployment.digital_cost import whole_chip, with_waiting
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
@@ -22,7 +23,7 @@ from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.nonideality import Timing
 from crossbar.nonidealities.read_correlation import ReadCorrelation
 from crossbar.programming.spec import specify
-from crossbar.programming.time_scales import read_spacing
+from crossbar.read_cost import Item, total
 from devices.errors import InputError
 
 _FOR_COPIES = 1.5
@@ -197,13 +198,14 @@ def _row(trials: Trials, setup: Setup, point: Point, allowed: float) -> dict[str
     work = trials.bench.workload
     samples = constants.samples or 1
     analog = {layer.label for tied in point.outcomes for layer in tied.layers}
-    digital = digital_work((each for label, each in work.layers.items() if label not in analog), samples, constants)
+    arrays = Item(point.total("energy"), point.total("area"), point.total("latency")).used(samples)
     reads = (1 if setup.hardware.copies else samples) * max(work.layers[label].reads for label in analog)
-    waiting = reads * read_spacing(*setup) if reads > 1 else 0.0
+    waiting = reads * wait_between_reads(*setup, work) if reads > 1 else 0.0
+    whole = total(with_waiting(whole_chip({"arrays": arrays}, analog, work, samples, constants), waiting))
     return circuit_settings(point.hardware) | {
-        "energy": samples * point.total("energy") + digital.energy,
-        "area": point.total("area"),
-        "latency": max(samples * point.total("latency") + digital.time, waiting),
+        "energy": whole.energy,
+        "area": whole.area,
+        "latency": whole.time,
         "distance": point.loss,
         "load": SURE_SHARE * point.loss / allowed,
         "samples": samples,

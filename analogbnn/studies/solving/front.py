@@ -13,6 +13,7 @@ from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.testbench import Testbench
 from crossbar import Hardware
 from crossbar.base_hardware import names_layer
+from crossbar.constants import Constants
 from crossbar.mapping.draft import Step
 from crossbar.mapping.judging import Outcome
 from crossbar.mapping.search import Candidate, StepTaken, climb
@@ -24,6 +25,7 @@ from devices import Device
 
 _FEWEST_BITS, _MOST_BITS = 2, 12
 _TILES = (512, 256, 128, 64, 32)
+_SHARING = (1, 2, 4, 16, 32, 64)  # columns for each ADC
 _MOST_COST = 200  # times that of the cheapest circuit
 _TO_BREAK_TIES = 0.01  # the weight of energy beside area or latency
 _OTHER_TILES, _NEARLY = 0.9, 1.15  # factors on the loss
@@ -87,6 +89,7 @@ class Front:
         start = self.given.replace(**bits, **(no_spares if "spares" not in goal.keep else {}))
         self.design = bench.design(device, start)
         self.given = self.given.replace(**self._best_tiles(start))
+        self.given = self.given.replace(cost=self._best_sharing(self.given.replace(**bits)))
         self.candidates = self.design.on(Setup(device, self.given.replace(**bits)))
         self.searched = {tied: self._kinds(tied) for tied in self.candidates}
         self.points: list[Point] = []
@@ -135,6 +138,22 @@ class Front:
         sizes = [{"rows": size, "columns": size} for size in _TILES]
         merits = [*map(merit, sizes)]
         return sizes[merits.index(min(merits))] if min(merits) < _OTHER_TILES * merit({}) else {}
+
+    def _best_sharing(self, start: Hardware) -> Constants:
+        """Columns that share an ADC save area and take time, for the same energy. The one may at most double for the
+        other."""
+        if "columns_per_adc" in self.goal.keep or self.goal.minimise == "energy" or "read_time" in start.cost.overrides:
+            return start.cost
+
+        def totals(constants: Constants) -> dict[str, float]:
+            found = self.design.outcomes(Setup(self.device, start.replace(cost=constants)))
+            return {name: sum(getattr(each, name) for each in found) for name in ("area", "latency")}
+
+        options = {
+            each: totals(each) for each in (start.cost, *(start.cost.replace(columns_per_adc=n) for n in _SHARING))
+        }
+        allowed = [each for each, own in options.items() if all(own[k] <= 2 * options[start.cost][k] for k in own)]
+        return min(allowed, key=lambda each: options[each][self.goal.minimise])
 
     def _kinds(self, tied: TiedLayers) -> list[type[Step]]:
         """Those that are searched for that layer."""

@@ -7,7 +7,17 @@ from pydantic import Field, field_validator
 from devices.errors import InputError
 from devices.settings import Settings, unknown
 
-SEARCHED = ("adc_bits", "dac_bits", "slices", "tiles", "input_scaling", "spares", "copies", "samples")
+SEARCHED = (
+    "adc_bits",
+    "dac_bits",
+    "slices",
+    "tiles",
+    "input_scaling",
+    "spares",
+    "copies",
+    "samples",
+    "columns_per_adc",
+)
 _OTHER_NAMES = {"uncertainty": "outputs", "weights": "outputs", "rows": "tiles", "columns": "tiles"}
 
 

@@ -35,7 +35,7 @@ class ColumnGains(Step):
     """Each column of each tile takes the full scale of least error. That may clip a few means, or give up some of their
     range for louder stds."""
 
-    name = "column gains"
+    name, costs_energy = "column gains", False
 
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:

@@ -71,7 +71,7 @@ class Compensation(Step):
 
     again: bool = False
 
-    name = "compensation"
+    name, costs_energy = "compensation", False
 
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:

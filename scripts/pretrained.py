@@ -1,4 +1,4 @@
-"""Pretrained models on the default chip: python scripts/pretrained.py distilbert | distilgpt2 | smollm2 | resnet
+"""Pretrained models on the default chip: python scripts/pretrained.py distilgpt2, or another of MODELS
 
 It prints rows of docs/results.md. It needs $ANALOGBNN_DATA, and downloads its model.
 """
@@ -19,7 +19,8 @@ import torch
 from torch import nn
 
 import devices
-from analogbnn.nn.examples import Examples
+from analogbnn.nn.batches import Inputs, call
+from analogbnn.nn.examples import Data, Examples, in_batches
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
 from analogbnn.studies.sampling_options import Sampling
@@ -34,9 +35,11 @@ from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.trained_models import trained
+from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from crossbar import Hardware
 from devices.extras import require
 
+IMAGES = "imagenet-sample/test", "imagenet-sample/calibration"
 # The model, its test data, and the data for calibration and the posterior.
 MODELS = {
     "distilbert": (
@@ -46,9 +49,13 @@ MODELS = {
     ),
     "distilgpt2": ("distilbert/distilgpt2", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
+    "resnet18": ("microsoft/resnet-50", *IMAGES),  # for its images; the network is timm's resnet18.a1_in1k
+    "resnet50": ("microsoft/resnet-50", *IMAGES),
+    "vit": ("google/vit-base-patch16-224", *IMAGES),
 }
 SCORES = "perplexity", "accuracy", "mae", "coverage_90", "nll"
-WINDOWS = 32
+AIHWKIT = "aihwkit", "aihwkit-ranges", "aihwkit-pairs"  # as it is; with calibrated input ranges; with two pairs
+WINDOWS, CALIBRATION_EXAMPLES = 32, 100
 
 
 def loaded(name: str) -> tuple[Model, Path]:
@@ -57,37 +64,60 @@ def loaded(name: str) -> tuple[Model, Path]:
     return find_model(f"hf:{hub_name}", Options(calibration=data / other, posterior="laplace")), data / test
 
 
-def cases(name: str) -> tuple[Model, Problem, nn.Module, Examples]:
+def cases(name: str, most: int) -> tuple[Model, Problem, nn.Module, Examples]:
     """The model, its data, its ordinary network and the examples to score. `resnet` is fine-tuned once."""
     model, path = (find_model("utkface-resnet"), None) if name == "resnet" else loaded(name)
     problem = model.load(path)
-    test = problem.data.test[:WINDOWS] if isinstance(problem.task, LanguageModelling) else problem.data.test
-    return model, problem, trained(model, problem, model.training).network, test
+    test = problem.data.test
+    test = test[:WINDOWS] if isinstance(problem.task, LanguageModelling) else test[:: -(-len(test) // most)]
+    network = OnImageNet().eval() if name == "resnet18" else trained(model, problem, model.training).network
+    return model, problem, network, test
 
 
-def figures(name: str, cards: list[str], posteriors: list[str]) -> Iterator[str]:
-    """Each is of one prediction. The energy's factor is over the nearest levels', by the tile model."""
-    model, problem, plain, test = cases(name)
+class OnImageNet(ResNet18):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc = nn.Linear(512, 1000)
+        self.load_state_dict(imagenet_weights())
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return self.fc(super().forward(pixel_values))
+
+
+def figures(name: str, cards: list[str], posteriors: list[str], noises: list[float], most: int) -> Iterator[str]:
+    """Each is of one prediction. The factors on the arrays' energy and tiles are over the nearest levels'."""
+    model, problem, plain, test = cases(name, most)
     for posterior in posteriors:
         network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
-        subject = replace(Subject.of_problem(network, problem), test=test)
-        for card in ("software", *(each for each in cards if each != "aihwkit" or posterior == "none")):
-            start, side, energy = time.perf_counter(), network, ""
-            bench = Testbench(subject, Sampling(engine="auto"))
-            if card == "aihwkit":
-                side = on_aihwkit(network)
+        bench = Testbench(replace(Subject.of_problem(network, problem), test=test), Sampling(engine="auto"))
+        chips = [(card, noise) for card in cards for noise in noises if card not in AIHWKIT or posterior == "none"]
+        for card, noise in [("software", 0.0), *chips]:
+            start, side, spent = time.perf_counter(), network, ""
+            if card in AIHWKIT:
+                side = on_aihwkit(network, card, noise, bench.subject.with_calibration().calibration)
             elif card != "software":
-                design = bench.design(devices.load(card), Hardware())
-                energies = np.sum([(each.best.energy, each.plain.energy) for each in design.candidates.values()], 0)
-                side = bench.mapper.program(devices.load(card), Hardware(), bench.sampling, design)
-                energy = f"{energies[0] / energies[1]:.2f}x"
+                side, spent = on_our_chip(bench, card, Hardware(output_noise=noise))
             seconds, memory = time.perf_counter() - start, peak_memory()
             assert bench.task
             found = score(side, bench.task, test, bench.prediction_samples)
             scores = ", ".join(f"{key} {found[key]:.4g}" for key in SCORES if key in found)
-            del side, bench
+            del side
             gc.collect()
-            yield f"{posterior} | {card} | {scores} | {energy} | {memory:.1f} | {seconds:.0f}"
+            yield f"{posterior} | {card} | {noise:g} | {scores} | {spent} | {memory:.1f} | {seconds:.0f}"
+
+
+def on_our_chip(bench: Testbench, card: str, hardware: Hardware) -> tuple[nn.Module, str]:
+    """A card's name may end in "-fixed", for all the steps that apply and no search."""
+    device = devices.load(card.removesuffix("-fixed"))
+    design = bench.design(device, hardware)
+    if card.endswith("-fixed"):
+        design = design.with_recipes(lambda each: each.fixed_recipe)
+    plain = design.with_recipes(lambda each: each.given)
+    chip = bench.mapper.program(device, hardware, bench.sampling, design)
+    energy, tiles = (design.total(name) / plain.total(name) for name in ("energy", "tiles"))
+    cost = bench.cost(chip)
+    whole = f"{cost.energy:.2g} J and {(cost.area or 0) * 1e6:.0f} mm², digital {cost.digital_energy:.2g} J"
+    return chip, f"{energy:.2f}x energy, {tiles:.2f}x tiles; {whole}"
 
 
 def peak_memory() -> float:
@@ -101,47 +131,59 @@ def score(network: nn.Module, task: Task, test: Examples, samples: int) -> dict[
     return task.scores({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
 
 
-def on_aihwkit(network: nn.Module) -> nn.Module:
-    """Its torch tile with its PCM model just after programming, at our tile size, bits and output noise. It has all
-    that needs no training: a gain for each column of each tile, scaling of each read, and reading again where an ADC
-    clips. Embeddings and a language model's head stay digital."""
+def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Data | None) -> nn.Module:
+    """Its torch tile with its PCM model just after programming, at our tile size, bits and output noise, and with a
+    gain for each column of each tile. Bound management is off, since it rescales a whole batch. Each read is scaled,
+    unless the input ranges are calibrated. Embeddings and a language model's head stay digital."""
     from aihwkit.inference import PCMLikeNoiseModel
-    from aihwkit.nn import AnalogConv2dMapped, AnalogLinearMapped
+    from aihwkit.inference.calibration import InputRangeCalibrationType, calibrate_input_ranges
+    from aihwkit.inference.converter.conductance import NPairConductanceConverter
+    from aihwkit.nn import AnalogConv2dMapped, AnalogLinearMapped, AnalogSequential
     from aihwkit.simulator.configs import TorchInferenceRPUConfig
     from aihwkit.simulator.parameters import BoundManagementType
 
-    config = TorchInferenceRPUConfig(noise_model=PCMLikeNoiseModel(), drift_compensation=None)
+    converter = NPairConductanceConverter([1.0, 1.0]) if remedy == "aihwkit-pairs" else None
+    config = TorchInferenceRPUConfig(noise_model=PCMLikeNoiseModel(g_converter=converter), drift_compensation=None)
     config.mapping.max_input_size = config.mapping.max_output_size = 256
     config.mapping.weight_scaling_omega, config.mapping.weight_scaling_columnwise = 1.0, True
     config.forward.inp_res = config.forward.out_res = 2**8 - 2
-    config.forward.out_noise = Hardware().output_noise
-    config.forward.bound_management = BoundManagementType.ITERATIVE
+    config.forward.out_noise = output_noise
+    config.forward.bound_management = BoundManagementType.NONE
 
     def swap(module: nn.Module, name: str) -> nn.Module | None:
         if isinstance(module, nn.Conv2d):
-            layer = AnalogConv2dMapped.from_digital(module, config)
-            layer.eval().drift_analog_weights(0.0)
-            return layer
+            return AnalogConv2dMapped.from_digital(module, copy.deepcopy(config))
         if name == "lm_head" or type(module).__name__ not in ("Linear", "Conv1D"):
             return None
         weight = module.get_parameter("weight") if isinstance(module, nn.Linear) else module.get_parameter("weight").T
-        layer = AnalogLinearMapped(weight.shape[1], len(weight), rpu_config=config)
+        layer = AnalogLinearMapped(weight.shape[1], len(weight), rpu_config=copy.deepcopy(config))
         layer.set_weights(weight, module.get_parameter("bias"))
-        layer.eval().drift_analog_weights(0.0)
         return layer
 
+    class Whole(AnalogSequential):
+        def forward(self, inputs: Inputs) -> object:
+            return call(self[0], inputs)
+
     torch.manual_seed(0)
-    return swapped(copy.deepcopy(network), swap)
+    whole = Whole(swapped(copy.deepcopy(network), swap)).eval()
+    if remedy == "aihwkit-ranges" and typical is not None:
+        batches = [((batch.inputs,), {}) for batch in in_batches(typical.sample(CALIBRATION_EXAMPLES, 0))]
+        calibrate_input_ranges(whole, InputRangeCalibrationType.CACHE_QUANTILE, iter(batches))
+    whole.drift_analog_weights(0.0)
+    return whole[0]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=[*MODELS, "resnet"])
-    parser.add_argument("--device", action="append", help="by default mtj, pcm and aihwkit, for its model of PCM")
-    parser.add_argument("--posterior", action="append", choices=["none", "laplace"], help="by default both")
+    parser.add_argument("--device", action="append", help=f"a card, or one of {', '.join(AIHWKIT)}")
+    parser.add_argument("--posterior", action="append", choices=["none", "laplace"], help="by default none")
+    parser.add_argument("--output-noise", action="append", type=float, help="by default that of the default circuit")
+    parser.add_argument("--examples", type=int, default=10_000, help="the most that are scored")
     given = parser.parse_args()
     require("transformers", "this script")
     warnings.simplefilter("ignore")
-    print(f"| Posterior | On | Scores | Energy | Peak GB so far | Seconds to map and program |\n|{'---|' * 6}")
-    for row in figures(given.part, given.device or ["mtj", "pcm", "aihwkit"], given.posterior or ["none", "laplace"]):
+    print(f"| Posterior | On | Output noise | Scores | Cost | Peak GB so far | Seconds to map |\n|{'---|' * 7}")
+    lists = given.device or ["mtj", "pcm", *AIHWKIT], given.posterior or ["none"]
+    for row in figures(given.part, *lists, given.output_noise or [Hardware().output_noise], given.examples):
         print(f"| {row} |", flush=True)

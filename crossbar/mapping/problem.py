@@ -12,6 +12,7 @@ from crossbar.tile import Moments
 
 OF_A_VARYING_STD = 0.15  # an error of the std that differs from read to read partly averages out in later layers
 _READS_FOR_A_MEDIAN = 1024
+_RARE_READS, _FURTHER = 4, 1.5  # the factor lies between a Gaussian's next record, about 1.1, and a heavy tail's
 # A trial's loss is a mean over these many columns and values, and so is good to a few percent.
 _TRIAL_COLUMNS, _TRIAL_VALUES, _FEWEST_TRIAL_READS = 32, 200_000, 256
 
@@ -98,7 +99,9 @@ class MappingProblem:
     def for_trials(self) -> "MappingProblem":
         """Small enough to be mapped many times. It keeps the column that has the largest weight."""
         reads = max(_FEWEST_TRIAL_READS, _TRIAL_VALUES // len(self.mean))
-        small = replace(self, fit=self.fit.at_most(3 * reads), held_out=self.held_out.at_most(reads))
+        small = replace(
+            self, fit=self.fit.at_most(3 * reads), held_out=self._with_rare_reads(self.held_out.at_most(reads))
+        )
         if self.all_outputs <= 2 * _TRIAL_COLUMNS:
             return small
         columns = torch.randperm(self.all_outputs, generator=torch.Generator().manual_seed(0))[:_TRIAL_COLUMNS]
@@ -113,6 +116,15 @@ class MappingProblem:
             sensitivity=sensitivity * self.sensitivity.sum() / sensitivity.sum(),
             backward_power=None if power is None else power[columns] * self.all_outputs / _TRIAL_COLUMNS,
         )
+
+    def _with_rare_reads(self, reads: Reads) -> Reads:
+        """One new read in as many as were seen goes further than all of those. Without any such in a trial, a range
+        that ends at the largest seen would look safe."""
+        if self.looks_up or not (len(self.extremes) and len(reads)):
+            return reads
+        rare = _FURTHER * self.extremes[self.extremes.abs().amax(1).argsort(descending=True)[:_RARE_READS]].to(reads.x)
+        weight = reads.weight.sum() / (len(self.fit) + len(self.held_out)) / len(rare)
+        return reads + Reads(rare, weight.expand(len(rare)))
 
     def whole(self) -> "MappingProblem":
         """With the held-out reads to fit to as well."""

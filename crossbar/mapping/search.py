@@ -12,13 +12,17 @@ from crossbar.mapping.judging import Outcome, judged
 from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps import FITTED, SPARES, Recipe
 from crossbar.mapping.steps.means import Compensation
+from crossbar.mapping.steps.ranges import FittedRanges
 from crossbar.programming.spec import Spec
 
 MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
+_BEYOND_THE_MODEL = Compensation, FittedRanges  # they guard against what no trial shows: the silicon, and rare inputs
 _NEGLIGIBLE = 1e-9
-_LEAST_GAIN = MARGIN / 50  # for as much energy again as the chip with its steps takes
-_WELL_WITHIN = 2 * _LEAST_GAIN  # where the spending stops, since twice the energy at best halves a distance
+# Nothing is spent below this. A chip that starts above it aims at the fourth root of its excess, so that better hardware
+# both spends less and ends better. One that starts at 10 margins stops at a tenth of one.
+_WELL_WITHIN = MARGIN / 50
+_LEAST_GAIN = MARGIN / 500  # for as much energy again as the chip with its steps takes
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 _OF_A_TILE = 0.25  # twice the tiles count as this much more energy, so that a layer that is seldom read stays small
 _CHEAPEST_MOVE = 0.05  # of a layer's cost, which bounds a move's worth before it is tried
@@ -64,6 +68,11 @@ class Candidate:
         return self.tried(self.given)
 
     @property
+    def with_all_steps(self) -> Outcome:
+        """What it costs does not depend on how good the hardware is."""
+        return self.tried(self.fixed_recipe)
+
+    @property
     def fixed_recipe(self) -> Recipe:
         """All the steps that apply, each as it is first proposed."""
         proposed = (step for kind in FITTED for step in kind.proposals(self.problem, None)[:1])
@@ -95,7 +104,7 @@ class Candidate:
 
     def choose_steps(self, kinds: Sequence[type[Step]] = FITTED) -> None:
         """Backward elimination. A step may help only beside others, as balancing does with a rotation, so each is
-        judged with all the rest. Compensation also takes out what the tile model does not see, and stays."""
+        judged with all the rest."""
         self.taken = {}
         may_need_calibration = Compensation().fits_columns(self.problem.spec.at_age(None))
         if self.plain.loss < _NEGLIGIBLE and not may_need_calibration:
@@ -108,7 +117,7 @@ class Candidate:
             others = (self.tried(best.recipe.plus(step)) for step in kind.proposals(self.problem, now) if step != now)
             best = min([best, *others], key=lambda each: each.loss)
             least = min(least, best.loss)
-            if kind is Compensation:
+            if kind in _BEYOND_THE_MODEL:
                 self.taken[kind] = StepTaken(now)
                 continue
             lesser = self.tried(best.recipe.less(kind))
@@ -178,7 +187,7 @@ def share_out(
     def total(name: str, of: str = "best") -> float:
         return sum(getattr(getattr(each, of), name) for each in candidates)
 
-    start = "best" if isinstance(allowance, str) else "plain"
+    start = "with_all_steps" if isinstance(allowance, str) else "plain"
     energy, tiles = total("effort", start) or 1.0, total("tiles", start)
     most = _TO_REACH_THE_MARGIN if isinstance(allowance, str) else allowance
     most_tiles = room if math.isfinite(room) else most * tiles
@@ -201,8 +210,9 @@ def share_out(
         limit = most if can_reach_the_margin or not isinstance(allowance, str) else _USUAL_ALLOWANCE
         return spent <= limit and total("tiles") + after.tiles - before.tiles <= most_tiles
 
+    enough = min(_WELL_WITHIN * max(total("loss") / _WELL_WITHIN, 1.0) ** 0.25, MARGIN / 10)
     for move in climb(candidates, kinds, cost, is_allowed):
-        if total("loss") < _WELL_WITHIN or move.worth < _LEAST_GAIN:
+        if total("loss") <= enough or move.worth < _LEAST_GAIN:
             break
         advance(min((total("effort") / energy - 1) / max(most - 1, 1e-9), 1.0))
     for each in candidates:

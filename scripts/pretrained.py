@@ -77,11 +77,10 @@ def cases(name: str, most: int) -> tuple[Model, Problem, nn.Module, Examples]:
 class OnImageNet(ResNet18):
     def __init__(self) -> None:
         super().__init__()
-        self.fc = nn.Linear(512, 1000)
         self.load_state_dict(imagenet_weights())
 
     def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        return self.fc(super().forward(pixel_values))
+        return super().forward(pixel_values)
 
 
 def figures(name: str, cards: list[str], posteriors: list[str], noises: list[float], most: int) -> Iterator[str]:

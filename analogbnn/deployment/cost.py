@@ -36,7 +36,7 @@ _SHORT_NAMES = {
     **{"cell": "cells", "word_line": "word lines", "dac": "DACs", "adc": "ADCs", "static": "amplifiers"},
     **{"clock": "clock", "sum": "sums", "gain": "gains", "digital_layer": DIGITAL_LAYERS},
 }
-MEASURED_OVER_MODELLED_ENERGY = 1.4  # the median over whole-tile chips, by scripts/validate_cost.py
+MEASURED_OVER_MODELLED_ENERGY = 1.3  # the median over whole-tile chips, by scripts/validate_cost.py
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from crossbar.read_cost import Item, merged, total
 
 ENERGY_NOTE = (
     f"Energy is modelled. Published chips that read whole tiles take a median of {MEASURED_OVER_MODELLED_ENERGY:g} "
-    "times what the model gives their tiles, and single ones from 0.09 to 26 times. Use it to compare designs."
+    "times what the model gives their tiles, and single ones from 0.08 to 24 times. Use it to compare designs."
 )
 _MEASURED_TOPS_PER_WATT = "2.5 to 12.4 on PCM, and 6.4 to 43 on RRAM"  # HERMES, IBM's speech chip and NeuRRAM
 _LEAST_SHARE = 1e-4  # of the energy, for the picture

@@ -19,8 +19,8 @@ MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
 _BEYOND_THE_MODEL = Compensation, FittedRanges  # they guard against what no trial shows: the silicon, and rare inputs
 _NEGLIGIBLE = 1e-9
-# Nothing is spent below this. A chip that starts above it aims at the fourth root of its excess, so that better hardware
-# both spends less and ends better. One that starts at 10 margins stops at a tenth of one.
+# Nothing is spent below this. A chip that starts above it aims at the fourth root of its excess, so that better
+# hardware both spends less and ends better. One that starts at 10 margins stops at about a tenth of one.
 _WELL_WITHIN = MARGIN / 50
 _LEAST_GAIN = MARGIN / 500  # for as much energy again as the chip with its steps takes
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy

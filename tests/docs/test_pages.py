@@ -14,6 +14,9 @@ import devices
 from analogbnn.zoo import MODELS
 from devices.extras import EXTRAS
 
+# run_export.py needs an export, and has tests of its own.
+EXAMPLES = sorted(path for path in Path(__file__).parents[2].glob("examples/*.py") if path.name != "run_export.py")
+
 
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -28,7 +31,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
 test_python_examples_run.applies = lambda page: {*page.blocks("python")} - {*page.files.values()}
 
 
-@pytest.mark.parametrize("example", sorted(Path(__file__).parents[2].glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_the_example_programs_run(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(example)

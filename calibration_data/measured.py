@@ -1,4 +1,4 @@
-"""Fit the rram, rram-4k, pcm and hermes-pcm cards: python -m calibration_data.measured MEASUREMENTS [FOLDER]
+"""Fit the cards of real devices: python -m calibration_data.measured MEASUREMENTS [FOLDER]
 
 README.md in this folder says where to get the measurements, which are not part of the project. The folder
 `chips` lies beside MEASUREMENTS.
@@ -15,7 +15,7 @@ from numpy.polynomial.polynomial import polyval
 from devices import Device, Shape
 from devices.cards.sections import Conductance, Curve, Flicker, PowerLaw, Programming, ReadNoise
 from devices.cards.spectrum import OneOverF, Spectrum
-from devices.fitting.fitting import fit_measurements
+from devices.fitting.fitting import fit_any, fit_measurements
 from devices.fitting.options import Options
 from devices.reading.measurement_files import read_measurements
 from devices.reading.measurements import Measurements
@@ -159,6 +159,17 @@ def hermes_pcm(_: Path) -> Device:
     )
 
 
+def enode(measurements: Path) -> Device:
+    files = [measurements / "enode-ecram" / f"dG_{way}.txt" for way in ("increasing", "decreasing")]
+    card = fit_any(read_measurements(files, Layout(kind="pulse-ramp")), Options(kind="pulse-ramp", name="enode")).device
+    assert card and card.pulses
+    credit = "Sandia's ENODe lookup tables, from sandialabs/cross-sim-data (BSD 3-clause licence)."
+    return card.replace(
+        description="An organic electrochemical memory (ECRAM). Its pulses were measured, and its read noise was not.",
+        pulses=card.pulses.replace(note=f"{credit} {card.pulses.note}"),
+    )
+
+
 def _curve(largest: float, values: np.ndarray) -> Curve:
     return Curve(conductance=tuple(largest * _SHARES), values=tuple(float(f"{value:.6g}") for value in values))
 
@@ -167,5 +178,5 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     folder = Path(sys.argv[2]) if len(sys.argv) > 2 else Path(__file__).parent
-    for card in (make(Path(sys.argv[1])) for make in (rram, rram_4k, pcm, hermes_pcm)):
+    for card in (make(Path(sys.argv[1])) for make in (rram, rram_4k, pcm, hermes_pcm, enode)):
         card.save(folder / f"{card.name}.json")

@@ -39,10 +39,10 @@ def with_less_detail(request, monkeypatch):
         monkeypatch.setattr("devices.fitting.fitting.rank", alone_if_gaussian)
 
 
-def alone_if_gaussian(histogram, family):
+def alone_if_gaussian(histogram, family, effective):
     only = {"gaussian": ranking.CANDIDATES["gaussian"]} if family == "gaussian" else ranking.CANDIDATES
     with mock.patch.object(ranking, "CANDIDATES", only):
-        return ranking.rank(histogram, family)
+        return ranking.rank(histogram, family, effective)
 
 
 @pytest.fixture

@@ -224,7 +224,7 @@ def _once(is_verified: dict[Array, bool], costs: dict[Array, ReadCost]) -> Items
 
 def weight_bits(spec: Spec) -> int:
     """The digital precision that is as good as the cells': by their levels, or by their error over a chip's range."""
-    values = [2**_MOST_BITS, *([2 * spec.steps + 1] if spec.steps else [])]
+    values = [2**_MOST_BITS, *([2 * (spec.steps or spec.levels - 1) + 1] if spec.levels else [])]
     if spec.fixed_error:
         values.append(2 * spec.span / (12 * np.mean(spec.fixed_error(spec.conductances) ** 2) + 1e-60) ** 0.5)
     return max(2, round(math.log2(min(values))))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from analogbnn.report.content import Chart, NextStep, Page, Panel, Report, Series, Table
-from analogbnn.report.device_panel import device_panel
+from analogbnn.report.device_panel import device_panel, pulse_chart
 from analogbnn.report.fit_charts import shown
 from analogbnn.report.fit_page import SOLVE_NEXT, about_the_changes, common_summary, input_panel
 from analogbnn.report.writing import hardware_file
@@ -16,6 +16,7 @@ from devices.cards.device import card_file
 from devices.fitting.fitting import CurveFit
 
 _MOST_POINTS = 600
+_OF_A_RAMP = "label_up", "label_down", "spread"
 
 
 class _Finding(NamedTuple):
@@ -50,7 +51,7 @@ def report(fit: CurveFit) -> Report:
         tone="open" if fit.warnings else "good",
         warnings=fit.warnings,
         lead=about_the_changes(fit),
-        next_step=step if not fit.device else SOLVE_NEXT if fit.device.read_noise else None,
+        next_step=_next_step(fit) if fit.device else step,
         picture=picture,
         panels=panels,
     )
@@ -58,23 +59,52 @@ def report(fit: CurveFit) -> Report:
     return Report(page, summary, {name: content}, found.table)
 
 
+def _next_step(fit: CurveFit) -> NextStep | None:
+    assert fit.device
+    card = {"device": Path("device.json")}
+    if (pulses := fit.device.pulses) and pulses.up and pulses.down and fit.options.kind == "pulse-ramp":
+        return NextStep("see what accuracy it trains to.", "learn", card, keeps_arguments=False)
+    if fit.device.read_noise:
+        return SOLVE_NEXT
+    return fit.device.conductance and NextStep("put a network on it.", "study", card, keeps_arguments=False)
+
+
 def _pulse_ramp(fit: CurveFit) -> _Finding:
     found = fit.figures["pulse_ramp"]
+    assert fit.device and fit.device.pulses
     low, high, noise = (1e6 * found[name] for name in ("minimum", "maximum", "write_noise"))
     cycles = f" between its {found['cycles']} cycles" if found["cycles"] > 1 else ""
     headline = (
         f"A pulse ramp from {low:.3g} to {high:.3g} µS, with a write noise of {noise:.3g} µS{cycles}. "
         f"It has {found['levels']} levels."
     )
+    balance = found["symmetry_point"] and 1e6 * found["symmetry_point"]
     table = Table(
-        ("cells", "cycles", "lowest (µS)", "highest (µS)", "write noise (µS)", "levels"),
-        [(found["cells"], found["cycles"], low, high, noise, found["levels"])],
+        ("cells", "cycles", "states", "symmetry point (µS)", "label up", "label down", "spread"),
+        [(found["cells"], found["cycles"], round(found["states"]), balance, *map(found.get, _OF_A_RAMP))],
     )
     text = (
-        f"Within one run up or down the scatter is {1e6 * found['within_a_cycle']:.2g} µS, by third differences, which "
-        "a smooth ramp does not enter. The levels are those of one run that lie 6 times that apart."
+        "Thin lines are ramps that the card simulates. The states are the range over the step at the symmetry point, "
+        "where up and down cancel. The labels are NeuroSim's for non-linearity, and the spread is the std of ln(step) "
+        f"between traces. Within one run the scatter is {1e6 * found['within_a_cycle']:.2g} µS, and the levels are "
+        "where the pulses land, 6 times that apart."
     )
-    return _Finding("A pulse ramp", headline, table, Panel("The ramp", text, _charts(fit, "pulse", "µS", 1e6), [table]))
+    ramps = replace(_charts(fit, "pulse", "µS", 1e6)[0], title="Readings, and simulated ramps")
+    charts = [ramps, pulse_chart(fit.device)]
+    return _Finding("A pulse ramp", headline, table, Panel("The ramp", text, charts, [table, *_directions(found)]))
+
+
+def _directions(found: dict[str, Any]) -> list[Table]:
+    def cell(own: dict[str, Any], name: str) -> str | None:
+        factor, interval = 1 if name == "spread" else 1e6, own["intervals"].get(name)
+        if interval and own[name] is None:
+            return f"under {factor * interval[1]:.2g}"
+        return interval and f"{factor * own[name]:.3g} ({factor * interval[0]:.3g} to {factor * interval[1]:.3g})"
+
+    names = "step", "write_noise", "read_noise", "spread"
+    rows = [(way, *(cell(found[way], name) for name in names)) for way in ("up", "down") if way in found]
+    header = "with 95% intervals", "mean step (µS)", "a pulse's noise (µS)", "read noise (µS)", "spread"
+    return [Table(header, rows)] if rows else []
 
 
 def _iv_sweep(fit: CurveFit) -> _Finding:
@@ -95,6 +125,7 @@ def _power_law(fit: CurveFit) -> _Finding:
     found = fit.figures["power_law"]
     ends = dict.fromkeys(f"{end(found['exponents']):.2g}" for end in (min, max))
     headline = f"The cells drift as a power of their age, with an exponent of {' to '.join(ends)}."
+    headline += " A negative one rises." * bool(min(found["exponents"]) < 0)
     names = [name for name, *_ in fit.curves.points]
     rows = [*zip(names, 1e6 * found["conductances"], found["exponents"], strict=True)]
     table = Table(("cell", f"conductance at {found['reference_age']:g} s (µS)", "exponent"), rows)

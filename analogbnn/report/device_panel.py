@@ -21,7 +21,21 @@ def device_panel(device: Device) -> Panel:
             f" The cell is {device.kind}. Its read noise has the shape {shape}, with skew {show(shape.skew)} and "
             f"excess kurtosis {show(shape.excess_kurtosis)}."
         )
+    charts += [pulse_chart(device)] if device.pulses else []
     return Panel("The device", text.strip(), charts, [card_table(device)], folded=True)
+
+
+def pulse_chart(device: Device) -> Chart:
+    assert device.pulses and device.conductance
+    ends = device.conductance.minimum, device.conductance.maximum
+    places, series = np.linspace(*ends, 41), []
+    for colour, (name, steps) in enumerate((("up", device.pulses.up), ("down", device.pulses.down)), start=1):
+        if steps:
+            mean, std = 1e6 * steps.mean(places), 1e6 * steps.std(places)
+            series.append(Series(name, 1e6 * places, mean, "line", colour, (mean - std, mean + std)))
+    if (balance := device.pulses.symmetry_point(*ends)) is not None:
+        series.append(Series("symmetry point", [1e6 * balance], [0.0], "points", 0))
+    return Chart("One pulse's change, and its std", "conductance, µS", "µS", series)
 
 
 def card_table(device: Device) -> Table:

@@ -26,6 +26,7 @@ from analogbnn.studies.subject import Provenance
 from analogbnn.studies.with_copies import KEPT, WithCopies
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Task
+from crossbar.programming.spec import not_measured, specify
 from devices import Device
 
 IDEAL, NEAREST, REALISTIC = "ideal device", "nearest-level chip", "realistic chip"
@@ -131,6 +132,10 @@ class Study(_Tables):
         return [*self.chips][-1] != IDEAL
 
     @property
+    def not_measured(self) -> list[str]:
+        return not_measured(specify(self.device, self.analog.hardware)) if self.has_hardware else []
+
+    @property
     def loses_uncertainty(self) -> bool:
         kept = self.analog.comparison.uncertainty_kept
         is_lost_elsewhere = self.analog.comparison.loses_samples or bool(self.shifted and self.shifted.is_lost)
@@ -159,6 +164,8 @@ class Study(_Tables):
         found = []
         if (share := self.analog.cost.analog_share) < MOSTLY:
             found.append(f"Only {share:.0%} of the multiply-adds ran on arrays.")
+        if "read noise" in self.not_measured:
+            found.append("The card's read noise is not measured, so this chip has none.")
         if self.levels_needed:
             found.append(
                 f"This needs {self.levels_needed} levels or more, and the card does not say how many there are."
@@ -260,6 +267,7 @@ class Study(_Tables):
                 "uncertainty_kept": self.shifted.uncertainty_kept,
             },
             "with_copies": self.with_copies,
+            "not_measured": self.not_measured,
             "levels_needed": self.levels_needed,
             "detection": self.detection,
             "generation": self.generation if self.generation.get("software") else None,

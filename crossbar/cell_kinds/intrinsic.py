@@ -129,7 +129,7 @@ def _set_common_mode(base: Floats, std: Floats, spec: Spec) -> tuple[Floats, int
     """
     assert spec.device_std is not None
     lifted = base.copy()
-    if spec.has_pairs:
+    if spec.has_pairs and not spec.positions:  # on uneven levels, a lift would change the pair's difference
         of_others = spec.device_std(base[1:]) ** 2 * spec.slice_gains[1:, None, None, None] ** 2
         wanted = ((std * spec.span) ** 2 - of_others.sum((0, 1))) / spec.slice_gains[0] ** 2
         places = ((base[0] - spec.low) * (_CURVE_STEPS / spec.span)).reshape(2, -1)

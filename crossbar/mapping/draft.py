@@ -17,7 +17,7 @@ from crossbar.model.tile_model import TileModel
 from crossbar.program import Program
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.drawn_weights import ROOM
-from crossbar.programming.levels import largest_of, on_levels
+from crossbar.programming.levels import as_shares, largest_of, on_levels
 from crossbar.programming.spec import Spec
 from crossbar.tiling import split_evenly
 from devices.shapes.law import Floats
@@ -236,6 +236,10 @@ class Draft:
         shares = self.mean / full_scale
         encoding, counts = self.encoding, self.rows_an_input[:, None]
         has_spares = encoding.copies_rows or encoding.column_copies > 1
+        if self.spec.positions and not self.spec.hardware.copies:
+            if self.error_feedback:
+                shares = self._with_error_feedback(full_scale.nan_to_num(posinf=0).expand_as(shares), None) / full_scale
+            return torch.from_numpy(on_levels(encoding.spread(shares).numpy(), self.spec))
         if not self.spec.steps or (self.spec.hardware.copies and not self.error_feedback):  # a draw is rounded
             return encoding.spread(shares).clamp_(-1, 1)
         if not (has_spares or self.error_feedback):
@@ -252,12 +256,15 @@ class Draft:
         numbers = row_numbers[:, None, None] * encoding.column_copies + torch.arange(encoding.column_copies)
         return (codes.abs() + numbers).div_(cells).floor_().mul_(codes.sign()).div_(self.spec.steps).flatten(1)
 
-    def _with_error_feedback(self, full_scale: torch.Tensor, steps: int) -> torch.Tensor:
+    def _with_error_feedback(self, full_scale: torch.Tensor, steps: int | None) -> torch.Tensor:
+        """Without `steps`, on uneven levels."""
         limits = (full_scale * self.rows_an_input[:, None]).numpy()
-        sizes = (full_scale.double() / steps).clamp_min(1e-300).numpy()
+        sizes = (full_scale.double() / (steps or 1)).clamp_min(1e-300).numpy()
 
         def nearest(first: int, row: int, wanted: Floats) -> Floats:
             limit, size = limits[first + row], sizes[first + row]
+            if steps is None:
+                return on_levels(as_shares(wanted, limit), self.spec) * limit
             return np.rint(np.minimum(np.maximum(wanted, -limit), limit) / size) * size
 
         parts = [

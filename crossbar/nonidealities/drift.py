@@ -91,7 +91,8 @@ def life(spec: Spec) -> float:
 
 
 def _power_law(model: PowerLaw, age: float, target: Floats, scores: Floats | float) -> Floats:
-    return max(age / model.reference_age, 1.0) ** -np.abs(model.exponent(target) + model.exponent_std(target) * scores)
+    exponent = model.exponent(target) + model.exponent_std(target) * scores
+    return max(age / model.reference_age, 1.0) ** -(exponent if model.signed else np.abs(exponent))
 
 
 def _moments_of_power_law(model: PowerLaw, age: float, target: Floats) -> tuple[Floats, Floats]:

@@ -20,7 +20,7 @@ class MeanLevels(NonIdeality):
         return bool(spec.levels)
 
     def eased(self, spec: Spec) -> dict[str, Any]:
-        return {"slices": spec.slices + 1} if (spec.levels or 0) ** (spec.slices + 1) <= 2**24 else {}
+        return {"slices": spec.slices + 1} if spec.steps and (spec.levels or 0) ** (spec.slices + 1) <= 2**24 else {}
 
     def amount(self, spec: Spec) -> float | None:
         return spec.levels

@@ -21,6 +21,10 @@ def as_shares(weights: Floats, full_scale: Floats) -> Floats:
 def on_levels(share: Floats, spec: Spec) -> Floats:
     """Clipped to [-1, 1], and rounded to the nearest level."""
     share = share.clip(-1, 1)
+    if spec.positions:
+        own = np.array(spec.positions, share.dtype)
+        held = np.append(-own[:0:-1], own) if spec.has_pairs else 2 * own - 1
+        return held[np.searchsorted((held[1:] + held[:-1]) / 2, share)]
     return np.rint(share * spec.steps) / spec.steps if spec.steps else share
 
 

@@ -11,7 +11,16 @@ from crossbar.base_hardware import BaseHardware, Off
 from crossbar.programming.curves import IndexedCurve
 from crossbar.programming.time_scales import time_scales
 from devices import Device, Shape
-from devices.cards.sections import PLAUSIBLE, Curve, NoiseRange, Nonlinearity, PowerLaw, Programming, Relaxation
+from devices.cards.sections import (
+    PLAUSIBLE,
+    Curve,
+    NoiseRange,
+    Nonlinearity,
+    PowerLaw,
+    Programming,
+    ReadNoise,
+    Relaxation,
+)
 from devices.errors import InputError
 from devices.shapes.law import Floats
 
@@ -19,6 +28,7 @@ _NOMINAL_RANGE = (0.0, 25e-6)  # for a card without one; only wire resistance wo
 _NOMINAL_VOLTAGE = 0.2
 _NO_FLOOR = 1e-9  # of the ceiling
 _MOST_CODES = 2**30
+_NOT_MEASURED = ReadNoise(std=Curve(conductance=(0.0,), values=(0.0,)))  # so it samples no posterior for free
 _Figure = TypeVar("_Figure", int, float)
 
 
@@ -36,6 +46,7 @@ class Spec:
 
     That noise is what varies within a prediction. `slow_noise` is the std of the rest, over that one's. `memory` holds
     the time constants of correlated reads, each with its share of the variance. `age` is at the card's temperature.
+    `positions` holds uneven levels, as shares of the range.
     """
 
     hardware: BaseHardware
@@ -53,6 +64,7 @@ class Spec:
     slow_noise: float
     age: float | None
     nonlinearity: Nonlinearity | None
+    positions: tuple[float, ...] | None = None
 
     @cached_property
     def fixed_error(self) -> Curve | None:
@@ -85,8 +97,8 @@ class Spec:
 
     @property
     def steps(self) -> int | None:
-        """The steps from a weight of 0 to the largest."""
-        if self.levels is None:
+        """The even steps from a weight of 0 to the largest."""
+        if self.levels is None or self.positions:
             return None
         codes = self.levels**self.slices - 1
         return codes if self.has_pairs else codes // 2
@@ -152,23 +164,23 @@ def _at_age(spec: Spec, age: float | None, temperature: float | None) -> Spec:
 def specify(device: Device, hardware: BaseHardware) -> Spec:
     """A hardware setting beats the card's figure. Without `device_limits` the card gives its shape, its conductance
     range for the wires, and its drift and correlation if an age or a read interval is named."""
-    shape = device.shape
-    noise = device.read_noise
+    noise = device.read_noise or _NOT_MEASURED
     card = device.conductance
     limits = hardware.device_limits
-    assert noise is not None
+    if not (device.read_noise or card or hardware.conductance_range):
+        raise InputError(f"the card {device.name!r} has no read noise and no conductance range; fit one onto it")
     low, high = hardware.conductance_range or ((card.minimum, card.maximum) if card else _NOMINAL_RANGE)
     programming = _programming(device, hardware, low, high)
     noise_range = _noise_range(device, hardware, low, high)
     age = hardware.age and hardware.age * (device.drift.acceleration(hardware.temperature) if device.drift else 1)
     scales = time_scales(device, hardware, hardware.age)
-    intrinsic = noise.std if limits and device.kind == "intrinsic" else None
+    intrinsic = noise.std if limits and (device.kind == "intrinsic" or not device.read_noise) else None
     if noise_range and scales.varying != 1:
         ends = {end: getattr(noise_range, end) * scales.varying**0.5 for end in ("minimum", "maximum")}
         noise_range = noise_range.replace(**ends)
     spec = Spec(
         hardware=hardware,
-        shape=shape,
+        shape=noise.shape,
         low=low,
         high=high,
         levels=_in_place_of(card.levels if limits and card else None, hardware.levels),
@@ -181,12 +193,20 @@ def specify(device: Device, hardware: BaseHardware) -> Spec:
         memory=scales.memory,
         slow_noise=(scales.fixed / scales.varying) ** 0.5 if limits and hardware.slow_noise else 0.0,
         age=age,
+        positions=_positions(device, hardware),
         nonlinearity=device.nonlinearity
         if limits and device.nonlinearity and any(device.nonlinearity.coefficients)
         else None,
     )
     _refuse_the_impossible(spec)
     return spec
+
+
+def _positions(device: Device, hardware: BaseHardware) -> tuple[float, ...] | None:
+    card = device.conductance
+    if not (card and card.positions and hardware.device_limits and hardware.levels is None):
+        return None
+    return tuple((each - card.minimum) / (card.maximum - card.minimum) for each in card.positions)
 
 
 def _in_place_of(of_the_card: _Figure | None, setting: _Figure | Off | None) -> _Figure | None:
@@ -225,6 +245,8 @@ def _refuse_the_impossible(spec: Spec) -> None:
         raise InputError(f"age needs conductances; {name} has drift, but no range: set conductance_range")
     if spec.slices > 1 and spec.levels is None:
         raise InputError(f"slices needs devices with levels, and none apply to {name} here: set levels")
+    if spec.slices > 1 and spec.positions:
+        raise InputError(f"slices needs even levels, and those of {name} are not: set levels")
     if spec.steps == 0:
         raise InputError("mapping 'offset' needs at least 3 levels, or 2 slices")
     if (spec.steps or 0) > _MOST_CODES:
@@ -240,6 +262,12 @@ def missing_limits(spec: Spec) -> list[str]:
         "levels or programming error for the means": not (spec.levels or spec.programming or spec.device.conductance),
         "range for the noise": not (spec.device_std or spec.noise_range),
     }
+    return [name for name in lacking if lacking[name]]
+
+
+def not_measured(spec: Spec) -> list[str]:
+    """The errors that every real device has, and this chip lacks because its card is silent about them."""
+    lacking = {"read noise": not spec.device.read_noise, "programming error": not (spec.levels or spec.programming)}
     return [name for name in lacking if lacking[name]]
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from devices.cards.pulses import Pulses
 from devices.cards.sections import (
     Conductance,
     Correlation,
@@ -22,7 +23,7 @@ from devices.files import as_path, write_whole
 from devices.settings import Extended
 from devices.shapes.shape import Shape
 
-VERSION = 3
+VERSION = 4
 
 
 class Device(Extended):
@@ -32,10 +33,10 @@ class Device(Extended):
     devices are noisy, by an amount that follows their conductance.
     """
 
-    newer = ("spectrum", "nonlinearity")
+    newer = ("spectrum", "nonlinearity", "pulses")
 
     format: Literal["analogbnn-device"] = "analogbnn-device"
-    version: Literal[1, 2, 3] = 2
+    version: Literal[1, 2, 3, 4] = 2
     name: str
     description: str = ""
     kind: Literal["tunable", "intrinsic"] = "tunable"
@@ -47,6 +48,7 @@ class Device(Extended):
     correlation: Correlation | None = None
     spectrum: Spectrum | None = None
     nonlinearity: Nonlinearity | None = None
+    pulses: Pulses | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -63,12 +65,15 @@ class Device(Extended):
             raise InputError("an intrinsic card needs conductance and read_noise.std")
         if self.kind == "intrinsic" and self.noise_range:
             raise InputError("noise_range belongs to tunable cards; an intrinsic one has no separate noise cell")
-        if self.programming and not self.conductance:
-            raise InputError("programming needs a conductance range")
+        if (self.programming or self.pulses) and not self.conductance:
+            raise InputError(f"{'programming' if self.programming else 'pulses'} needs a conductance range")
         if self.uses_newer or any(part.uses_newer for part in self.sections.values()):
             self.__dict__["version"] = max(self.version, 2)
         if self.programming and self.programming.failures and self.programming.failures.uses_newer:
-            self.__dict__["version"] = 3
+            self.__dict__["version"] = max(self.version, 3)
+        is_uneven, is_signed = self.conductance and self.conductance.positions, getattr(self.drift, "signed", False)
+        if self.pulses or is_uneven or is_signed or (self.programming and self.programming.basis != "writes"):
+            self.__dict__["version"] = 4
         return self
 
     @property

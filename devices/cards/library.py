@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from devices.cards.device import VERSION, Device
+from devices.cards.paper_table import USAGE, from_a_table
 from devices.cards.sections import ReadNoise
 from devices.errors import InputError, mistakes_in
 from devices.files import read_settings
@@ -17,6 +18,11 @@ from devices.shapes.from_scipy import is_distribution, shape_of
 from devices.shapes.shape import Shape
 
 FOLDER = Path(str(resources.files("calibration_data")))
+# Before version 4, only its note said that a programming error came from a pulse ramp.
+_BASES_IN_NOTES = {
+    "The scatter about a pulse ramp.": "ramp",
+    "The scatter between the cycles of a pulse ramp.": "cycles",
+}
 
 
 def built_in() -> dict[str, Path]:
@@ -26,7 +32,8 @@ def built_in() -> dict[str, Path]:
 def load(device: str | PathLike[str] | Any) -> Device:
     """A built-in device such as "mtj", the card at a path, or a bare shape, which has no limits.
 
-    A bare shape is a text such as "student-t:4", or a distribution such as `scipy.stats.gamma(2)`.
+    A bare shape is a text such as "student-t:4", or a distribution such as `scipy.stats.gamma(2)`. A text such as
+    "ramp:97,12.5,2.4,-4.88,3.5%" gives a paper's states, on/off ratio, two labels and write noise.
     """
     if isinstance(device, Device):
         return device
@@ -38,6 +45,8 @@ def load(device: str | PathLike[str] | Any) -> Device:
         name = device.strip().lower()
         if name in built_in():
             return _read(built_in()[name])
+        if name.partition(":")[0].strip() == "ramp":
+            return from_a_table(name.partition(":")[2].strip())
         if find_family(name.partition(":")[0].strip()):
             return _bare(Shape.parse(name))
     path = Path(device)
@@ -48,7 +57,9 @@ def load(device: str | PathLike[str] | Any) -> Device:
         raise InputError(f"{path}: the device card cannot be read ({error.strerror})") from None
     if path.suffix in (".json", ".toml") or len(path.parts) > 1 or path.is_dir():
         raise InputError(f"{path}: there is no such card file")
-    raise InputError(unknown("device", str(device), [*built_in(), *map(usage, FAMILIES)]) + ", or give a card's path")
+    raise InputError(
+        unknown("device", str(device), [*built_in(), *map(usage, FAMILIES), USAGE]) + ", or give a card's path"
+    )
 
 
 def _bare(shape: Shape) -> Device:
@@ -65,4 +76,6 @@ def _read(path: Path) -> Device:
             raise InputError(
                 f"its version is {content.get('version')!r}, and this release reads 1 to {VERSION}; upgrade analogbnn"
             )
+        if content["version"] < 4 and isinstance(errors := content.get("programming"), dict):
+            errors.setdefault("basis", _BASES_IN_NOTES.get(str(errors.get("note")), "writes"))
         return Device.model_validate(content)

@@ -13,6 +13,7 @@ from devices.shapes.shape import Shape
 
 Origin = Literal["measured", "published", "simulated", "assumed"]
 PLAUSIBLE = (1e-13, 1e-2)  # the conductances of memory cells
+_NEARLY_EVEN = 0.25  # of a level
 BOLTZMANN, ZERO_CELSIUS = 8.617333262e-5, 273.15  # eV / K, and K
 Celsius = Annotated[float, Field(gt=-ZERO_CELSIUS, le=1000)]
 NamedShape = Annotated[Shape, BeforeValidator(lambda shape: Shape.parse(shape) if isinstance(shape, str) else shape)]
@@ -42,7 +43,35 @@ class Range(Section):
 
 
 class Conductance(Range):
-    """What one of the devices that hold the mean can be set to: evenly spaced levels, or any value in the range."""
+    """What one of the devices that hold the mean can be set to: its `levels`, or any value in the range. The levels
+    are evenly spaced, unless `positions` lists them."""
+
+    newer = ("positions",)
+
+    positions: tuple[float, ...] | None = None
+
+    @classmethod
+    def with_levels_at(cls, positions: Floats, **provenance: Any) -> Self:
+        """Those that are nearly even count as even."""
+        positions = np.unique(positions)
+        even = np.linspace(positions[0], positions[-1], len(positions))
+        own = tuple(positions.tolist()) if np.abs(positions - even).max() > _NEARLY_EVEN * (even[1] - even[0]) else None
+        return cls(minimum=positions[0], maximum=positions[-1], levels=len(positions), positions=own, **provenance)
+
+    @model_validator(mode="after")
+    def _across_the_range(self) -> Self:
+        if (own := self.positions) and (len(own), own[0], own[-1]) != (self.levels, self.minimum, self.maximum):
+            raise InputError("positions must run from minimum to maximum, with one for each of the levels")
+        if own and (np.diff(own) <= 0).any():
+            raise InputError("positions must rise")
+        return self
+
+    def replace(self, **changes: Any) -> Any:
+        """Another number of levels, or another range, has even ones."""
+        is_other = any(
+            changes.get(name, value) != value for name, value in self if name in ("minimum", "maximum", "levels")
+        )
+        return super().replace(**({"positions": None} if is_other else {}) | changes)
 
 
 class NoiseRange(Range):
@@ -136,15 +165,19 @@ class WriteFailures(Extended):
 
 
 class Programming(Section):
-    """The error that is left when a device has been programmed: bias(target) + std(target) e."""
+    """The error that is left when a device has been programmed: bias(target) + std(target) e.
 
-    newer = ("bias", "failures")
+    `basis` says what it was found from: writes of its own, the cycles of a pulse ramp, or the scatter about one ramp.
+    """
+
+    newer = ("bias", "failures", "basis")
 
     shape: NamedShape = Shape("gaussian")
     std: StdCurve
     shape_origin: Origin | None = None  # if it is not the section's
     bias: Curve | None = None
     failures: WriteFailures | None = None
+    basis: Literal["writes", "cycles", "ramp"] = "writes"
 
 
 class Retention(Section):
@@ -177,7 +210,12 @@ def arrhenius(energy: float, reference: float, temperature: float) -> float:
 
 
 class PowerLaw(Retention):
-    """g (age / reference_age)^-nu past that age, where each device has its own nu = |N(exponent, exponent_std^2)|."""
+    """g (age / reference_age)^-nu past that age, where each device has its own nu = |N(exponent, exponent_std^2)|.
+    If it is `signed`, nu keeps its sign, and a negative one rises."""
+
+    newer = (*Retention.newer, "signed")
+
+    signed: bool = False
 
     model: Literal["power-law"] = "power-law"
     reference_age: float = Field(default=1.0, gt=0)

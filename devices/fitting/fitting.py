@@ -10,7 +10,7 @@ from devices.errors import InputError
 from devices.fitting import checks
 from devices.fitting.candidates import CANDIDATES
 from devices.fitting.histogram import count
-from devices.fitting.kinds import CURVES, KINDS, has_a_shape
+from devices.fitting.kinds import CURVES, KINDS, has_a_shape, step_table
 from devices.fitting.kinds.kind import Curves, Job
 from devices.fitting.merging import with_sections
 from devices.fitting.moments import block_count
@@ -77,7 +77,8 @@ def fit_any(measurements: Measurements, options: Options, card: Device | None = 
     if has_a_shape(options.kind, len(measurements.traces)):
         return fit_measurements(measurements, options, card)
     job = _job(measurements, options)
-    curves = CURVES[options.kind](measurements.traces, job)
+    tables = measurements.step_tables
+    curves = step_table.fit(tables, job) if tables else CURVES[options.kind](measurements.traces, job)
     if card and not curves.sections:
         raise InputError("products give a hardware file, and go into no `card`")
     device = with_sections(card, dict(curves.sections), job) if curves.sections else None
@@ -94,7 +95,7 @@ def fit_measurements(measurements: Measurements, options: Options, card: Device 
     effective = [state.effective for state in states]
     blocks = FOLDS * block_count(np.median(effective) / FOLDS, 2, 10)
     histogram = count([state.sample for state in states], blocks, job.rng)
-    chosen, ranking = rank(histogram, options.family)
+    chosen, ranking = rank(histogram, options.family, sum(effective))
     found = parameters(CANDIDATES[chosen.name], chosen.fitted, histogram, sum(effective), job.rng)
     states = [replace(state, moments=state.moments.widened_for(chosen.fitted.shape)) for state in states]
     gaps = checks.shape_gaps(states)

@@ -8,9 +8,9 @@ from devices.cards.device import Device
 from devices.cards.sections import Conductance, Curve, Programming, ReadNoise, Section
 from devices.errors import InputError
 from devices.fitting.kinds.kind import Job
-from devices.fitting.kinds.pulse_ramp import ABOUT_A_RAMP, BETWEEN_CYCLES
 
 _NEAR = 0.05  # of the range
+_OTHER_RANGE = 5.0  # times the maximum, or as much less
 
 
 def with_sections(card: Device | None, sections: dict[str, Any], job: Job) -> Device:
@@ -27,17 +27,49 @@ def with_sections(card: Device | None, sections: dict[str, Any], job: Job) -> De
         job.warnings.append("One state gives no conductance range, which drift needs: add this to a `card` with one.")
     if reach and job.options.levels:
         reach = reach.replace(levels=job.options.levels)
-    if card and "read_noise" in sections:
+    before = card
+    if job.options.kind == "pulse-ramp" and measured:
+        card = card and _within(card, measured, job)
+        if card and card.read_noise and card.read_noise.origin == "measured":  # traces tell more than a ramp
+            sections.pop("read_noise", None)
+        elif "read_noise" in sections:
+            sections |= {"kind": "intrinsic", "noise_range": None, "spectrum": None, "correlation": None}
+    elif card and "read_noise" in sections:
         sections = _onto_read_noise(card, sections, measured, job)
     if card and card.programming and "programming" in sections:
         sections["programming"] = _programming(card.programming, sections["programming"], measured)
     fields = (dict(card) if card else {"name": "fitted"}) | sections | {"conductance": reach}
     if not fields.get("read_noise"):
-        job.warnings.append("The card has no read noise yet, which deploy needs: fit some onto it, with `card`.")
+        job.warnings.append(
+            "Read noise was not measured, so a chip of this card has none. Fit some onto it, with `card`."
+        )
     device = Device.model_validate(fields | {"name": job.options.name or fields["name"]})
-    if card:
-        job.figures["changes"] = _changes(card, device)
+    if before:
+        job.figures["changes"] = _changes(before, device)
     return device
+
+
+def _within(card: Device, reach: Conductance, job: Job) -> Device:
+    """Less its sections that are of another range of conductance."""
+    places, span, old = np.linspace(reach.minimum, reach.maximum, 33), reach.maximum - reach.minimum, card.conductance
+    is_elsewhere = bool(old) and not 1 / _OTHER_RANGE < reach.maximum / getattr(old, "maximum", 1.0) < _OTHER_RANGE
+    stds = [card.read_noise.std(places).max()] if card.read_noise and card.read_noise.std else []
+    loudest = max([*stds, *([card.noise_range.maximum] if card.noise_range else [])], default=0.0)
+    if loudest and (is_elsewhere or loudest > span):
+        raise InputError(
+            f"the `card`'s read noise, of {1e6 * loudest:.3g} µS, is of another device: it is "
+            f"{loudest / reach.maximum:.2g} times this ramp's maximum of {1e6 * reach.maximum:.3g} µS. Leave `card` "
+            "out; a ramp's own card can be deployed"
+        )
+    in_siemens = {
+        "programming": card.programming and (is_elsewhere or card.programming.std(places).max() > span / 2),
+        "drift": is_elsewhere
+        and card.drift
+        and (card.drift.model == "relaxation" or len(card.drift.exponent.values) > 1),
+    }
+    if dropped := [name for name, does_not_fit in in_siemens.items() if does_not_fit]:
+        job.warnings.append(f"Left out the card's {' and '.join(dropped)}, of another range of conductance.")
+    return card.replace(**dict.fromkeys(dropped))
 
 
 def _range(held: Conductance | None, measured: Conductance | None, job: Job) -> Conductance | None:
@@ -85,7 +117,7 @@ def _programming(old: Programming, new: Programming, measured: Conductance | Non
     bias and no failures."""
 
     def worth(section: Programming) -> int:
-        return {ABOUT_A_RAMP: 0, BETWEEN_CYCLES: 2}.get(section.note, 3 if section.origin == new.origin else 1)
+        return {"ramp": 0, "cycles": 2}.get(section.basis, 3 if section.origin == new.origin else 1)
 
     if worth(new) < worth(old):
         return old

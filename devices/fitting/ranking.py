@@ -8,8 +8,10 @@ from devices.fitting.candidates import CANDIDATES
 from devices.fitting.histogram import Histogram
 from devices.fitting.likelihood import Candidate, Fitted
 from devices.shapes.law import Floats
+from devices.shapes.shape import Shape
 
 FOLDS = 5
+_LOPSIDED = 0.3
 _TIE = 2.0  # standard errors
 
 
@@ -28,11 +30,12 @@ class Ranked:
     distance: float
 
 
-def rank(histogram: Histogram, family: str | None = None) -> tuple[Ranked, list[Ranked]]:
+def rank(histogram: Histogram, family: str | None = None, effective: float = np.inf) -> tuple[Ranked, list[Ranked]]:
     """The chosen candidate, and all of them from best to worst.
 
     The choice is the one with the fewest parameters among those within two standard errors of the best, and the
     Gaussian before any other. A family with fewer than ten readings a parameter is left out unless asked for.
+    If the best is clearly lopsided, for that many `effective` readings, only those that lean its way can be chosen.
     """
     reads = histogram.total.sum()
     tried = {
@@ -53,10 +56,20 @@ def rank(histogram: Histogram, family: str | None = None) -> tuple[Ranked, list[
         return Ranked(name, fits[name], float(gain.sum() / reads), error(gain), tied, distance(histogram, fits[name]))
 
     allowed = [name for name in tried if family in (None, tried[name].family)]
+    leaning = {name: _lopsidedness(fits[name].shape) for name in allowed}
+    of_the_best = leaning[max(allowed, key=lambda name: scores[name].sum())]
+    if abs(of_the_best) > max(_LOPSIDED, 3 / effective**0.5):  # a Gaussian's scatters by about 1 / sqrt(readings)
+        allowed = [name for name in allowed if leaning[name] / of_the_best > 0.5]
     best_allowed = max((scores[name] for name in allowed), key=np.sum)
     ties = [each for name in allowed if (each := ranked(name, best_allowed)).tied]
     chosen = min(ties, key=lambda each: (tried[each.name].size, each.name != "gaussian", -each.gain))
     return ranked(chosen.name, best), sorted((ranked(name, best) for name in tried), key=lambda each: -each.gain)
+
+
+def _lopsidedness(shape: Shape) -> float:
+    """From -1 to 1, by its 1% tails. Unlike the skew, no one reading decides it."""
+    low, middle, high = shape.ppf(np.array([0.01, 0.5, 0.99]))
+    return float((high + low - 2 * middle) / (high - low)) if high > low else 0.0
 
 
 def distance(histogram: Histogram, fitted: Fitted) -> float:

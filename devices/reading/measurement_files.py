@@ -14,10 +14,13 @@ from devices.reading import maps
 from devices.reading.formats import read_tables
 from devices.reading.long_table import traces_in_columns
 from devices.reading.measurements import Measurements, Trace, check_size
+from devices.reading.step_tables import step_table_in
 from devices.reading.table import Layout, MissingColumnError, Table
 from devices.reading.wide_table import traces_in_rows
 
 _FEWEST_VALUES = 30  # in a sheet or group beside larger ones: fewer are notes
+_FAR = 20  # times
+_SWITCHING = re.compile(r"(?<![a-z])(p[\s_-]?(sw(itch)?|set|reset)|prob(ability|abilities)?)(?![a-z])", re.IGNORECASE)
 _CELL = re.compile(r"(?<![a-z])(cell|device|dev|dut)[\s_#-]*\d+", re.IGNORECASE)
 
 
@@ -43,6 +46,7 @@ def read_measurements(paths: Sequence[Path], layout: Layout) -> Measurements:
         for place, part in parts.items():
             degrees = layout.temperature[number % len(layout.temperature)] if layout.temperature else None
             found.traces += part.traces if degrees is None else [_baked(trace, degrees) for trace in part.traces]
+            found.step_tables += part.step_tables
             found.dropped += int(part.dropped)
             found.simulated |= part.simulated
             found.taken.append(f"{place}: {'; '.join(dict.fromkeys(part.taken))}")
@@ -51,6 +55,8 @@ def read_measurements(paths: Sequence[Path], layout: Layout) -> Measurements:
         check_size(sum(len(trace.values) for trace in found.traces), len(found.traces))
     if len(scaled) > 1:
         raise InputError(f"{scaled[True]} has a unit and {scaled[False]} has none; pass `unit`, or fit them apart")
+    if found.step_tables and found.traces:
+        raise InputError("some files are CrossSim tables and others are ramps; fit them apart")
     _sort_out_cells(found)
     found.in_siemens = True in scaled
     found.warnings = list(dict.fromkeys(found.warnings))
@@ -102,6 +108,11 @@ def _read_file(path: Path, layout: Layout, name: str, warnings: list[str]) -> di
     parts, missing = {}, []
     for table in tables:
         part = table.part if len(tables) > 1 else ""
+        place = f"{path.name} {part}".strip()
+        if steps := step_table_in(table, layout):
+            parts[place] = Measurements(taken=["a CrossSim table of one pulse's change"], step_tables=[steps])
+            continue
+        _refuse_what_are_no_readings(table, layout)
         by_rows = layout.rows or (len(table.values) == 1 and not table.names)
         try:
             with np.errstate(all="ignore"):
@@ -113,11 +124,31 @@ def _read_file(path: Path, layout: Layout, name: str, warnings: list[str]) -> di
             raise InputError(f"{part}: {error} (`sheet` picks one sheet or group)" if part else error) from None
         found.simulated = table.simulated
         found.traces = [replace(trace, interval=layout.interval or _interval(trace, table)) for trace in found.traces]
-        parts[f"{path.name} {part}".strip() if part else path.name] = found
+        parts[place] = found
     if not parts:
         raise InputError(missing[0])
     warnings += [f"Left out {each}." for each in missing]
     return parts
+
+
+def _refuse_what_are_no_readings(table: Table, layout: Layout) -> None:
+    for column, name in table.names.items() if not layout.value else ():
+        values = table.values[:, column] if column < table.values.shape[1] else np.zeros(0)
+        if _SWITCHING.search(name) and np.isfinite(values).any() and np.nanmin(values) >= 0:
+            raise InputError(
+                f"column {table.label(column)} is a switching probability, as against a pulse's voltage, and no kind "
+                "of fit takes that; a card needs readings of conductance"
+            )
+    if table.names or layout.rows or layout.kind not in ("read-noise", "programming") or len(table.values) < 6:
+        return
+    first, rest = table.values[0], np.ma.masked_invalid(table.values[1:])
+    scatters = (np.ma.diff(rest, axis=0) < 0).any(0).filled(False) & np.isfinite(first)
+    is_far = ((rest.min(0) > 0) & ((first < rest.min(0) / _FAR) | (first > rest.max(0) * _FAR))).filled(False)
+    if 2 * (is_far & scatters).sum() > scatters.sum():
+        raise InputError(
+            f"{table.place(0)} is far from all the numbers below it, as labels would be; delete it, or write its "
+            "labels as text, such as V=1.2"
+        )
 
 
 def _chosen(tables: list[Table], layout: Layout, warnings: list[str]) -> list[Table]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from devices.cards.sections import SourceFile
 from devices.errors import InputError
+from devices.reading.step_tables import StepTable
 from devices.shapes.law import Floats
 
 MAX_READINGS = 30_000_000
@@ -47,6 +48,7 @@ class Measurements:
     dropped: int = 0
     simulated: bool = False
     sources: list[SourceFile] = field(default_factory=list)
+    step_tables: list[StepTable] = field(default_factory=list)
 
 
 def check_size(readings: float, traces: int) -> None:

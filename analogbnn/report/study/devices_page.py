@@ -21,7 +21,9 @@ def _page(result: DeviceStudies) -> Page:
     studies = result.by_device
     pages = {name: study_page(study) for name, study in studies.items()}
     distances = {name: study.analog.comparison.outputs for name, study in studies.items()}
-    closest = min(distances, key=lambda name: distances[name].distance)
+    lacking = {name: study.not_measured for name, study in studies.items() if study.not_measured}
+    closest = min(distances, key=lambda name: (name in lacking, distances[name].distance))
+    best = f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}."
     verdicts = ", ".join(f"{name} is {distance.verdict}" for name, distance in distances.items())
     tones = {page.tone for page in pages.values()}
     tone: Tone = tones.pop() if len(tones) == 1 else "open"
@@ -44,10 +46,11 @@ def _page(result: DeviceStudies) -> Page:
         title=result.title,
         headline=" ".join([f"On the outputs, {verdicts}.", *result.losses]),
         tone=tone,
-        table=Table(("", *studies), [*levels]),
+        table=Table(("", *studies), [*levels, *_table(result).rows[len(studies[closest].analog.comparison.levels) :]]),
         warnings=shared + own,
         lead=[
-            f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}.",
+            *([best] if len(studies) - len(lacking) > 1 else []),
+            *(f"{name} is not ranked, since its {' and '.join(own)} is not measured." for name, own in lacking.items()),
             *(
                 f"{name}: {main_cause(study)}"
                 for name, study in studies.items()

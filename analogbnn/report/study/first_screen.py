@@ -38,6 +38,8 @@ def headline(result: Study) -> str:
     verdict = _HEADLINES[distance.verdict].format([*result.chips][-1], _LEVELS[level])
     if result.levels_needed:
         verdict = verdict.replace("Equivalent:", "Equivalent only with enough levels:")
+    if "read noise" in result.not_measured:
+        verdict = verdict.replace("Equivalent:", "Equivalent only if its read noise is small:")
     return " ".join([verdict, *on_arrays, *result.losses])
 
 

@@ -165,7 +165,7 @@ class Front:
             for name in each
         }
         kinds: list[type[Step]] = [
-            kind for kind in CIRCUIT if kind.setting not in {*keep, *own} and (spec.levels or kind is not Slices)
+            kind for kind in CIRCUIT if kind.setting not in {*keep, *own} and (spec.steps or kind is not Slices)
         ]
         if self.optimises and "spares" not in keep:
             kinds += [kind for kind in SPARES if getattr(spec.hardware, kind.setting) == "auto"]

@@ -27,7 +27,7 @@ class Rounding(Step):
 
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
-        rounds = problem.spec.steps and not (problem.looks_up or problem.only_noise)
+        rounds = problem.spec.levels and not (problem.looks_up or problem.only_noise)
         return [cls(0.1), cls(0.003)] if rounds else []
 
     def error_feedback(self, draft: Draft) -> list[tuple[slice, ErrorFeedback]]:

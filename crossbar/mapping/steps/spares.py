@@ -141,5 +141,10 @@ class Slices(_OfTheCircuit):
 
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
-        is_possible = now and now.count < _MOST_SLICES and (problem.spec.levels or 0) ** (now.count + 1) <= _MOST_CODES
+        is_possible = (
+            now
+            and problem.spec.steps
+            and now.count < _MOST_SLICES
+            and (problem.spec.levels or 0) ** (now.count + 1) <= _MOST_CODES
+        )
         return [cls(now.count + 1)] if is_possible else []

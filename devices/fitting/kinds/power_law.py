@@ -32,6 +32,7 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
         job.warnings.append("With one cell for each level, how cells differ in their drift is not known, and left out.")
     drift = PowerLaw(
         reference_age=first,
+        signed=bool(exponents.min() < 0),
         exponent=curve(starts.tolist(), exponents.tolist()),
         exponent_std=curve(starts.tolist(), spreads),
         temperature=_temperature(traces),
@@ -65,11 +66,11 @@ def _law(name: str, ages: Floats, values: Floats) -> tuple[float, float]:
     residual = (y - polynomial.polyval(x, line)).astype(float)
     noise = scatter_of(roughness(residual))
     change = float(line[1] * np.ptp(x))
-    if change > 3 * noise or residual.std() > 3 * noise + _MISFIT * abs(change):
+    if residual.std() > 3 * noise + _MISFIT * abs(change):
         raise InputError(
-            f"the cell {name!r} does not fall as a power of its age, and any other relaxation needs 20 cells or more"
+            f"the cell {name!r} does not follow a power of its age, and any other relaxation needs 20 cells or more"
         )
-    return float(np.exp(line[0])), max(-float(line[1]), 0.0)
+    return float(np.exp(line[0])), -float(line[1]) if change < 0 or change > 3 * noise else 0.0
 
 
 def _temperature(traces: Sequence[Trace]) -> float | None:

@@ -15,6 +15,7 @@ from devices.fitting.kinds.kind import Curves, Job
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats
 
+_MOST_CELLS = 100  # whose full currents one column's output is likely to be
 _FEWEST_READS, _SIGNIFICANT = 8, 10.8  # a deviance that chance passes once in 1,000
 
 
@@ -93,6 +94,11 @@ def _common_gain(gains: Floats, errors: Floats, traces: Sequence[Trace], job: Jo
 def _settings(job: Job, are_fitted: np.ndarray) -> dict[str, Any]:
     found = job.figures["products"]
     unit = job.options.cell_output or 1.0
+    if job.options.cell_output is None and (found["largest_output"] > _MOST_CELLS or found["output_noise"] > 1):
+        raise InputError(
+            f"the ideal outputs reach {found['largest_output']:.3g}, so they can hardly count one cell at full "
+            "conductance and full input as 1; pass that cell's output as `cell_output`"
+        )
     if job.options.cell_output is None:
         job.warnings.append(
             "The ideal outputs are taken to count one cell at full conductance and full input as 1. If they do not, "

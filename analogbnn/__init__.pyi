@@ -3,6 +3,7 @@ from .deployment.after_programming import connected as connected
 from .deployment.after_programming import recalibrated as recalibrated
 from .deployment.deploy import deploy as deploy
 from .deployment.diagnosis import diagnose as diagnose
+from .deployment.pulsed_map import to_pulsed as to_pulsed
 from .exchange.aihwkit_model import to_aihwkit as to_aihwkit
 from .exchange.aihwkit_noise import card_from_aihwkit as card_from_aihwkit
 from .exchange.chip_file import load_chip as load_chip
@@ -22,6 +23,7 @@ from .report.spectra import spectrum as spectrum
 from .report.writing import write_report as write_report
 from .studies.comparison import compare as compare
 from .studies.grids.sweep import sweep as sweep
+from .studies.learning import learn as learn
 from .studies.solving.solve import solve as solve
 from .studies.study import study as study
 from .tasks.classification import Classification as Classification
@@ -29,6 +31,7 @@ from .tasks.embeddings import Embeddings as Embeddings
 from .tasks.language_modelling import LanguageModelling as LanguageModelling
 from .tasks.regression import Regression as Regression
 from .training.laplace import laplace as laplace
+from .training.on_chip.optimiser import PulsedSGD as PulsedSGD
 from .training.pac_bayes import pac_bayes as pac_bayes
 from .training.train import train as train
 from .training.train import train_for_device as train_for_device

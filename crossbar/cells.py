@@ -53,6 +53,14 @@ class Cells(nn.Module):
             self.scales[:, rows] = part.scales
         self._kept.clear()
 
+    def mean_has_changed(self) -> None:
+        """After `mean` is written in place. Only what follows from the noise alone, or is a view, stays."""
+        lasting = Cells.are_silent, Cells.turned, Cells.variance
+        for (work, *_), found in [*self._kept.items()]:
+            if work is Cells.turned:
+                found.mean_has_changed()
+        self._kept = {key: found for key, found in self._kept.items() if key[0] in lasting}
+
     def are_silent(self, rows: slice) -> bool:
         return not self.scales[:, rows].any()
 
@@ -74,6 +82,9 @@ class Cells(nn.Module):
     def variance(self, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor:
         squares = self.scales[:, rows].square()
         return squares[0] if len(squares) == 1 else squares.sum(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}}  # a copy of a view need not be one
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Cells":
         self._kept.clear()

@@ -35,6 +35,7 @@ class Constants(Settings):
     word_line_capacitance: NonNegativeFloat = 1.45e-15  # of one device's gate and wire, at 28 nm
     column_bias_current: NonNegativeFloat = 50e-6  # of the amplifier that holds a column's voltage
     write_energy: NonNegativeFloat = 100e-12  # to bring one device to its target, with all its pulses
+    pulse_energy: NonNegativeFloat = 10e-12  # of one write pulse to one cell, in training
     write_time: NonNegativeFloat = 10e-6  # likewise one row of a tile; tiles are written at once
     samples: int | None = Field(default=None, ge=1)  # Monte Carlo samples in a prediction
     overrides: tuple[str, ...] = ()

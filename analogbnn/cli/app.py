@@ -18,11 +18,12 @@ from analogbnn.cli.export_command import export
 from analogbnn.cli.fit_command import fit
 from analogbnn.cli.flags import Flags
 from analogbnn.cli.grid_commands import stress, sweep
+from analogbnn.cli.learn_command import learn
 from analogbnn.cli.options import Debug
 from analogbnn.cli.solve_command import solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (deploy, solve, fit, stress, sweep, export, devices):
+for command in (deploy, solve, fit, learn, stress, sweep, export, devices):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from analogbnn.deployment.chip_layers import is_connected, maps_by_label, setup_of
 from analogbnn.deployment.defaults import calibration_size
+from analogbnn.deployment.pulsed_map import settled
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.nn.batches import Inputs, beside, call
 from analogbnn.nn.examples import Examples, first_example, in_batches
@@ -33,6 +34,7 @@ _MOST_READS, _FEWEST_READS, _VALUES_AN_ARRAY = 4096, 512, 2_000_000
 def aged(chip: nn.Module, seconds: float, temperature: float | None = None) -> nn.Module:
     """The same silicon that long after it was programmed, at that temperature in degrees Celsius. Its columns stay
     calibrated as they were; the hardware's own drift compensation goes on working."""
+    chip = settled(chip)
     device, hardware = setup_of(chip)
     hardware = hardware.replace(age=seconds, temperature=hardware.temperature if temperature is None else temperature)
     arrays = find(chip, Array)
@@ -55,7 +57,7 @@ def aged(chip: nn.Module, seconds: float, temperature: float | None = None) -> n
 @with_ordinary_tensors
 def recalibrated(chip: nn.Module, calibration: Inputs) -> nn.Module:
     """With each column's gain and offset fitted again, from the chip's own noisy reads of those typical inputs."""
-    maps_by_label(chip)
+    maps_by_label(chip := settled(chip))
     typical = as_data(chip, calibration, name="calibration")
     size = calibration_size(first_example(typical).inputs, from_the_test_set=False)
     batches = [*in_batches(typical.sample(size, 0))]
@@ -76,7 +78,7 @@ def connected(chip: nn.Module, read: ReadRealTile) -> nn.Module:
     KeyError of its name."""
     if not callable(read):
         raise InputError(f"`read` must be a function of (tile_name, dac_codes), not a {type(read).__name__}")
-    maps_by_label(chip)
+    maps_by_label(chip := settled(chip))
     other = copy.deepcopy(chip)
     for named in named_arrays(other):
         array = named.array

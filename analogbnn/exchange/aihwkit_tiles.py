@@ -16,7 +16,7 @@ from crossbar.engines.table import normal_score_table
 from crossbar.nonidealities.output_noise import output_noise
 from crossbar.program import Place
 from crossbar.quantisation import largest_code
-from crossbar.reference import adc_step, dac_top, run
+from crossbar.reference import dac_top, run
 
 _DRAWS_A_CHUNK = 1 << 22
 
@@ -69,7 +69,7 @@ class AihwkitArray(nn.Module):
         self.tiles = nn.ModuleDict()
         for place in program.places:
             cells, at = array.cells[place.bank], (place.rows, place.columns)
-            reach = adc_step(program, place) * largest_code(program.adc.bits or 2) / spec.cell_current
+            reach = program.adc_steps[place[:3]] * largest_code(program.adc.bits or 2) / spec.cell_current
             config = plain_config(hardware, 1.0, reach)
             config.simulator_tile_class = NoisyTile
             config.forward.out_noise = output_noise(spec)
@@ -91,7 +91,7 @@ class AihwkitArray(nn.Module):
 
     def _read_tile(self, place: Place, codes: torch.Tensor) -> torch.Tensor:
         current = self.tiles[_name(place)](codes / dac_top(self.program, place.bank)) * self.program.spec.cell_current
-        return current / (adc_step(self.program, place) or 1.0)
+        return current / (self.program.adc_steps[place[:3]] or 1.0)
 
 
 def _name(place: Place) -> str:

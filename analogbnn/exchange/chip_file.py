@@ -16,6 +16,7 @@ from torch import nn
 from analogbnn.deployment.array_map import ArrayMap, LayerDesign, hand_down_older_constants, older_design
 from analogbnn.deployment.chip_layers import maps_by_label, setup_of
 from analogbnn.deployment.deployment_plan import TiedLayers, tied_layers_of
+from analogbnn.deployment.pulsed_map import settled
 from analogbnn.exchange.checked_hdf5 import check_heaps, fixed, text_of, write_dataset
 from analogbnn.exchange.plan import Plan, of_version_1
 from analogbnn.nn.held_weights import with_turns
@@ -53,7 +54,7 @@ def save_chip(chip: nn.Module, path: str | PathLike[str]) -> None:
 
 def chip_file(chip: nn.Module, model: str = "", settings: Sequence[str] = ()) -> bytes:
     """From a built-in `model`'s name and its `settings`, as `set` takes them, `load_chip` can build it by itself."""
-    maps = maps_by_label(chip)
+    maps = maps_by_label(chip := settled(chip))
     device, hardware = setup_of(chip)
     # In memory, because HDF5 does not recover from a write that fails.
     with h5py.File(content := io.BytesIO(), "w", libver="v110") as file:

@@ -13,6 +13,7 @@ from torch import nn
 
 from analogbnn.deployment.after_programming import is_calibrated_for_real, note_recalibration
 from analogbnn.deployment.chip_layers import maps_by_label
+from analogbnn.deployment.pulsed_map import settled
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from crossbar.cell_kinds import cell_of
 from crossbar.program import Calibration, Place, Program
@@ -59,7 +60,7 @@ def measured(chip: nn.Module, folder: str | PathLike[str]) -> nn.Module:
 
     It has the digital constants of its export. Without any `.noise.csv`, the noise cells stay simulated.
     """
-    maps_by_label(chip)
+    maps_by_label(chip := settled(chip))
     if not (folder := as_path(folder)).is_dir():
         raise InputError(f"{folder}: there is no such folder; give one that is laid out as an export's targets/")
     paths = {path.name.lower(): path for path in folder.iterdir()}

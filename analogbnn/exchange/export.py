@@ -13,6 +13,7 @@ from torch import nn
 
 from analogbnn.deployment.after_programming import is_calibrated_for_real
 from analogbnn.deployment.chip_layers import setup_of
+from analogbnn.deployment.pulsed_map import settled
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.exchange.chip_file import chip_file
 from analogbnn.exchange.conductance_files import planes, target_files
@@ -48,7 +49,7 @@ def export(chip: nn.Module, folder: str | PathLike[str], x: Inputs) -> Path:
 @with_ordinary_tensors
 def exported(chip: nn.Module, x: Inputs, model: str = "", settings: Sequence[str] = ()) -> Export:
     """`model` and `settings` are as for `chip_file`."""
-    arrays = named_arrays(chip)
+    arrays = named_arrays(chip := settled(chip))
     examples = next(as_data(chip, x).sample(MOST_READS, 0).parts())
     device = setup_of(chip).device
     program = {

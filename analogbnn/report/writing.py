@@ -29,6 +29,7 @@ _PAGES = {
     "DeviceStudies": "study.devices_page",
     "Sweep": "sweep_page",
     "Solution": "solve_page",
+    "Learning": "learn_page",
     "Export": "export_page",
     "StressTest": "stress_page",
 }

@@ -11,6 +11,7 @@ from torch import nn
 
 import devices
 from analogbnn.deployment.chip_layers import options_of, setup_of
+from analogbnn.deployment.pulsed_map import PulsedMap, in_software, settled
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.nn.network import find
@@ -40,9 +41,12 @@ def _checked_beside_a_chip(function: _Function) -> _Function:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        if find(given["network"], PulsedMap):  # it is its own chip, and is compared with the weights that it holds
+            given = {"chip": given["network"], **given, "network": in_software(given["network"])}
         if given.get("chip") is not None:
+            given["chip"] = settled(given["chip"])
             check_beside_a_chip(given["chip"], given)
-        return function(*arguments, **keywords)
+        return function(**given)
 
     return call  # type: ignore[return-value]
 

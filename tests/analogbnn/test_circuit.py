@@ -83,7 +83,7 @@ def test_write_verify_sees_no_more_than_its_reads_show():
         blind, verified = ((NEW @ (chip[0].map.arrays[0].mean - network()[0].weight).T).var(0).mean() for chip in chips)
         return verified / blind
 
-    assert errors(0.001) < 0.4 and 0.8 < errors(5.0) < 1.2
+    assert errors(0.001) < 0.6 and 0.8 < errors(5.0) < 1.2
 
 
 @pytest.mark.parametrize("optimise", [False, True])

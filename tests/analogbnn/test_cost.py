@@ -9,9 +9,7 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, cost_of, placed_arrays, prediction_cost
-from analogbnn.deployment.workload import workload
-from analogbnn.nn.examples import Examples
+from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, prediction_cost
 from analogbnn.report.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.constants import Constants
@@ -48,28 +46,54 @@ def test_more_bits_and_a_larger_node_cost_more_of_everything(adc):
 
 
 def test_a_layer_by_hand():
-    found = cost(nn.Linear(512, 256), torch.randn(4, 512), samples=1)
+    found = cost(nn.Linear(512, 256), torch.randn(4, 512), samples=1, cost={"columns_per_adc": 1})
     delay = 8 * (0.00653 * 256 + 0.64) * 1e-9
-    assert found.latency == pytest.approx(10e-9 + delay)
+    assert [found.items[name].time for name in ("cells", "ADCs")] == pytest.approx([10e-9, delay], abs=0)
+    a_bit = 20.74e-12 / 256 * 28 / 32
+    assert found.items["data movement"].energy == pytest.approx((512 * 8 + 2 * 256 * 16) * a_bit, rel=1e-9, abs=0)
     assert found.dac_energy == pytest.approx(512 * 8 * 50e-15 * 0.81, rel=1e-9, abs=0)
-    assert found.sum_energy == pytest.approx(256 * 10 * (3 * 0.7 + 2 * 1.05 + 2.1) * 1e-15 * 0.81, rel=1e-9, abs=0)
+    assert found.sum_energy == pytest.approx(
+        256 * (10 + 16) * (3 * 0.7 + 2 * 1.05 + 2.1) * 1e-15 * 0.81, rel=1e-9, abs=0
+    )
     assert found.adc_area == pytest.approx(512 * circuits.surveyed_adc(8, 28, 1 / delay)[1], rel=1e-9, abs=0)
     assert found.cell_area == pytest.approx(3 * 512 * 256 * 20 * 28e-9**2, rel=1e-9, abs=0)
     assert found.tops_per_watt == pytest.approx(2 * 512 * 256 / found.energy / 1e12)
-    assert found.tops_per_mm2 == pytest.approx(2 * 512 * 256 / found.latency / 1e12 / (found.area * 1e6))
+    whole = [sum(getattr(item, name) for item in found.items.values()) for name in ("energy", "area", "time")]
+    assert whole == pytest.approx([found.energy, found.area, found.latency], rel=1e-9, abs=0)
+
+
+def test_what_lies_between_the_layers_is_counted_and_costs_the_same_on_both_chips():
+    block = nn.TransformerEncoderLayer(16, 2, 24, dropout=0, batch_first=True)
+    found = analogbnn.study(block, torch.randn(20, 5, 16), samples=2, layers="linear*", optimise=False).analog.cost
+    macs = {name: item.energy / Constants().digital_mac_energy for name, item in found.items.items()}
+    assert macs["normalisation"] == pytest.approx(2 * 4 * 5 * 16) and macs["activations"] >= 5 * (24 + 2 * 16)
+    assert 2 * 5 * 5 * 16 <= round(macs["attention"]) <= 2 * 5 * 5 * 16 + 4 * 2 * 5 * 5
+    for name in ("biases", "activations", "normalisation", "attention", "buffers", "digital layers"):
+        assert found.items[name].energy == found.digital_items[name].energy > 0
+    assert found.digital_items["fetching weights"].energy > 0 and found.throughput > 1 / found.latency
+
+
+def test_a_deterministic_network_does_not_wait_and_its_slow_noise_is_then_fixed():
+    model, x = nn.Sequential(nn.Conv1d(2, 4, 3), nn.Flatten()), torch.randn(40, 2, 30)
+    networks = model, analogbnn.to_bayesian(model)
+    plain, bayesian = (analogbnn.study(each, x, None, RRAM, samples=4, optimise=False).analog.cost for each in networks)
+    assert plain.latency < 1e-5 and bayesian.items["waiting"].time > 1 and plain.once["programming"].energy > 0
+    slow = RRAM.replace(spectrum={"white": 0.1, "lorentzians": [{"time": 0.01, "variance": 0.9}]})
+    fixed, varying = (analogbnn.deploy(each, slow, calibration=x)[0].map.arrays[0].spec.slow_noise for each in networks)
+    assert fixed == pytest.approx(3, rel=0.01) and varying < 0.1
 
 
 def test_shared_adcs_trade_area_for_time():
     layer, x = nn.Linear(64, 64), torch.randn(4, 64)
     own, shared = (cost(layer, x, samples=1, cost={"columns_per_adc": count}) for count in (1, 8))
     assert shared.adc_area / own.adc_area == pytest.approx(1 / 8) and shared.energy == own.energy
-    assert (shared.latency - 10e-9) / (own.latency - 10e-9) == pytest.approx(8)
+    assert shared.items["ADCs"].time / own.items["ADCs"].time == pytest.approx(8)
 
 
 def test_groups_run_at_once_and_layers_wait_together():
     x = torch.randn(2, 16, 5, 5)
     grouped, single = cost(nn.Conv2d(16, 16, 3, groups=16), x), cost(nn.Conv2d(1, 1, 3), x[:, :1])
-    assert grouped.latency == pytest.approx(single.latency) and grouped.tiles == 16
+    assert grouped.latency == pytest.approx(single.latency, rel=0.02) and grouped.tiles == 16
     deep = nn.Sequential(*(nn.Linear(8, 8) for _ in range(4)))
     assert cost(deep, torch.randn(4, 8), RRAM).latency == pytest.approx(10 * RRAM.correlation.independent_interval)
     assert cost(deep, torch.randn(4, 8)).latency == pytest.approx(4 * cost(deep[0], torch.randn(4, 8)).latency)
@@ -81,17 +105,9 @@ def test_released_settings_override_the_models_even_at_their_old_defaults(tmp_pa
     analogbnn.save_chip(chip_of(layer, x, cost=given), tmp_path / "chip.h5")
     found = prediction_cost(analogbnn.load_chip(tmp_path / "chip.h5", layer), x[:1], 1)
     expected = [100e-9, 20 * 8 * 10e-15, 10 * 256 * 5e-15]
-    assert [found.latency, found.dac_energy, found.adc_energy] == pytest.approx(expected, rel=1e-9, abs=0)
+    assert [found.items["cells"].time, found.dac_energy, found.adc_energy] == pytest.approx(expected, rel=1e-9, abs=0)
     assert Hardware.model_validate_json(Hardware().model_dump_json()).cost.overrides == ()
     assert Constants().replace(adc_energy=5e-15).replace(node=14).overrides == ("adc_energy",)
-
-
-def test_an_estimate_for_other_converters_is_that_chips_cost():
-    model, x = nn.Sequential(nn.Linear(100, 70), nn.ReLU(), nn.Linear(70, 5)), torch.randn(4, 100)
-    other = {"rows": 32, "columns": 64, "adc_bits": 5, "input_scaling": "per-read", "layers": {"2": {"dac_bits": 4}}}
-    chip = chip_of(model, x)
-    estimate = cost_of(placed_arrays(chip), workload(chip, Examples(x)), 10, Hardware(**other))
-    assert estimate == cost(model, x, **other)
 
 
 def errors_of(name, std, shared=1):
@@ -137,7 +153,7 @@ def test_the_ratio_beside_every_energy_is_that_of_the_published_chips(request):
 def test_a_preset_is_within_twice_its_chips_efficiency(request, name):
     script = runpy.run_path(str(request.config.rootpath / "scripts" / "validate_cost.py"))
     chip = script["PRESETS"][name]
-    assert 0.5 < script["modelled"](chip, Hardware.from_file(name)).tops_per_watt / chip.tops_per_watt < 2
+    assert 0.5 < script["tops_per_watt"](chip, Hardware.from_file(name)) / chip.tops_per_watt < 2
 
 
 def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detector():

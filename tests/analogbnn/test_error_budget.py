@@ -106,7 +106,7 @@ def test_the_sensitivity_predicts_the_simulated_distance(name, settings, optimis
 
 @pytest.mark.in_full
 def test_the_report_names_the_layer_and_what_to_try_does_as_predicted(tmp_path):
-    settings = {"output_noise": None, "layers": {"2": {"adc_bits": 4}}, "adc_bits": 6}
+    settings = {"output_noise": None, "layers": {"2": {"adc_bits": 4}}, "adc_bits": 6, "input_scaling": "per-read"}
     result = studied("deterministic", ECRAM, settings, inputs=100, optimise=False)
     suggestion = result.error_budget.suggestion
     page = analogbnn.write_report(result, tmp_path).read_text()

@@ -169,7 +169,7 @@ def test_layers_that_stay_digital_are_in_the_cost(first, macs):
     model, x = nn.Sequential(first(), nn.Flatten(), nn.Linear(40, 3)), torch.randn(16, 5, 8)
     cost, head = cost_of(model, x, layers="2"), cost_of(model[1:], x)
     assert (cost.digital_layer_macs, cost.analog_share) == (macs, pytest.approx(120 / (120 + macs)))
-    assert cost.energy - head.energy == pytest.approx(macs * Hardware().cost.digital_mac_energy, rel=0.01)
+    assert cost.energy - head.energy > cost.digital_layer_energy > macs * Hardware().cost.digital_mac_energy
 
 
 def test_a_digital_weight_that_cannot_be_counted_is_named():

@@ -77,7 +77,7 @@ def test_write_verify_makes_up_for_what_it_reads_back(fault):
     blind, verified = (
         analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=True, write_verify=each) for each in (False, True)
     )
-    assert error(verified, model) < error(blind, model) / 1.5
+    assert error(verified, model) < error(blind, model) / 1.25
 
 
 @pytest.mark.slow

@@ -94,7 +94,7 @@ def test_the_cost_counts_every_copy_and_a_deterministic_layer_once():
     bnn = analogbnn.to_bayesian(plain(), 0.1, layers="0")
     one, eight = (prediction_cost(analogbnn.deploy(bnn, PCM, Hardware(copies=count), X), X, 8) for count in (None, 8))
     assert (eight.cells, eight.tiles) == (8 * 2 * 12 * 24 + 2 * 24 * 3, 9) and eight.tile_reads == one.tile_reads
-    assert eight.latency < 0.6 * one.latency and 4 < eight.area / one.area < 8
+    assert eight.latency < 0.6 * one.latency and 4 < eight.adc_area / one.adc_area < 8
 
 
 def test_memory_does_not_follow_the_copies():

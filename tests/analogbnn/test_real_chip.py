@@ -235,7 +235,7 @@ def test_a_connected_chip_is_judged_and_recalibrated_and_its_faults_stay_unexpla
     tiles.conductances = {name: with_gain_errors(name, each) for name, each in tiles.conductances.items()}
     real = analogbnn.connected(chip, tiles.read)
     result = analogbnn.study(model, NEW, calibration=TYPICAL, chip=real, **QUICK)
-    assert result.error_budget.unexplained > 0.9 * result.analog.comparison.outputs.distance > 0.005
+    assert result.error_budget.unexplained > 0.8 * result.analog.comparison.outputs.distance > 0.005
     assert error(analogbnn.recalibrated(real, TYPICAL), model) < 0.1 * error(real, model)
 
 

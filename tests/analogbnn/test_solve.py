@@ -63,6 +63,7 @@ def test_the_limits_of_a_linear_layer_are_those_of_its_closed_form(linear, solve
     """A fixed error of std e in each weight gives a distance of e^2 / (sqrt(pi) std^2). Over chips that is a
     chi-square, of about as many degrees of freedom as there are weights."""
     sheet, largest = solved[0].requirements, analogbnn.posterior(linear[0])["weight"][0].abs().max().item()
+    largest = max(largest, STD * SPEC.span / SPEC.noise_range.maximum)  # the means leave room for the noise cells
     allowed = STD * (SURE_SHARE * 0.005 * math.sqrt(math.pi)) ** 0.5 / largest
     worst = stats.chi2.ppf(0.99, 24 * 16) / (24 * 16)
     assert sheet.needs["programming error"] == pytest.approx(allowed / (2 * worst) ** 0.5, rel=0.2)  # of two devices
@@ -223,7 +224,8 @@ def test_the_outputs_errors_have_as_many_degrees_of_freedom_as_the_inputs_reach(
 def test_a_yield_is_confirmed_on_enough_chips(linear):
     confirmed = trials_of(linear, chip_yield=90).confirm(Setup(MTJ, Hardware.ideal(stuck_high=0.002)), 0).record
     assert confirmed["yield"]["chips"] == 20 and confirmed["verdict"] == "different"
-    assert confirmed["yield"]["low"] < 0.998 ** (2 * 24 * 16) < confirmed["yield"]["high"]
+    harmful = 0.78  # of the faults: the others are of devices whose targets are high already
+    assert confirmed["yield"]["low"] < 0.998 ** (2 * 24 * 16 * harmful) < confirmed["yield"]["high"]
 
 
 @pytest.mark.parametrize("card", ["mtj", "pcm", "rram-4k"])

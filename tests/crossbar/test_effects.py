@@ -230,7 +230,7 @@ def test_counts_are_what_a_read_does():
     assert (usage(array).tiles, usage(array).cells) == (6, 50 * 5)
     assert (cost.pulses, cost.tile_reads, cost.dac_conversions) == (3, 6 * 7, 20 * 7)
     assert cost.adc_conversions == array.program.adc.conversions / 7 == 15 * 7
-    assert cost.energies["adc"] == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
+    assert cost.items["ADCs"].energy == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
 
 
 @pytest.mark.parametrize("device", [RRAM, PCM])

@@ -50,7 +50,7 @@ def test_scaling_each_read_gives_a_weak_read_all_the_codes():
     array, top = identity(16, x, dac_bits=6, input_scaling="per-read"), x.abs().amax(1, keepdim=True)
     torch.testing.assert_close(array(x), (x / top * 31).round() * top / 31)
     assert (
-        not array(torch.zeros(1, 16)).any() and read_cost(footprint(array), array.spec.hardware).gain_operations == 32
+        not array(torch.zeros(1, 16)).any() and read_cost(footprint(array), array.spec.hardware).gain_operations == 48
     )
     assert not identity(16, x, dac_bits=6)(x[:10]).any()
 

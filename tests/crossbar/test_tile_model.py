@@ -22,12 +22,12 @@ PCM = devices.load("pcm")
 PLAIN = devices.load("gaussian").replace(conductance={"minimum": 2e-6, "maximum": 25e-6})
 TIED = PCM.replace(programming=None, spectrum=None)
 LIMITS = {"device_limits": True}
-ADC = {"adc_bits": 9}
+ADC = {"adc_bits": 9, "cost": {"columns_per_adc": 1}}
 # A card and settings for each. Those that are not alone need the others to show at all.
 ALONE = {
     "noise shape": (PLAIN.replace(read_noise={"shape": "laplace"}), {}),
     "mean levels": (PLAIN, {"levels": 4}),
-    "noise range and levels": (PLAIN, {"noise_ratio": 1.5, "std_quantile": 0.3}),
+    "noise range and levels": (PLAIN, {"noise_ratio": 1.5, "std_quantile": 0.1}),
     "programming error": (PLAIN.replace(programming=devices.load("rram-4k").programming), LIMITS),
     "stuck devices": (PLAIN, {"stuck_low": 0.05, "stuck_high": 0.03}),
     "reachable stds": (TIED, LIMITS | {"conductance_range": (0, 1e-6)}),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 
 from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import calibration_size
@@ -61,7 +62,7 @@ class Confirmation:
 
     @property
     def cost(self) -> Cost:
-        return Cost(**self.record["cost"])
+        return TypeAdapter(Cost).validate_python(self.record["cost"])
 
     @property
     def holds(self) -> bool:

@@ -1,0 +1,116 @@
+"""The report of training on the chip."""
+
+import numpy as np
+
+from analogbnn.report.content import Chart, Page, Panel, Report, Series, Table
+from analogbnn.report.device_panel import device_panel, origin_caution
+from analogbnn.report.figures import plural, show_si
+from analogbnn.report.labels import score_name, show_score
+from analogbnn.stats.intervals import spread
+from analogbnn.studies.learning import FLOAT, Learning, Run, mean_of
+
+_NEAR = 0.02  # of the floating-point score
+
+
+def report(result: Learning) -> Report:
+    name, best = score_name(result.score), result.best
+    ours, theirs = (mean_of(result.runs[each], "score") for each in (best, FLOAT))
+    rows = [
+        (algorithm, _score(result, runs), f"{result.rates[algorithm]:.2g}", *_costs(runs))
+        for algorithm, runs in result.runs.items()
+    ]
+    table = Table(("algorithm", f"{name} (95% interval)", "rate", "pulses a weight", "energy"), rows)
+    text = (
+        f"On the test set, from one noisy read, after {result.samples:,} examples and over "
+        f"{plural(len(result.runs[FLOAT]), 'seed')} of the chip and the order. Each rate is the best of a few "
+        "short runs on held-out examples, and then falls along a cosine. The pulses include a fast array's. The "
+        "energy is that of the pulses, the reads and the algorithm's own digital work, by the cost model."
+    )
+    lacking = {
+        "read noise": result.device.read_noise,
+        "spread between cells": result.device.pulses and result.device.pulses.spread is not None,
+    }
+    missing = [what for what, known in lacking.items() if not known]
+    page = Page(
+        title=f"{result.name}, trained on {result.device.name}",
+        headline=(
+            f"It trains to {name} {show_score(result.score, ours)} by {best}, where floating point has "
+            f"{show_score(result.score, theirs)}."
+        ),
+        tone="good" if result.sign * (theirs - ours) <= _NEAR * abs(theirs) and not missing else "open",
+        table=table,
+        warnings=[
+            f"The card's {' and '.join(missing)} {'are' if missing[1:] else 'is'} not measured, so the chip has none."
+        ]
+        * bool(missing),
+        lead=_what_limits(result),
+        picture=_curves(result),
+        panels=[
+            Panel("The algorithms", text, tables=[table], points=origin_caution(result.device)),
+            *([_limits(result)] if result.limits else []),
+            device_panel(result.device),
+        ],
+    )
+    return Report(page, result.summary, result.files)
+
+
+def _interval(values: list[float]) -> tuple[float, float]:
+    found = spread(values) if len(values) > 1 else None
+    return (found.low, found.high) if found else (values[0], values[0])
+
+
+def _score(result: Learning, runs: list[Run]) -> str:
+    if not np.isfinite(mean := mean_of(runs, "score")):
+        return "diverged"
+    low, high = (show_score(result.score, each) for each in _interval([run.score for run in runs]))
+    return show_score(result.score, mean) + f" ({low} to {high})" * (len(runs) > 1)
+
+
+def _costs(runs: list[Run]) -> tuple[str | None, str | None]:
+    energy = mean_of(runs, "energy")
+    return (f"{mean_of(runs, 'pulses'):,.0f}", show_si(energy, "J")) if energy else (None, None)
+
+
+def _what_limits(result: Learning) -> list[str]:
+    if not result.limits:
+        return []
+    before = result.runs[result.limited]
+    gains = {
+        flaw: [result.sign * (run.score - other.score) for run, other in zip(runs, before, strict=True)]
+        for flaw, runs in result.limits.items()
+    }
+    flaw = max(gains, key=lambda each: np.nan_to_num(np.mean(gains[each]), nan=-np.inf))
+    if not _interval(gains[flaw])[0] > 0:
+        return [f"No one flaw clearly limits {result.limited} on this device."]
+    scores = (show_score(result.score, mean_of(runs, "score")) for runs in (result.limits[flaw], before))
+    return [f"What limits {result.limited} most is {flaw}: without that it has {', in place of '.join(scores)}."]
+
+
+def _limits(result: Learning) -> Panel:
+    sides = {"as it is": result.runs[result.limited]} | {
+        f"without {flaw}": runs for flaw, runs in result.limits.items()
+    }
+    intervals = np.transpose([_interval([run.score for run in runs]) for runs in sides.values()])
+    points = Series(
+        "", range(len(sides)), [mean_of(runs, "score") for runs in sides.values()], "points", 1, (*intervals,)
+    )  # type: ignore[arg-type]
+    text = (
+        f"By {result.limited}, at the same rate and with the same seeds. Without asymmetry, every step is the one at "
+        "the symmetry point. Without few states there are ten times as many."
+    )
+    table = Table(("", score_name(result.score)), [(side, _score(result, runs)) for side, runs in sides.items()])
+    chart = Chart("One flaw switched off", score_name(result.score), "", [points], categories=[*sides])
+    return Panel("What limits this device", text, [chart], [table])
+
+
+def _curves(result: Learning) -> Chart:
+    series = []
+    for colour, (name, runs) in enumerate(result.runs.items()):
+        if curves := [run.curve for run in runs if run.curve]:
+            stages = np.transpose(curves)[1:]  # the untrained start would flatten the rest
+            seen = np.linspace(0, result.samples, len(stages) + 1)[1:]
+            low, high = np.transpose([_interval(each.tolist()) for each in stages])
+            series.append(Series(name, seen, stages.mean(1), "markers", colour, (low, high)))
+    return Chart(
+        "Learning curves, on held-out examples", "examples seen", score_name(result.score), series, legend_below=True
+    )

@@ -1,0 +1,1 @@
+"""Training on the chip, by pulses."""

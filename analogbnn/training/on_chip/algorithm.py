@@ -1,0 +1,41 @@
+"""What the ways of training by pulses have in common."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import nn
+
+from crossbar.pulsed.pulsed_array import PulsedArray
+
+
+class Gradient(NamedTuple):
+    """Of one array: x^T d, from its reads' inputs and errors, plus any part that the host has as a matrix."""
+
+    x: torch.Tensor
+    d: torch.Tensor
+    digital: torch.Tensor | None
+
+    def as_matrix(self) -> torch.Tensor:
+        product = self.x.T @ self.d
+        return product if self.digital is None else product.add_(self.digital)
+
+    def as_vectors(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The host's part goes in one row at a time."""
+        if self.digital is None:
+            return self.x, self.d
+        return torch.cat([self.x, torch.eye(len(self.digital))]), torch.cat([self.d, self.digital])
+
+
+class Algorithm(nn.Module, ABC):
+    """For one array. `host_operations` counts the multiply-adds that it takes beside the arrays."""
+
+    name: ClassVar[str]
+    host_operations: torch.Tensor
+
+    def __init__(self, weights: PulsedArray) -> None:
+        super().__init__()
+        self.register_buffer("host_operations", torch.tensor(0))
+
+    @abstractmethod
+    def update(self, weights: PulsedArray, gradient: Gradient, rate: float, temperature: float) -> None: ...

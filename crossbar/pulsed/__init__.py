@@ -1,0 +1,1 @@
+"""Cells that are written by pulses, for training on the chip."""

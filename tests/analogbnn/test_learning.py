@@ -1,0 +1,199 @@
+"""Training on the chip."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+import analogbnn
+import devices
+from analogbnn.studies import learning
+from crossbar import Hardware
+from crossbar.programming.spec import specify
+from crossbar.pulsed.pulsed_array import PulsedArray
+
+IMAGES, LABELS = load_digits(return_X_y=True)
+ORDER = torch.randperm(len(LABELS), generator=torch.Generator().manual_seed(0))
+X, Y = torch.tensor(IMAGES / 16).float()[ORDER], torch.tensor(LABELS)[ORDER]
+EVEN = devices.load("ramp:1000,10,0,0,0")
+ALGORITHMS = ["sgd", "tiki-taka", "ttv2", "agad", "mixed-precision", "langevin"]
+
+
+def soft_bounds(states=40, noise=0.3, spread=0.3):
+    """As aihwkit's SoftBoundsReferenceDevice, whose dw_min is 2 / states."""
+    step = 20e-6 / states
+    up, down = (
+        {"mean": {"conductance": (5e-6, 25e-6), "values": values}, "std": noise * step}
+        for values in ((2 * step, 0), (0, -2 * step))
+    )
+    reach = {"minimum": 5e-6, "maximum": 25e-6}
+    return devices.Device(name="soft", conductance=reach, pulses={"up": up, "down": down, "spread": spread})
+
+
+def array(card, rows=40, columns=50):
+    return PulsedArray(torch.zeros(rows, columns), 2.0, specify(card, Hardware.ideal()), 0, "exact")
+
+
+def mlp():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 10))
+
+
+def train(network, optimiser, batches):
+    for batch in batches:
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(network(X[batch]), Y[batch]).backward()
+        optimiser.step()
+
+
+def accuracy(network):
+    return float((network(X[1437:]).argmax(1) == Y[1437:]).float().mean())
+
+
+def test_pulse_trains_add_the_outer_product_on_average():
+    torch.manual_seed(0)
+    cells, x, d = array(EVEN), torch.randn(1, 40), torch.randn(1, 50)
+    before, rate = cells.weights, 3e-4
+    cells.add_products(x.repeat(200, 1), d.repeat(200, 1), rate)
+    moved, wanted = cells.weights - before, 200 * rate * x.T @ d
+    assert float((moved * wanted).sum() / wanted.square().sum()) == pytest.approx(1, abs=0.03)
+    assert (moved - wanted).std() < 0.2 * wanted.std() and (moved * wanted >= 0).all()
+    assert int(cells.counts[1]) == pytest.approx(float(moved.abs().sum()) / 0.002, rel=1e-3)
+
+
+def test_pulses_follow_the_cards_response_with_its_noise_and_spread():
+    def after(pulses, **flaws):
+        cells = array(soft_bounds(**flaws))
+        before = cells.shares.clone()
+        cells.add_pulses(torch.full((40, 50), float(pulses)))
+        return before, cells.shares
+
+    before, now = after(-20, noise=0, spread=0)
+    torch.testing.assert_close(now, before * 0.95**20)
+    before, now = after(1, spread=0)
+    assert float((now - before - 0.05 * (1 - before)).std()) == pytest.approx(0.3 / 40, rel=0.06)
+    before, now = after(1, noise=0)
+    assert float(((now - before) / (1 - before)).log().std()) == pytest.approx(0.3, rel=0.06)
+
+
+def test_both_reads_see_the_pulses_and_have_the_circuits_noise():
+    cells = PulsedArray(torch.zeros(40, 50), 2.0, specify(EVEN, Hardware(input_scaling="per-read")), 0, "exact")
+    cells(torch.ones(1, 40)), cells.backward(torch.ones(1, 50))
+    cells.add_pulses(torch.randint(-200, 200, (40, 50), generator=torch.Generator().manual_seed(0)).float())
+    for read, weights in ((cells, cells.weights), (cells.backward, cells.weights.T)):
+        error = read(torch.eye(len(weights))) - weights
+        assert float(error.std()) == pytest.approx(2 * (0.1**2 + (10 / 127) ** 2 / 12) ** 0.5, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("layer", "size"),
+    [
+        (lambda: nn.Conv2d(4, 6, 3, 2, 1, groups=2), (5, 4, 6, 6)),
+        (lambda: nn.ConvTranspose1d(4, 3, 3, 2), (5, 4, 6)),
+        (lambda: nn.Linear(7, 3), (5, 2, 7)),
+    ],
+)
+def test_on_a_perfect_device_a_step_is_torchs(layer, size):
+    torch.manual_seed(0)
+    plain, x = nn.Sequential(layer(), nn.Tanh()), torch.randn(size, requires_grad=True)
+    pulsed = analogbnn.to_pulsed(plain, "ramp:100000,10,0,0,0", Hardware.ideal())
+    optimisers = torch.optim.SGD(plain.parameters(), 0.1), analogbnn.PulsedSGD(pulsed, 0.1, "mixed-precision")
+    gradients = []
+    for network, optimiser in zip((plain, pulsed), optimisers, strict=True):
+        x.grad = None
+        network(x).square().mean().backward()
+        optimiser.step()
+        gradients.append(x.grad)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+    torch.testing.assert_close(pulsed(x), plain(x), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "of_aihwkit"),
+    [("sgd", 0.783), ("tiki-taka", 0.942), ("ttv2", 0.933), ("agad", 0.947), ("mixed-precision", 0.967)],
+)
+def test_each_algorithm_learns_about_as_it_does_in_aihwkit(algorithm, of_aihwkit):
+    """Its C++ tile's figures are of one run each. Ours scatter by about 2 points, and plain SGD's by 4."""
+    network = analogbnn.to_pulsed(mlp(), soft_bounds())
+    batches = [batch for _ in range(10) for batch in torch.randperm(1437).split(10)]
+    train(network, analogbnn.PulsedSGD(network, 0.1, algorithm), batches)
+    assert accuracy(network) == pytest.approx(of_aihwkit, abs=0.13 if algorithm == "sgd" else 0.09)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_run_goes_on_from_its_state_dicts_as_if_it_had_not_stopped(algorithm):
+    def start(seed):
+        network = analogbnn.to_pulsed(mlp(), soft_bounds(), seed=seed)
+        optimiser = analogbnn.PulsedSGD(network, 0.1, algorithm, temperature=1e-3)
+        return network, optimiser, torch.optim.lr_scheduler.StepLR(optimiser, 1, 0.5)
+
+    batches, first, second = torch.arange(200).split(10), start(0), start(1)
+    train(*first[:2], batches[:10])
+    first[2].step()
+    for stopped, resumed in zip(first, second, strict=True):
+        resumed.load_state_dict(copy.deepcopy(stopped.state_dict()))
+    for network, optimiser, _ in (first, second):
+        train(network, optimiser, batches[10:])
+    assert second[1].param_groups[0]["lr"] == 0.05 and torch.equal(first[0](X[:5]), second[0](X[:5]))
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_langevin_by_pulses_samples_a_linear_regressions_exact_posterior(seed):
+    """Sixteen chains run side by side, as the outputs of one layer."""
+    torch.manual_seed(seed)
+    x = torch.randn(60, 8)
+    y, precision = x @ (0.3 * torch.randn(8)) + 0.8 * torch.randn(60), x.T @ x / 0.64 + torch.eye(8)
+    mean, std = torch.linalg.solve(precision, x.T @ y / 0.64), precision.inverse().diag().sqrt()
+    network = analogbnn.to_pulsed(nn.Linear(8, 16, bias=False), soft_bounds(100), seed=seed)
+    optimiser, draws = analogbnn.PulsedSGD(network, 5e-4, "langevin"), []
+    for _ in range(6000):
+        optimiser.zero_grad()
+        prior = sum(each.square().sum() for each in network.parameters()) / 2
+        ((network(x) - y[:, None]).square().sum() / 2 / 0.64 + prior).backward()
+        optimiser.step()
+        draws.append(network.map.weight[0].detach().clone())
+    draws = torch.stack(draws[1500:])
+    errors, ratios = (draws.mean(0) - mean[:, None]) / std[:, None], draws.std(0) / std[:, None]
+    assert errors.square().mean().sqrt() < 0.15 and (ratios - 1).square().mean().sqrt() < 0.15
+
+
+def test_a_trained_chip_is_saved_aged_studied_and_exported(tmp_path):
+    card = EVEN.replace(drift={"exponent": 0.05})
+    network = analogbnn.to_pulsed(mlp(), card, Hardware(drift_compensation=False))
+    train(network, analogbnn.PulsedSGD(network, 0.3, "mixed-precision"), torch.arange(1437).repeat(2).split(10))
+    analogbnn.save_chip(network, tmp_path / "chip.h5")
+    stored = analogbnn.load_chip(tmp_path / "chip.h5", mlp())
+    assert accuracy(stored) == pytest.approx(accuracy(network), abs=0.04) and accuracy(stored) > 0.8
+    assert analogbnn.aged(network, 1e8)(X).std() < 0.5 * stored(X).std()
+    summary = analogbnn.study(network, X[1437:], Y[1437:], calibration=X[:200], samples=4, inputs=50).summary
+    assert summary["software"]["accuracy"] == pytest.approx(summary["analog"]["accuracy"], abs=0.05)
+    assert "Exported 2 tiles" in analogbnn.export(network, tmp_path / "export", X).read_text()
+
+
+def test_mistakes_are_named():
+    network = analogbnn.to_pulsed(mlp(), EVEN)
+    for job, cause in [
+        (lambda: analogbnn.to_pulsed(mlp(), "pcm"), "pulses up and down"),
+        (lambda: analogbnn.to_pulsed(mlp(), EVEN, Hardware(mapping="offset")), "`mapping`"),
+        (lambda: network(X[:2]).sum().backward(), "only analogbnn.PulsedSGD"),
+        (lambda: analogbnn.PulsedSGD(network.parameters(), 0.1), "not its parameters"),
+        (lambda: analogbnn.PulsedSGD(network, 0.1, "tikitaka"), "did you mean 'tiki-taka'"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            job()
+
+
+def test_learn_names_a_planted_flaw_and_does_no_run_twice(empty_cache, monkeypatch, tmp_path):
+    def learned():
+        return analogbnn.learn(mlp(), X, Y, "ramp:1000,10,0,0,3%", algorithms=["sgd"], epochs=1, batch_size=20)
+
+    first = learned()
+    gains = {flaw: np.mean([run.score for run in runs]) for flaw, runs in first.limits.items()}
+    assert max(gains, key=gains.get) == "write noise" and first.scores.accuracy["floating point"] > 0.85
+    assert "limits sgd most is write noise" in analogbnn.write_report(first, tmp_path).read_text()
+    monkeypatch.setattr(learning, "PulsedSGD", None)
+    again = learned()
+    assert again.runs == first.runs and torch.equal(again.networks["sgd"](X[:5]), first.networks["sgd"](X[:5]))

@@ -22,7 +22,7 @@ class RealTiles:
 
     program: Program
     silicon: Silicon
-    names: dict[tuple[int, ...], str]
+    names: dict[tuple[int, int, int, int], str]
     read: ReadRealTile
 
     def __call__(self, tile: Tile, drive: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

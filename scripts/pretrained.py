@@ -166,7 +166,7 @@ def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Da
     torch.manual_seed(0)
     whole = Whole(swapped(copy.deepcopy(network), swap)).eval()
     if remedy == "aihwkit-ranges" and typical is not None:
-        batches = [((batch.inputs,), {}) for batch in in_batches(typical.sample(CALIBRATION_EXAMPLES, 0))]
+        batches: list = [((batch.inputs,), {}) for batch in in_batches(typical.sample(CALIBRATION_EXAMPLES, 0))]
         calibrate_input_ranges(whole, InputRangeCalibrationType.CACHE_QUANTILE, iter(batches))
     whole.drift_analog_weights(0.0)
     return whole[0]

@@ -1,7 +1,7 @@
 """What one prediction takes, on the chip and in a digital Bayesian network."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -205,12 +205,13 @@ def _operations_a_read(array: Array) -> int:
 
 def _once(is_verified: dict[Array, bool], costs: dict[Array, ReadCost]) -> Items:
     """All tiles are written at once, and arrays are calibrated in turn."""
-    parts, longest = [], Counter[str]()
+    parts, longest = [], {"programming": 0.0, "write-verify": 0.0}
     for array, cost in costs.items():
         constants, program, one_read = array.spec.hardware.cost, array.program, replace(total(cost.items), area=0.0)
         rows = 0 if array.is_transposed else program.row_tiles[0].stop
         verifying = READS_A_ROW * rows * is_verified[array]
-        longest |= {"programming": rows * constants.write_time, "write-verify": verifying * one_read.time}  # type: ignore[arg-type]
+        times = {"programming": rows * constants.write_time, "write-verify": verifying * one_read.time}
+        longest = {name: max(longest[name], time) for name, time in times.items()}
         parts.append(
             {
                 "programming": Item(footprint(array).cells * constants.write_energy),

@@ -99,7 +99,7 @@ def onnx_file(chip: nn.Module, inputs: Inputs) -> bytes:
     network = error_free(chip, lambda array: ErrorFreeArray(array, like))
     keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
     given = () if keywords else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor in tensors_in(inputs):
         shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
     with torch.no_grad(), _quietly():

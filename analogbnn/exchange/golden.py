@@ -4,6 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ def golden_file(chip: nn.Module, arrays: list[NamedArray], examples: Examples) -
     with evaluating(network), sampling(network, 0):
         for part in torch.arange(len(examples)).split(8):
             call(network, examples[part].inputs)
-    found = {}
+    found: dict[str, Any] = {}
     for named in (each for each in arrays if each.array in seen):
         for copy in range(named.array.silicon.count):
             found |= _of_array(named, _some_of(torch.cat(seen[named.array])), copy)

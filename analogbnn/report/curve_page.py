@@ -66,7 +66,7 @@ def _next_step(fit: CurveFit) -> NextStep | None:
         return NextStep("see what accuracy it trains to.", "learn", card, keeps_arguments=False)
     if fit.device.read_noise:
         return SOLVE_NEXT
-    return fit.device.conductance and NextStep("put a network on it.", "study", card, keeps_arguments=False)
+    return NextStep("put a network on it.", "study", card, keeps_arguments=False) if fit.device.conductance else None
 
 
 def _pulse_ramp(fit: CurveFit) -> _Finding:

@@ -7,7 +7,8 @@ from analogbnn.report.device_panel import device_panel, origin_caution
 from analogbnn.report.figures import plural, show_si
 from analogbnn.report.labels import score_name, show_score
 from analogbnn.stats.intervals import spread
-from analogbnn.studies.learning import FLOAT, Learning, Run, mean_of
+from analogbnn.studies.learning import Learning, mean_of
+from analogbnn.training.on_chip.runs import FLOAT, Run
 
 _NEAR = 0.02  # of the floating-point score
 

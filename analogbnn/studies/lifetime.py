@@ -1,7 +1,7 @@
 """One chip against time, with and without recalibration."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import nn
@@ -19,7 +19,7 @@ class State:
     """The distance is on the outputs, and `verdicts` go by level."""
 
     distance: float
-    verdicts: dict[str, str]
+    verdicts: Mapping[str, str]
     scores: dict[str, float]
 
 

@@ -1,6 +1,6 @@
 """The sections of a card. Conductances and their standard deviations are in siemens, times in seconds."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -184,7 +184,7 @@ class Retention(Section):
     """The ages hold at `temperature`, in degrees Celsius. `activation_energy` is in eV, and was fitted from
     `temperature` up to `hottest`."""
 
-    newer = ("temperature", "activation_energy", "hottest")
+    newer: ClassVar[tuple[str, ...]] = ("temperature", "activation_energy", "hottest")
 
     temperature: Celsius | None = None
     activation_energy: float | None = Field(default=None, gt=0, le=10)

@@ -10,7 +10,7 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.studies import learning
+from analogbnn.training.on_chip import runs
 from crossbar import Hardware
 from crossbar.programming.spec import specify
 from crossbar.pulsed.pulsed_array import PulsedArray
@@ -191,9 +191,9 @@ def test_learn_names_a_planted_flaw_and_does_no_run_twice(empty_cache, monkeypat
         return analogbnn.learn(mlp(), X, Y, "ramp:1000,10,0,0,3%", algorithms=["sgd"], epochs=1, batch_size=20)
 
     first = learned()
-    gains = {flaw: np.mean([run.score for run in runs]) for flaw, runs in first.limits.items()}
+    gains = {flaw: np.mean([run.score for run in own]) for flaw, own in first.limits.items()}
     assert max(gains, key=gains.get) == "write noise" and first.scores.accuracy["floating point"] > 0.85
     assert "limits sgd most is write noise" in analogbnn.write_report(first, tmp_path).read_text()
-    monkeypatch.setattr(learning, "PulsedSGD", None)
+    monkeypatch.setattr(runs, "PulsedSGD", None)
     again = learned()
     assert again.runs == first.runs and torch.equal(again.networks["sgd"](X[:5]), first.networks["sgd"](X[:5]))

@@ -29,6 +29,7 @@ SLOW = r"scripts/(?!deploy|example_measurements)|^python -m|^pytest|^dask|--sche
 # Where a command's last option wins, these make it small.
 SMALLER = {
     "analogbnn deploy": "--no-optimise",  # the demo's test optimises
+    "analogbnn export": "--no-optimise",
     "scripts/deploy.py": "--no-optimise",
     "analogbnn stress": "--seeds 1 --workers 1",
     "analogbnn sweep": "--workers 1",
@@ -37,6 +38,8 @@ SMALLER = {
     "scripts/error_rates.py": "--runs 1 needed seeds",
     "scripts/validate_chips.py": "tsinghua --chips 2",  # the other chip has a test of its own
     "scripts/compare_training_noise.py": "2",
+    "analogbnn learn": "--epochs 0.5 --seeds 2",
+    "scripts/ablation.py": "--epochs 1 --chips 1",
     "--seeds 3": "--seeds 1",
     "--copies 32": "--copies 4",
     "pytest": "--collect-only --quiet",  # the tests themselves run with all the others

@@ -1,7 +1,7 @@
 """The optimiser of a network that is trained on the chip."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ class PulsedSGD(torch.optim.Optimizer):
         super().load_state_dict({name: state_dict[name] for name in ("state", "param_groups")})
 
 
-def _update(pulsed: PulsedMap, algorithms: nn.ModuleList, rate: float, temperature: float) -> None:
+def _update(pulsed: PulsedMap, algorithms: Sequence[Algorithm], rate: float, temperature: float) -> None:
     digital = pulsed.weight.grad  # as from a penalty on the weights
     if not pulsed.reads and digital is None:
         return

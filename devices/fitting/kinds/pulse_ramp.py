@@ -75,7 +75,7 @@ def fit(traces: Sequence[Trace], job: Job) -> Curves:
         f"The write noise is the scatter {about}, with its read noise. It leaves out how cells differ, so it is the "
         "programming error only if each cell's own ramp is known, or writes are verified."
     )
-    of_errors = job.noted(f"The scatter {about}.") | {"basis": "cycles" if between else "ramp"}
+    of_errors: dict[str, Any] = job.noted(f"The scatter {about}.") | {"basis": "cycles" if between else "ramp"}
     sections = {
         "conductance": reach,
         "programming": Programming(std=between[0] if between else noise, shape_origin="assumed", **of_errors),
@@ -155,7 +155,7 @@ def _with_jumps(
         own, end = steps[_name(way)], low if way[0].rises else high
         start = float(np.median([run.values[0] for run in way]))
         jump = start - end
-        if len(ways) > 1 and abs(jump) > max(_APART * (high - low), _A_JUMP * abs(own.mean(start))):
+        if len(ways) > 1 and abs(jump) > max(_APART * (high - low), _A_JUMP * abs(float(own.mean(start)))):
             kept = [each for each in own.mean.conductance if abs(each - end) > abs(jump) / 2]
             found[_name(way)] = own.replace(mean=curve([end, *kept], [jump, *own.mean(kept)]), jump=jump)
     if len(ways) == 1 and max(map(len, by_cell)) > 1:

@@ -29,7 +29,9 @@ def fit(tables: Sequence[StepTable], job: Job) -> Curves:
     places = np.linspace(*ends, 9)
     noise = curve(places.tolist(), np.mean([steps.std(places) for steps in ways.values()], axis=0).tolist())
     reach = Conductance.with_levels_at(levels_along([*ramps.values()], noise, ends), **job.noted(LEVELS_NOTE))
-    pulses = Pulses(**ways, **job.noted("The moments of a CrossSim table's quantiles."))
+    pulses = Pulses(
+        up=ways.get("up"), down=ways.get("down"), **job.noted("The moments of a CrossSim table's quantiles.")
+    )
     write_noise = float(np.sqrt(np.mean(noise(places) ** 2)))
     job.figures["pulse_ramp"] = {
         **about_the_pulses(pulses, reach, {name: label_of_ramp(ramp) for name, ramp in ramps.items()}, job),

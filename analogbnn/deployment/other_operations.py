@@ -23,6 +23,10 @@ class OperationCounter(TorchDispatchMode):
         self.counts = Counter[str]()
         self.depth = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes seconds
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         output = result[0] if isinstance(result, tuple | list) and result else result
@@ -39,7 +43,7 @@ def _operations(func: Any, args: tuple, output: torch.Tensor) -> tuple[str, int]
         scores = query.shape[:-1].numel() * key.shape[-2]
         return ATTENTION, scores * (query.shape[-1] + value.shape[-1] + _OF_A_SOFTMAX)
     if name in _PRODUCTS:
-        return ATTENTION, output.numel() * args[-2].shape[-1]
+        return ATTENTION, 0 if _is_identity(args[-1]) else output.numel() * args[-2].shape[-1]
     if "batch_norm" in name:
         return NORMALISATION, output.numel()
     if name.endswith(("layer_norm", "group_norm", "rms_norm")):
@@ -49,3 +53,11 @@ def _operations(func: Any, args: tuple, output: torch.Tensor) -> tuple[str, int]
     if name in _REDUCTIONS or "pool" in name:
         return ACTIVATIONS, args[0].numel()
     return ACTIVATIONS, output.numel() * (torch.Tag.pointwise in func.tags and name not in _NO_ARITHMETIC)
+
+
+def _is_identity(matrices: torch.Tensor) -> bool:
+    """As a converted attention passes to torch's, in the place of the projections that its layers have done."""
+    is_square = matrices.ndim > 1 and matrices.shape[-1] == matrices.shape[-2] > 1
+    if not (is_square and (matrices.diagonal(dim1=-2, dim2=-1) == 1).all()):
+        return False
+    return bool(matrices.count_nonzero() == matrices.shape[:-1].numel())

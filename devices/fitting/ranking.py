@@ -58,7 +58,7 @@ def rank(histogram: Histogram, family: str | None = None, effective: float = np.
     allowed = [name for name in tried if family in (None, tried[name].family)]
     leaning = {name: _lopsidedness(fits[name].shape) for name in allowed}
     of_the_best = leaning[max(allowed, key=lambda name: scores[name].sum())]
-    if abs(of_the_best) > max(_LOPSIDED, 3 / effective**0.5):  # a Gaussian's scatters by about 1 / sqrt(readings)
+    if abs(of_the_best) > max(_LOPSIDED, 2.5 / effective**0.5):  # a Gaussian's scatters by at most 1 / that root
         allowed = [name for name in allowed if leaning[name] / of_the_best > 0.5]
     best_allowed = max((scores[name] for name in allowed), key=np.sum)
     ties = [each for name in allowed if (each := ranked(name, best_allowed)).tied]

@@ -67,7 +67,7 @@ def test_what_lies_between_the_layers_is_counted_and_costs_the_same_on_both_chip
     found = analogbnn.study(block, torch.randn(20, 5, 16), samples=2, layers="linear*", optimise=False).analog.cost
     macs = {name: item.energy / Constants().digital_mac_energy for name, item in found.items.items()}
     assert macs["normalisation"] == pytest.approx(2 * 4 * 5 * 16) and macs["activations"] >= 5 * (24 + 2 * 16)
-    assert 2 * 5 * 5 * 16 <= round(macs["attention"]) <= 2 * 5 * 5 * 16 + 4 * 2 * 5 * 5
+    assert macs["attention"] == pytest.approx(2 * 5 * 5 * 16 + 4 * 2 * 5 * 5)
     for name in ("biases", "activations", "normalisation", "attention", "buffers", "digital layers"):
         assert found.items[name].energy == found.digital_items[name].energy > 0
     assert found.digital_items["fetching weights"].energy > 0 and found.throughput > 1 / found.latency

@@ -195,3 +195,12 @@ def test_chip_version_4_opens_with_its_layout_and_its_copies(samples):
     assert [chip(torch.ones(1, 3)).item() for _ in range(4)] == pytest.approx(
         [-0.22, -0.1447, -0.1898, -0.2602], abs=1e-3
     )
+
+
+def test_chip_version_5_opens_with_its_design(samples):
+    """Of two layers on pcm, optimised, write-verified and aged. Its outputs were recorded after it."""
+    chip = analogbnn.load_chip(samples / "chip-v5.h5", nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)))
+    assert [chip(torch.ones(1, 3)).item() for _ in range(4)] == pytest.approx(
+        [-0.209, -0.274, -0.2144, -0.1948], abs=1e-3
+    )
+    assert chip[0].map.design.options.write_verify and chip[0].map.design.hardware.age == 1e4

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,7 @@ BETTER = {
     "adc_bits": [4, 6, 8],
     "dac_bits": [4, 6, 8],
     "programming_error": [0.06, 0.02, 0.002],
+    "output_noise": [0.3, 0.1, None],
 }
 
 
@@ -132,3 +135,18 @@ def test_better_hardware_is_never_much_worse(settings, name, device, optimise, s
         for each in (settings, better)
     )
     assert np.sqrt(after) < 1.4 * np.sqrt(before) + 0.02
+
+
+@pytest.mark.parametrize("name", BETTER)
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
+def test_better_hardware_gives_no_worse_optimised_chip_until_the_spending_stops(name, seed):
+    """A chip's luck moves its error by about a fifth, and the spending stops within a tenth of the margin."""
+    rng, model = np.random.default_rng(seed), network(seed=seed)
+    others = {other: values[rng.integers(len(values))] for other, values in BETTER.items()}
+
+    def distance(value):
+        chip = analogbnn.deploy(model, MTJ, Hardware(**others | {name: value}), TYPICAL, optimise=True)
+        return float((chip(NEW) - model(NEW)).square().mean() / model(NEW).var(0).mean())
+
+    for worse, better in itertools.pairwise(map(distance, BETTER[name])):
+        assert better < max(1.3 * worse, 0.0005)

@@ -1,5 +1,7 @@
 """A card's pulse response: from ramps, from CrossSim's tables and from a paper's table, and on a chip."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -178,3 +180,17 @@ def test_large_products_need_their_unit():
         devices.fit(measured, targets=ideal, kind="products")
     found = devices.fit(measured, targets=ideal, kind="products", cell_output=100)
     assert found.hardware["output_noise"] == pytest.approx(0.15, rel=0.1)
+
+
+def test_card_version_4_opens(samples):
+    card = devices.load(samples / "device-v4.json")
+    ends = card.conductance.minimum, card.conductance.maximum
+    assert card.pulses.up.ramp(ends[0], 8, ends).tolist() == pytest.approx(card.conductance.positions, abs=1e-12)
+
+
+def test_an_older_card_that_says_in_its_note_that_a_ramp_gave_its_error_gives_way_to_cycles(tmp_path):
+    errors = {"std": 1e-6, "origin": "measured", "note": "The scatter about a pulse ramp."}
+    card = {"format": "analogbnn-device", "version": 2, "name": "old", "programming": errors}
+    (tmp_path / "card.json").write_text(json.dumps(card | {"conductance": {"minimum": 0, "maximum": 2e-5}}))
+    cycles = np.random.default_rng(0).normal(np.tile(np.r_[1:20, 20:1:-1], 10), 0.05)
+    assert fit(cycles, card=devices.load(tmp_path / "card.json")).device.programming.std(1e-5) < 1e-7

@@ -79,15 +79,16 @@ class RowCopies(Counted):
 
     @classmethod
     def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
-        """Half as many again while its tiles have room, and then more rows of tiles."""
+        """Half as many again while its tiles have room, and then more rows of tiles. A few more rows may not pay for
+        themselves where many do, so it also tries four times as many."""
         limit = problem.spec.hardware.rows
         rows = now.count if now else len(problem.mean)
         room = len(split_evenly(rows, limit)) * limit if limit else cls.most(problem)
         if rows < room or not limit:
-            more = min(rows + max(rows // 2, 1), room)
+            counts = {min(more, room) for more in (rows + max(rows // 2, 1), 4 * rows)}
         else:
-            more = rows + limit * max(1, rows // limit // 3)
-        return [cls(more)] if rows < more <= cls._most_on_its_tiles(problem) else []
+            counts = {rows + limit * max(1, rows // limit // 3)}
+        return [cls(more) for more in sorted(counts) if rows < more <= cls._most_on_its_tiles(problem)]
 
     @classmethod
     def given(cls, problem: MappingProblem) -> Self | None:

@@ -54,12 +54,12 @@ class Cells(nn.Module):
         self._kept.clear()
 
     def mean_has_changed(self) -> None:
-        """After `mean` is written in place. Only what follows from the noise alone, or is a view, stays."""
-        lasting = Cells.are_silent, Cells.turned, Cells.variance
-        for (work, *_), found in [*self._kept.items()]:
-            if work is Cells.turned:
+        """After `mean` is written in place. Of what is kept, only `terms` holds a copy of it."""
+        for key, found in [*self._kept.items()]:
+            if key[0] is Cells.turned:
                 found.mean_has_changed()
-        self._kept = {key: found for key, found in self._kept.items() if key[0] in lasting}
+            elif key[0] is Cells.terms:
+                del self._kept[key]
 
     def are_silent(self, rows: slice) -> bool:
         return not self.scales[:, rows].any()

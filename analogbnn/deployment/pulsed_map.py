@@ -27,6 +27,7 @@ from crossbar.torch_modes import with_ordinary_tensors
 from devices.errors import InputError, mistakes_in
 
 _ENGINE = "auto"
+_REACHED = torch.tensor(1e-20, device="cpu")  # a token's gradient, which adds nothing to a norm
 _ROOM, _OF_THE_START = 4.0, 1.5  # the largest weight: over the root of the fan-in, or times the model's own largest
 _NOT_FOR_PULSES = {
     **{"mapping": "differential", "slices": None, "copies": None, "age": None, "read_interval": None},
@@ -36,21 +37,44 @@ _NOT_FOR_PULSES = {
 
 class PulsedMap(WeightMap):
     """One pulsed array for each of an operation's groups. `weight` shows what they hold, as (groups, inputs, outputs);
-    writing to it changes nothing. `reads` keeps each backward pass's inputs and errors, until an optimiser's step."""
+    writing to it changes nothing.
+
+    An array's gradient is never formed. `reads` keeps its factors, the inputs and the errors, and `token` stands for it
+    in torch: the factors count only if a backward pass reaches that parameter, and until its gradient is cleared.
+    """
 
     def __init__(self, software: MeanFieldMap, arrays: list[PulsedArray], hardware: Hardware, seed: int) -> None:
         super().__init__()
         self.arrays: Any = nn.ModuleList(arrays)
         self.weight = nn.Parameter(torch.stack([array.weights for array in arrays]))
         self.design = LayerDesign(hardware=hardware, options=MappingOptions(engine=_ENGINE, optimise=False, seed=seed))
+        self.token = nn.Parameter(torch.zeros(()))
         self.reads: list[tuple[torch.Tensor, torch.Tensor]] | None = None
+        self._pass = -1
         self._software = (software,)  # in a tuple, so that it is no part of the network
 
     def forward(self, operation: Operation, x: torch.Tensor) -> torch.Tensor:
         def read(vectors: torch.Tensor) -> torch.Tensor:
-            return _OnTheChip.apply(vectors.flatten(0, -2), self.weight, self).unflatten(0, vectors.shape[:-1])
+            factors: list[torch.Tensor] = []
+            token = self.token.clone() if self.weight.requires_grad else self.token.detach()
+            if token.requires_grad:
+                token.register_hook(lambda _: self._keep(*factors))
+            return _OnTheChip.apply(vectors.flatten(0, -2), token, self, factors).unflatten(0, vectors.shape[:-1])
 
         return operation.through(x, read)
+
+    def take_reads(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        reads, self.reads = self.reads, []
+        return reads if reads and self.token.grad else []
+
+    def _keep(self, x: torch.Tensor, d: torch.Tensor) -> None:
+        if self.reads is None:
+            raise InputError("only analogbnn.PulsedSGD can train this network; make one before the backward pass")
+        this_pass = torch._C._current_graph_task_id()  # noqa: SLF001
+        if this_pass != self._pass and not self.token.grad:
+            self.reads = []
+        self.reads.append((x, d))
+        self._pass = this_pass
 
     def mean_weight(self, operation: Operation) -> torch.Tensor:
         return self.weight if operation.transposed else self.weight.mT
@@ -79,25 +103,22 @@ class _OnTheChip(torch.autograd.Function):
     """Both passes are noisy reads. The weights' gradient is left as its two factors, for the pulse trains."""
 
     @staticmethod
-    def forward(context: Any, x: torch.Tensor, _: torch.Tensor, pulsed: PulsedMap) -> torch.Tensor:
+    def forward(context: Any, x: torch.Tensor, _: torch.Tensor, pulsed: PulsedMap, factors: list) -> torch.Tensor:
         context.save_for_backward(x)
-        context.pulsed = pulsed
+        context.pulsed, context.factors = pulsed, factors
         parts = [array(own) for array, own in zip(pulsed.arrays, x.chunk(len(pulsed.arrays), dim=1), strict=True)]
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     @staticmethod
-    def backward(context: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, None, None]:  # type: ignore[override]
+    def backward(context: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
         pulsed = context.pulsed
         if not d.isfinite().all():
             raise InputError("the gradient holds NaN or infinite values; lower the learning rate")
-        if context.needs_input_grad[1] and pulsed.reads is None:
-            raise InputError("only analogbnn.PulsedSGD can train this network; make one before the backward pass")
-        if context.needs_input_grad[1]:
-            pulsed.reads.append((context.saved_tensors[0].detach().float(), d.float()))
+        context.factors[:] = context.saved_tensors[0].detach().float(), d.float()
         if not context.needs_input_grad[0]:
-            return None, None, None
+            return None, _REACHED.clone(), None, None
         pairs = zip(pulsed.arrays, d.chunk(len(pulsed.arrays), dim=1), strict=True)
-        return torch.cat([array.backward(own) for array, own in pairs], dim=1), None, None
+        return torch.cat([array.backward(own) for array, own in pairs], dim=1), _REACHED.clone(), None, None
 
 
 @with_ordinary_tensors

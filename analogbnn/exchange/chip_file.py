@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.array_map import ArrayMap, LayerDesign, hand_down_older_constants, older_design
-from analogbnn.deployment.chip_layers import maps_by_label, setup_of
+from analogbnn.deployment.chip_layers import is_connected, maps_by_label, setup_of
 from analogbnn.deployment.deployment_plan import TiedLayers, tied_layers_of
 from analogbnn.deployment.pulsed_map import settled
 from analogbnn.exchange.checked_hdf5 import check_heaps, fixed, text_of, write_dataset
@@ -49,6 +49,8 @@ _LONGEST_TEXT = 1 << 22
 
 def save_chip(chip: nn.Module, path: str | PathLike[str]) -> None:
     """Write a deployed network."""
+    if is_connected(chip):
+        raise InputError("a connected chip's tiles are real, and no file holds them; `export` keeps its calibration")
     write_whole({as_path(path): chip_file(chip)})
 
 

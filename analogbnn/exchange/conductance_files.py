@@ -31,6 +31,7 @@ _WRONG_UNIT = 30  # times the targets, or as much less: drift and faults do far 
 _CLEARLY_BETTER = 0.4  # of a correlation
 _FEWEST_CELLS = 25  # a correlation of fewer is chance
 _BELOW_ZERO = 0.1  # of the range, as a noisy reading of an empty cell may be
+_OVERFLOW = 1e30  # as instruments mark a reading that failed
 _MOST_NAMED = 5
 
 
@@ -104,21 +105,33 @@ def _read_back(named: NamedArray, number: int, paths: dict[str, Path]) -> Conduc
         for plane, values in planes(array.program, devices, place).items():
             if path := paths.get(f"{name}.{plane}.csv".lower()):
                 with mistakes_in(str(path)):
-                    values[...] = _checked(_matrix(path), plane, aims, array.spec.span)
+                    values[...] = _checked(_matrix(path, values.shape), plane, aims, array.spec.span)
     return cell_of(array.spec).with_read_noise(Block(devices, targets.conductance, 0, array.program.size[0])).devices
 
 
-def _matrix(path: Path) -> Floats:
-    """In siemens."""
-    table, *_ = read_tables(path, Layout())
+def _matrix(path: Path, size: tuple[int, ...]) -> Floats:
+    """In siemens, without any row or column that only counts or names the others."""
+    # With one number on each line, a comma can only be a decimal mark.
+    has_commas = size[1] == 1 and b"," in (content := path.read_bytes()) and b"." not in content
+    if not (tables := read_tables(path, Layout(decimal="," if has_commas else None))):
+        raise InputError("it holds no table of numbers")
+    table = tables[0]
     is_used = ~np.isnan(table.values) if table.codes is None else ~np.isnan(table.values) | (table.codes >= 0)
     rows, columns = np.flatnonzero(is_used.any(1)), np.flatnonzero(is_used.any(0))
+    if len(rows) == size[0] + 1 and _are_labels(table.values[rows[0], columns[-size[1] :]]):
+        rows = rows[1:]
+    if len(columns) == size[1] + 1 and _are_labels(table.values[rows, columns[0]]):
+        columns = columns[1:]
     values = table.values[np.ix_(rows, columns)]
-    if len(gaps := np.argwhere(~np.isfinite(values))):
+    if len(gaps := np.argwhere(~(np.abs(values) < _OVERFLOW))):
         raise InputError(f"{table.place(rows[gaps[0, 0]])} has no finite number in column {columns[gaps[0, 1]] + 1}")
     if table.codes is not None and (table.codes[np.ix_(rows, columns)] >= 0).any():
         raise InputError("its cells have units; write plain numbers, in µS")
     return values * MICRO
+
+
+def _are_labels(values: Floats) -> bool:
+    return bool(np.isnan(values).all() or any(np.array_equal(values, np.arange(len(values)) + k) for k in (0, 1)))
 
 
 def _checked(values: Floats, plane: str, aims: dict[str, Floats], span: float) -> Floats:
@@ -141,6 +154,8 @@ def _checked(values: Floats, plane: str, aims: dict[str, Floats], span: float) -
     mistakes = {
         "it is transposed: each line must be one row of the tile": aim.T,
         f"it fits the targets of .{other}.csv, so the two are swapped": aims.get(other),
+        "its rows are in reverse order": aim[::-1],
+        "its columns are in reverse order": aim[:, ::-1],
         "it falls where its targets rise, as resistances do; the unit must be µS": -aim,
     }
     for cause, instead in mistakes.items():

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analogbnn.deployment.chip_layers import options_of
+from analogbnn.deployment.chip_layers import is_connected, maps_by_label, options_of
 from analogbnn.deployment.design import Design, Losses, summed
 from analogbnn.studies.measured_tiles import OFF_TARGET, MeasuredTiles, on_its_targets
 from analogbnn.studies.sides import Chip
@@ -97,8 +97,10 @@ def budget_of_real_silicon(
     assert real is not None
     distance = max(chip.comparison.outputs.distance, 0.0)
     replaced = {kind.name for kind in NON_IDEALITIES if tiles and kind.timing is Timing.CHIP and kind.changes_devices()}
+    of_the_card = {kind.name for kind in NON_IDEALITIES if kind.timing is not Timing.DESIGN}  # not known of real tiles
+    maps = maps_by_label(real)
     layers = {
-        label: {name: loss for name, loss in own.items() if name not in replaced}
+        label: {k: loss for k, loss in own.items() if k not in (of_the_card if is_connected(maps[label]) else replaced)}
         for label, own in design.losses_by_cause(setup).items()
     }
     predicted, gain = sum(summed(layers).values()), 0.0

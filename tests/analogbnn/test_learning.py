@@ -1,6 +1,7 @@
 """Training on the chip."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -160,6 +161,47 @@ def test_langevin_by_pulses_samples_a_linear_regressions_exact_posterior(seed):
     assert errors.square().mean().sqrt() < 0.15 and (ratios - 1).square().mean().sqrt() < 0.15
 
 
+class Chain(nn.Module):
+    """Gives each input the logits of one of the recorded states, at random."""
+
+    def __init__(self, logits):
+        super().__init__()
+        self.logits = torch.stack(logits)
+
+    def forward(self, numbers):
+        return self.logits[torch.randint(len(self.logits), (len(numbers),)), numbers[:, 0]]
+
+
+@pytest.mark.slow
+def test_on_digits_the_chips_chain_has_the_decisions_and_the_spread_of_the_same_chain_in_software():
+    """Of a softmax regression, whose chains mix. The chip's logits are its own noisy reads."""
+    torch.manual_seed(0)
+    rate, model = 4e-4, nn.Linear(64, 10, bias=False)
+
+    def loss(network):
+        prior = sum(each.square().sum() for each in network.parameters()) / 2 / 0.2**2
+        return nn.functional.cross_entropy(network(X[:500]), Y[:500], reduction="sum") + prior
+
+    def chain(network, optimiser, noise):
+        logits = []
+        for step in range(12_000):
+            optimiser.zero_grad()
+            loss(network).backward()
+            optimiser.step()
+            if noise:
+                network.weight.data += noise * torch.randn(10, 64)
+            if step >= 1000 and step % 20 == 0:
+                logits.append(network(X[1437:]).detach())
+        return Chain(logits)
+
+    software = chain(model, torch.optim.SGD(model.parameters(), rate), (2 * rate) ** 0.5)
+    network = analogbnn.to_pulsed(model, soft_bounds(100), Hardware(output_noise=0.02))
+    chip = chain(network, analogbnn.PulsedSGD(network, rate, "langevin"), 0)
+    found = analogbnn.compare(software, chip, torch.arange(360)[:, None], 100, analogbnn.Classification())
+    assert found.decisions.verdict == "equivalent" and found.predictive.distance < 0.05
+    assert 0.8 < found.uncertainty_kept < 1.4
+
+
 def test_a_trained_chip_is_saved_aged_studied_and_exported(tmp_path):
     card = EVEN.replace(drift={"exponent": 0.05})
     network = analogbnn.to_pulsed(mlp(), card, Hardware(drift_compensation=False))
@@ -171,6 +213,24 @@ def test_a_trained_chip_is_saved_aged_studied_and_exported(tmp_path):
     summary = analogbnn.study(network, X[1437:], Y[1437:], calibration=X[:200], samples=4, inputs=50).summary
     assert summary["software"]["accuracy"] == pytest.approx(summary["analog"]["accuracy"], abs=0.05)
     assert "Exported 2 tiles" in analogbnn.export(network, tmp_path / "export", X).read_text()
+
+
+def test_only_gradients_that_torch_would_keep_reach_the_cells():
+    def pulses_after(steps):
+        network = analogbnn.to_pulsed(mlp(), EVEN, Hardware.ideal())
+        network, optimiser = copy.deepcopy((network, analogbnn.PulsedSGD(network, 0.1, "mixed-precision")))
+        for step in steps.split():
+            x = X[:10].clone().requires_grad_()
+            loss = nn.functional.cross_entropy(network(x), Y[:10])
+            {"backward": loss.backward, "clear": network.zero_grad, "saliency": partial(torch.autograd.grad, loss, x)}[
+                step
+            ]()
+        optimiser.step()
+        return int(network[2].map.arrays[0].counts[1])
+
+    once = pulses_after("backward")
+    assert pulses_after("backward clear") == pulses_after("saliency") == 0 < once
+    assert pulses_after("backward clear saliency backward") == once < pulses_after("backward backward") / 2
 
 
 def test_mistakes_are_named():

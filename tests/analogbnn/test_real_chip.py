@@ -1,5 +1,6 @@
 """To a real chip and back. The hardware is the example that knows only numpy and the manual."""
 
+import io
 import json
 import runpy
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -178,6 +180,7 @@ def test_measured_conductances_take_effect_and_recalibration_wins_back_nine_tent
         (lambda values: values * 1e3, "unit must be"),
         (lambda values: values.max() + values.min() - values, "resistances|swapped"),
         (lambda values: values[1:], "rows of"),
+        (np.flipud, "reverse order"),
         (lambda values: np.where(values == values.max(), np.nan, values), "no finite number"),
     ],
 )
@@ -204,6 +207,9 @@ def test_a_square_tile_that_is_transposed_is_refused(tmp_path):
         lambda text: text.replace(",", ";").replace(".", ",").encode(),
         lambda text: ("Chip 7, read back\n\n" + text).replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         lambda text: (text.replace("\n", ",\n") + ",,\n\n").encode("utf-8-sig"),
+        lambda text: pd.read_csv(io.StringIO(text), header=None, dtype=str).to_csv().encode(),
+        lambda text: pd.read_csv(io.StringIO(text), header=None, dtype=str).to_csv(index=False).encode(),
+        lambda text: "".join(f"WL{k},{line}\n" for k, line in enumerate(text.splitlines())).encode(),
     ],
 )
 def test_maps_read_the_same_as_spreadsheets_save_them(exported, tmp_path, saved):
@@ -237,6 +243,9 @@ def test_a_connected_chip_is_judged_and_recalibrated_and_its_faults_stay_unexpla
     result = analogbnn.study(model, NEW, calibration=TYPICAL, chip=real, **QUICK)
     assert result.error_budget.unexplained > 0.8 * result.analog.comparison.outputs.distance > 0.005
     assert error(analogbnn.recalibrated(real, TYPICAL), model) < 0.1 * error(real, model)
+    assert "output noise" not in result.causes
+    with pytest.raises(ValueError, match="no file holds them"):
+        analogbnn.save_chip(real, exported[1] / "real.h5")
 
 
 def test_tiles_that_the_function_lacks_stay_simulated(exported):

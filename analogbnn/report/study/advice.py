@@ -18,7 +18,7 @@ def next_step(result: Study) -> NextStep | None:
     _, leading = result.analog.comparison.leading
     settings = result.sampling
     if result.is_real and leading.verdict != "inconclusive":
-        may_help = leading.verdict == "different" and not settings.recalibrate
+        may_help = leading.verdict == "different" and _may_recalibrate(result)
         return NextStep("fit its columns' gains again.", "study", {"recalibrate": True}) if may_help else None
     if result.with_copies and result.with_copies.keeps_it:
         return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
@@ -47,7 +47,8 @@ def advice(result: Study) -> str:
     """For a chip that is different."""
     steps = []
     if result.is_real:
-        steps = ["recalibration"] * (not result.sampling.recalibrate)
+        steps = ["recalibration"] * _may_recalibrate(result)
+        steps += [cause.remedy] if (cause := _cause(result)) and not steps else []
         steps += ["programming the worst tiles again"] * (next(iter(result.causes), "") == OFF_TARGET)
     elif _cause(result) is NoiseShape:
         steps.append(NoiseShape.remedy)
@@ -72,6 +73,13 @@ def _to_decide(result: Study) -> NextStep | None:
     more = {"samples": outputs.samples_needed, "inputs": inputs if inputs > result.sampling.inputs else None}
     more = {name: count for name, count in more.items() if count}
     return NextStep("decide it with more Monte Carlo samples or inputs.", "study", more) if more else None
+
+
+def _may_recalibrate(result: Study) -> bool:
+    """It mends the tiles' own errors, and none of a simulated circuit's."""
+    cause, part = next(iter(result.causes.items()), ("", 0.0))
+    is_of_the_tiles = cause == OFF_TARGET or bool(result.error_budget and part <= result.error_budget.unexplained)
+    return is_of_the_tiles and not result.sampling.recalibrate
 
 
 def _may_verify(result: Study) -> bool:

@@ -85,12 +85,23 @@ def lead(result: Study) -> list[str]:
     of_its_cost = [beside_the_digital_chip(result.analog.cost)] if result.has_hardware else []
     of_its_life = [about_the_lifetime(result.lifetime)] if result.lifetime else []
     return [
+        *_about_its_silicon(result),
         *_what_matters_most(result),
         *of_its_life,
         *_about_copies(result),
         *of_its_cost,
         *_about_the_spending(result),
     ]
+
+
+def _about_its_silicon(result: Study) -> list[str]:
+    if not result.is_real:
+        return []
+    age = result.analog.hardware.age
+    later = f", after {age:g} s of the card's drift" if age else ""
+    if result.measured:
+        return [f"The conductances are this chip's own{later}. Its read noise and its converters are simulated."]
+    return ["The connected tiles are real. What this page says of simulated cells and noise holds only for the others."]
 
 
 def _about_the_spending(result: Study) -> list[str]:

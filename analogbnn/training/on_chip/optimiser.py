@@ -39,7 +39,9 @@ class PulsedSGD(torch.optim.Optimizer):
 
     def __init__(self, network: nn.Module, lr: float, algorithm: str = "sgd", *, temperature: float = 1.0) -> None:
         if not isinstance(network, nn.Module) or not (maps := find(network, PulsedMap)):
-            raise InputError("PulsedSGD takes the network from analogbnn.to_pulsed itself, and not its parameters")
+            raise InputError(
+                "PulsedSGD takes the network from analogbnn.to_pulsed itself: not its parameters, and no stored chip"
+            )
         if not all(isinstance(each, int | float) and 0 <= each < math.inf for each in (lr, temperature)):
             raise InputError("`lr` and `temperature` must be finite numbers, and not negative")
         super().__init__(network.parameters(), {"lr": lr, "temperature": temperature})
@@ -48,22 +50,21 @@ class PulsedSGD(torch.optim.Optimizer):
         for each in maps:
             each.reads = []
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        super().zero_grad(set_to_none)
-        for each in self.maps:
-            each.reads = []
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {name: getattr(self, name) for name in ("kind", "maps", "algorithms")}
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         with torch.enable_grad():
             loss = closure() if closure else None
         on_arrays = {each.weight: (each, own) for each, own in zip(self.maps, self.algorithms, strict=True)}
+        tokens = {each.token for each in self.maps}
         for group in self.param_groups:
             rate, temperature = float(group["lr"]), group["temperature"]
             for parameter in group["params"]:
                 if parameter in on_arrays:
                     _update(*on_arrays[parameter], rate, temperature)
-                elif parameter.grad is not None:
+                elif parameter.grad is not None and parameter not in tokens:
                     parameter.add_(parameter.grad, alpha=-rate)
                     if self.kind is Langevin:
                         noise = torch.randn(parameter.shape, generator=self.maps[0].arrays[0].generator())
@@ -82,12 +83,11 @@ class PulsedSGD(torch.optim.Optimizer):
 
 def _update(pulsed: PulsedMap, algorithms: Sequence[Algorithm], rate: float, temperature: float) -> None:
     digital = pulsed.weight.grad  # as from a penalty on the weights
-    if not pulsed.reads and digital is None:
+    if not (reads := pulsed.take_reads()) and digital is None:
         return
     groups, inputs, outputs = pulsed.weight.shape
-    reads = pulsed.reads or [(torch.zeros(0, groups * inputs), torch.zeros(0, groups * outputs))]
+    reads = reads or [(torch.zeros(0, groups * inputs), torch.zeros(0, groups * outputs))]
     x, d = ((torch.cat(same) if len(same) > 1 else same[0]).chunk(groups, dim=1) for same in zip(*reads, strict=True))
-    pulsed.reads = []
     for k, (array, algorithm) in enumerate(zip(pulsed.arrays, algorithms, strict=True)):
         algorithm.update(
             array, Gradient(x[k], d[k], None if digital is None else digital[k].float()), rate, temperature

@@ -84,13 +84,10 @@ if __name__ == "__main__":
     order = torch.randperm(len(labels))
     x, y = torch.tensor(images / 16).float()[order], torch.tensor(labels)[order]
     cnn, transformer = (trained(model, x[:1400], y[:1400], given.epochs) for model in (convolutional(), Transformer()))
-    start = analogbnn.to_bayesian(nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)), 0.02)
-    bayesian = analogbnn.train(start, x[:1400], y[:1400], epochs=4 * given.epochs, learning_rate=0.005)
     cases = {
         "CNN on `pcm`": (cnn, "pcm", Hardware()),
         "CNN on `mtj`, with 2 Ω wires": (cnn, "mtj", WIRES),
         "Transformer on `pcm`": (transformer, "pcm", Hardware()),
-        "Bayesian on `mtj`": (bayesian, "mtj", Hardware()),
     }
     columns = [column(*case, x, given.chips) for case in cases.values()]
     print(f"| | {' | '.join(cases)} |\n|{'---|' * (len(cases) + 1)}")

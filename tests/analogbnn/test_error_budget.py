@@ -82,16 +82,20 @@ def test_a_planted_fault_is_named_first_and_the_parts_add_up(fault):
 
 @pytest.mark.slow
 def test_nineteen_planted_faults_in_twenty_are_named_first():
+    """Of those that leave the chip different. The optimised mapping turns a Bayesian layer's faults into others, as it
+    trades the means' range against the stds, so there the planted one need not lead."""
     cases = [
         (name, fault, optimise)
         for name in ("bayesian", "deterministic", "convolution")
         for fault in FAULTS
         for optimise in (False, True)
-        if name == "bayesian" or fault not in OF_THE_WEIGHTS_NOISE
+        if (not optimise if name == "bayesian" else fault not in OF_THE_WEIGHTS_NOISE)
     ]
-    missed = [case for case in cases if next(iter(planted(*case)["causes"])) != case[1]]
+    found = {case: planted(*case) for case in cases}
+    cases = [case for case in cases if found[case]["outputs"]["verdict"] == "different"]
+    missed = [case for case in cases if next(iter(found[case]["causes"])) != case[1]]
     print(f"{len(cases) - len(missed)} of {len(cases)} were named first. Missed: {missed}")
-    assert len(missed) <= len(cases) / 20
+    assert len(cases) > 40 and len(missed) <= len(cases) / 20
 
 
 @pytest.mark.parametrize("name", ["deterministic", "convolution"])

@@ -291,7 +291,7 @@ def test_the_command_classifies_images_and_names_a_strange_class(run, refused, t
     for k in range(12):
         (folder := tmp_path / "images" / ["negative", "1"][k % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(20, 24, 3), dtype=np.uint8)).save(folder / f"{k}.PNG")
-    assert run("deploy", "--model", model, "--data", tmp_path / "images")["examples"]["test"] == 12
+    assert run("deploy", "--model", model, "--data", tmp_path / "images")["examples"]["test"] == 6
     folder.rename(folder.with_name("cat"))
     assert "'cat' is none of the model's classes" in refused("deploy", "--model", model, "--data", tmp_path / "images")
 

@@ -79,7 +79,12 @@ def test_the_call_gives_what_the_command_gives(run):
     ((bench, _),) = chip_run.ChipRun(given | {"train_for_device": False, "train_noise": "gaussian"}).benches(print)
     test = bench.subject.test
     found = analogbnn.study(
-        bench.network, test.inputs, test.targets, calibration=bench.calibration.inputs, samples=5, inputs=5
+        bench.network,
+        test.inputs,
+        test.targets,
+        calibration=bench.subject.with_calibration().calibration.inputs,
+        samples=5,
+        inputs=5,
     )
     assert all(found.summary[key] == summary[key] for key in ("software", "analog", "outputs", "predictive", "cost"))
 

@@ -121,7 +121,7 @@ def test_a_fit_of_products_recovers_the_readout_that_made_them(run, tmp_path):
     assert np.multiply(found.output_offsets, common) == pytest.approx(offsets, abs=0.01)
     assert (found.output_noise * common, found.output_saturation) == pytest.approx((0.1, 15), rel=0.03)
     linear = devices.fit(
-        (x @ weights.T + torch.randn(3000, 8)).numpy(), targets=(x @ weights.T).numpy(), kind="products"
+        (x @ weights.T + torch.randn(3000, 8)).numpy(), targets=(x @ weights.T).numpy(), kind="products", cell_output=1
     )
     assert "output_saturation" not in linear.hardware
 

@@ -27,7 +27,7 @@ ADC = {"adc_bits": 9, "cost": {"columns_per_adc": 1}}
 ALONE = {
     "noise shape": (PLAIN.replace(read_noise={"shape": "laplace"}), {}),
     "mean levels": (PLAIN, {"levels": 4}),
-    "noise range and levels": (PLAIN, {"noise_ratio": 1.5, "std_quantile": 0.1}),
+    "noise range and levels": (PLAIN, {"noise_ratio": 1.5, "noise_ceiling": 0.02, "std_quantile": 0.1}),
     "programming error": (PLAIN.replace(programming=devices.load("rram-4k").programming), LIMITS),
     "stuck devices": (PLAIN, {"stuck_low": 0.05, "stuck_high": 0.03}),
     "reachable stds": (TIED, LIMITS | {"conductance_range": (0, 1e-6)}),

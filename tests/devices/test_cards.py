@@ -54,7 +54,7 @@ def test_a_bare_shape_has_no_limits():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda card: card.update(version=4), "upgrade"),
+        (lambda card: card.update(version=5), "upgrade"),
         (lambda card: card.pop("format"), "format"),
         (lambda card: card["conductance"].update(level=4), "conductance: unknown setting 'level'.*levels"),
         (lambda card: card["conductance"].update(maximum=1e-9), "maximum must be above minimum"),

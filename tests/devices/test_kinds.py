@@ -162,8 +162,8 @@ def test_one_cell_for_each_level_gives_a_power_law(run, tmp_path):
     assert drift.reference_age == 10 and drift.exponent(1e-6 * np.array([*laws])) == pytest.approx(
         [*laws.values()], abs=1e-3
     )
-    with pytest.raises(ValueError, match="does not fall as a power"):
-        devices.fit(cells[3][::-1], unit="uS", kind="relaxation", ages=ages)
+    with pytest.raises(ValueError, match="does not follow a power"):
+        devices.fit(10 + np.linspace(-2, 2, len(ages)) ** 2, unit="uS", kind="relaxation", ages=ages)
 
 
 def test_a_column_whose_ideal_output_is_constant_keeps_its_place():

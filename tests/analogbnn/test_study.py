@@ -83,6 +83,7 @@ def test_the_call_gives_what_the_command_gives(run):
         test.inputs,
         test.targets,
         calibration=bench.subject.with_calibration().calibration.inputs,
+        task=bench.task,
         samples=5,
         inputs=5,
     )

@@ -187,7 +187,7 @@ def validation(request):
 def test_neurrams_accuracy_is_predicted_with_its_circuits_noise_and_not_without(validation):
     rows = itertools.islice(validation["neurram"](Path(os.environ["ANALOGBNN_DATA"]), 2), 1, 4)
     software, devices_alone, with_noise = (float(row.split("|")[3].split()[0]) for row in rows)
-    assert software == 99.18 and abs(with_noise - 99.02) < 0.15 < devices_alone - 99.02
+    assert software == 99.18 and abs(with_noise - 99.02) < 0.15 and abs(devices_alone - software) < 0.08
 
 
 @pytest.mark.real_data

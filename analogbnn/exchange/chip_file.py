@@ -142,6 +142,11 @@ def _write_array(group: Any, array: Array) -> None:
             write_dataset(group, name.replace(".", "/"), values.numpy())
 
 
+def _members(group: Any) -> dict[str, Any]:
+    """A damaged one raises an error here, where h5py's `items` and `get` would give None for it."""
+    return {name: group[name] for name in group}
+
+
 def _read(dataset: Any, most: int) -> torch.Tensor:
     if dataset.size > most:
         raise InputError(f"{dataset.name} has shape {dataset.shape}, which is too large; is it the right model?")
@@ -150,7 +155,7 @@ def _read(dataset: Any, most: int) -> torch.Tensor:
 
 def _datasets(group: Any, most: int, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """By dotted name, but for the tiles and the copies."""
-    for name, part in group.items():
+    for name, part in _members(group).items():
         if isinstance(part, h5py.Group) and name not in ("tiles", "copies"):
             yield from _datasets(part, most, f"{prefix}{name}.")
         elif isinstance(part, h5py.Dataset):
@@ -160,7 +165,7 @@ def _datasets(group: Any, most: int, prefix: str = "") -> Iterator[tuple[str, to
 
 def _joined_tiles(group: Any, most: int) -> State:
     """Each map, of the whole array."""
-    tiles = {tuple(map(int, name.split("_"))): tile for name, tile in group["tiles"].items()}
+    tiles = {tuple(map(int, name.split("_"))): tile for name, tile in _members(group["tiles"]).items()}
     down, across = (range(1 + max(places)) for places in zip(*tiles, strict=True))
     most //= len(tiles) // 4 + 1
     return {
@@ -172,7 +177,9 @@ def _joined_tiles(group: Any, most: int) -> State:
 def _state_of(group: Any, most: int) -> State:
     """Of version 5."""
     state = dict(_datasets(group, most))
-    copies = {"0": group} | dict(group.get("copies", {})) if "tiles" in group else {}
+    copies = {"0": group} if "tiles" in group else {}
+    if "copies" in group:
+        copies |= _members(group["copies"])
     for number, copy in copies.items():
         maps = _joined_tiles(copy, most).items()
         state |= {f"silicon.{number}.{'noise_std' if name.endswith('_std') else name}": values for name, values in maps}
@@ -189,9 +196,8 @@ class _Reader:
             layer: f"{name}.map.".lstrip(".") for name, layer in chip.named_modules() if isinstance(layer, Layer)
         }
         largest = max(map(torch.numel, chip.state_dict().values()))
-        self.digital = {
-            name: _read(part, max(_LONGEST_TEXT, MOST_COPIES * largest)) for name, part in file["state"].items()
-        }
+        most = max(_LONGEST_TEXT, MOST_COPIES * largest)
+        self.digital = {name: _read(part, most) for name, part in _members(file["state"]).items()}
 
     def map_of(self, tied: TiedLayers, source: ArrayMap | None) -> ArrayMap:
         prefix = self.names[tied.first]

@@ -18,7 +18,7 @@ from crossbar.array_state import State, as_tensor, as_text
 from crossbar.mapping.draft import Step
 from crossbar.mapping.search import StepTaken
 from crossbar.mapping.steps import BY_NAME, Recipe
-from crossbar.mapping.steps.inputs import InputScaling
+from crossbar.mapping.steps.inputs import Balance, InputScaling
 from crossbar.mapping.steps.spares import ColumnCopies, ExtraReads, RowCopies
 from crossbar.nonidealities.output_noise import output_noise
 from crossbar.readout import Readout
@@ -159,7 +159,8 @@ def older_design(record: torch.Tensor, array: Array, hardware: Hardware) -> Laye
         ExtraReads: [encoding.reads],
         RowCopies: [len(encoding.sources)],
     }
-    kinds = [(BY_NAME[name], gain, energy) for name, gain, energy in json.loads(as_text(record)) if name in BY_NAME]
+    known = BY_NAME | {"row ranges": Balance}  # which also gave each input a scale of its own
+    kinds = [(known[name], gain, energy) for name, gain, energy in json.loads(as_text(record)) if name in known]
     steps = [StepTaken(kind(*settings.get(kind, ())), gain, energy) for kind, gain, energy in kinds]
     names = {step.name for step in steps}
     options = MappingOptions(

@@ -19,10 +19,10 @@ MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
 _BEYOND_THE_MODEL = Compensation, FittedRanges  # they guard against what no trial shows: the silicon, and rare inputs
 _NEGLIGIBLE = 1e-9
-# Nothing is spent below this. A chip that starts above it aims at the fourth root of its excess, so that better
-# hardware both spends less and ends better. One that starts at 10 margins stops at about a tenth of one.
-_WELL_WITHIN = MARGIN / 50
-_LEAST_GAIN = MARGIN / 500  # for as much energy again as the chip with its steps takes
+# A move must take off this much distance for as much energy again as the chip with its steps takes: the first, or the
+# second once the distance is well within the margin. A loss that goes as 1 / energy then ends at the root of its start,
+# so that better hardware both spends less and ends better. At a fixed target, the order would be left to chance.
+_LEAST_GAIN, _LEAST_GAIN_WITHIN, _WELL_WITHIN = MARGIN / 500, MARGIN / 50, MARGIN / 10
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 _OF_A_TILE = 0.25  # twice the tiles count as this much more energy, so that a layer that is seldom read stays small
 _CHEAPEST_MOVE = 0.05  # of a layer's cost, which bounds a move's worth before it is tried
@@ -210,10 +210,11 @@ def share_out(
         limit = most if can_reach_the_margin or not isinstance(allowance, str) else _USUAL_ALLOWANCE
         return spent <= limit and total("tiles") + after.tiles - before.tiles <= most_tiles
 
-    enough = min(_WELL_WITHIN * max(total("loss") / _WELL_WITHIN, 1.0) ** 0.25, MARGIN / 10)
-    for move in climb(candidates, kinds, cost, is_allowed):
-        if total("loss") <= enough or move.worth < _LEAST_GAIN:
-            break
-        advance(min((total("effort") / energy - 1) / max(most - 1, 1e-9), 1.0))
+    # Spares shrink some errors and not others, so a step that a layer dropped may pay afterwards.
+    for kinds_of in (kinds, lambda _: FITTED):
+        for move in climb(candidates, kinds_of, cost, is_allowed):
+            if move.worth < (_LEAST_GAIN_WITHIN if total("loss") < _WELL_WITHIN else _LEAST_GAIN):
+                break
+            advance(min((total("effort") / energy - 1) / max(most - 1, 1e-9), 1.0))
     for each in candidates:
         each.problem.kept.clear()

@@ -5,7 +5,7 @@ from typing import Self
 
 from crossbar.mapping.draft import Step
 from crossbar.mapping.steps.gains import ColumnGains
-from crossbar.mapping.steps.inputs import Balance, Centre, InputScaling, Rotate, RowRanges, UnsignedInputs
+from crossbar.mapping.steps.inputs import Balance, Centre, InputScaling, Rotate, UnsignedInputs
 from crossbar.mapping.steps.means import Compensation, Distillation, Predistortion, Rounding
 from crossbar.mapping.steps.ranges import FittedRanges
 from crossbar.mapping.steps.spares import AdcBits, ColumnCopies, Counted, DacBits, ExtraReads, RowCopies, Slices
@@ -15,7 +15,7 @@ from crossbar.mapping.steps.write_verify import WriteVerify
 CIRCUIT: tuple[type[Counted], ...] = AdcBits, DacBits, Slices  # which `solve` searches
 SPARES: tuple[type[Counted], ...] = ColumnCopies, ExtraReads, RowCopies  # each can be taken again and again
 FITTED: tuple[type[Step], ...] = (
-    *(InputScaling, UnsignedInputs, Centre, Balance, RowRanges, Rotate),
+    *(InputScaling, UnsignedInputs, Centre, Balance, Rotate),
     *(FittedRanges, ColumnGains, Rounding, Predistortion, Absorb, OutputVariances, Compensation),
 )
 STEPS: tuple[type[Step], ...] = (*CIRCUIT, *FITTED, *SPARES, Distillation, WriteVerify)

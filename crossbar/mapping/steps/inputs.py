@@ -70,22 +70,6 @@ class Balance(Step):
         return draft.with_encoding(scale=_limited((_floored(draft.problem.row_sensitivity) / _floored(power)) ** 0.25))
 
 
-class RowRanges(Step):
-    """Each input is divided by its own range, unless it is balanced."""
-
-    name, changes_basis = "row ranges", True
-
-    @classmethod
-    def proposals(cls, problem: MappingProblem, now: Any) -> list[Self]:
-        return [cls()] if problem.has_inputs_of_its_own else []
-
-    def on_inputs(self, draft: Draft) -> Draft:
-        if draft.has(Balance):
-            return draft
-        reach = (draft.problem.fit.x - draft.encoding.centre).abs().amax(0)
-        return draft.with_encoding(scale=_limited(1 / _floored(reach)))
-
-
 class Rotate(Step):
     """Random signs and then Hadamard blocks, on the inputs and the rows, which spread out the outliers of both."""
 

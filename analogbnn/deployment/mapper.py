@@ -137,7 +137,7 @@ class Mapper:
         check_layer_settings(hardware, self.layers)
         plan = DeploymentPlan(device, hardware, options)
         plan.check_copies(self.tied_layers)
-        check_memory(plan, self.tied_layers)
+        check_memory(plan, Design(self.tied_layers, {}))
         return plan
 
     def _needs_reads(self, plan: DeploymentPlan) -> bool:
@@ -195,7 +195,9 @@ class Mapper:
     def _programs_of(self, plan: DeploymentPlan, design: Design | None) -> Programs:
         if (plan, design) not in self._programs:
             self._programs.clear()  # before the next take their memory
-            programs = programs_of(self._designer(plan), design or Design(self.tied_layers, {}))
+            chosen = design or Design(self.tied_layers, {})
+            check_memory(plan, chosen)
+            programs = programs_of(self._designer(plan), chosen)
             if plan.options.distil:
                 assert self.typical is not None
                 programs = distilled(self.software, programs, self.typical, self.progress)

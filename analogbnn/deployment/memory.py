@@ -7,16 +7,20 @@ import platform
 import psutil
 
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers
+from analogbnn.deployment.design import Design
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.randomness import draws_noise
 from crossbar.cell_kinds import cell_of
+from crossbar.mapping.search import Candidate
+from crossbar.mapping.steps.spares import ColumnCopies, Counted, RowCopies
 from devices.errors import InputError
 
 
-def check_memory(plan: DeploymentPlan, layers: list[TiedLayers]) -> None:
+def check_memory(plan: DeploymentPlan, design: Design) -> None:
     """It counts only what is sure to be needed: the weights, and each cell's target, mean and noise, with the spare
-    rows and columns that the hardware names."""
-    needs = [_bytes_of(plan, tied) for tied in layers]
+    rows and columns that the hardware names or the design has."""
+    layers = design.layers
+    needs = [_bytes_of(plan, tied, design.candidates.get(tied)) for tied in layers]
     room = available_memory()
     if sum(needs) <= room:
         return
@@ -24,7 +28,7 @@ def check_memory(plan: DeploymentPlan, layers: list[TiedLayers]) -> None:
     raise InputError(
         f"the chip's {weights / 1e6:,.0f} million weights need at least {sum(needs) / 2**30:.1f} GB, and this machine "
         f"gives {room / 2**30:.1f}. About {weights * room / sum(needs) / 2e6:,.2g} million would fit: choose some with "
-        "`layers`, or name fewer spare rows and columns"
+        "`layers`, or take fewer spare rows and columns by `energy_allowance`"
     )
 
 
@@ -43,10 +47,13 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _bytes_of(plan: DeploymentPlan, tied: TiedLayers) -> int:
+def _bytes_of(plan: DeploymentPlan, tied: TiedLayers, candidate: Candidate | None) -> int:
     spec = plan.spec(tied)
     of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else int(draws_noise(tied.first))
     in_software = posterior_of(tied.first).mean.element_size()
     spares = spec.hardware.row_copies, spec.hardware.column_copies
-    cells = math.prod(count for count in spares if not isinstance(count, str))
+    cells: float = math.prod(count for count in spares if not isinstance(count, str))
+    if candidate and plan.options.optimise:
+        counts = {type(step): step.count for step in candidate.recipe if isinstance(step, Counted)}
+        cells = counts.get(ColumnCopies, 1) * counts.get(RowCopies, tied.rows) / tied.rows
     return round(tied.first.size.numel() * (in_software + 4 * cells * (1 + spec.slices + of_noise)))

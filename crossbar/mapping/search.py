@@ -24,6 +24,8 @@ _NEGLIGIBLE = 1e-9
 # so that better hardware both spends less and ends better. At a fixed target, the order would be left to chance.
 _LEAST_GAIN, _LEAST_GAIN_WITHIN, _WELL_WITHIN = MARGIN / 500, MARGIN / 50, MARGIN / 10
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
+# Tiles, beyond which a chip takes only the usual allowance: 16 times HERMES's 64, and over a gigabyte to simulate.
+_LARGE_CHIP = 1024
 _OF_A_TILE = 0.25  # twice the tiles count as this much more energy, so that a layer that is seldom read stays small
 _CHEAPEST_MOVE = 0.05  # of a layer's cost, which bounds a move's worth before it is tried
 
@@ -181,7 +183,8 @@ def share_out(
     """Within the tiles that there is `room` for. `advance` gets the share of the allowance that is spent.
 
     A number as the `allowance` is the most energy, over the plain chip's; and without a limit of tiles, the most tiles.
-    Otherwise no step is given up, and the spares may double the chip, or take more if that brings it within the margin.
+    Otherwise no step is given up, and the spares may double the chip. A small chip may take more, if that brings it
+    within the margin.
     """
 
     def total(name: str, of: str = "best") -> float:
@@ -189,7 +192,8 @@ def share_out(
 
     start = "with_all_steps" if isinstance(allowance, str) else "plain"
     energy, tiles = total("effort", start) or 1.0, total("tiles", start)
-    most = _TO_REACH_THE_MARGIN if isinstance(allowance, str) else allowance
+    for_its_size = min(max(_LARGE_CHIP / max(tiles, 1), _USUAL_ALLOWANCE), _TO_REACH_THE_MARGIN)
+    most = for_its_size if isinstance(allowance, str) else allowance
     most_tiles = room if math.isfinite(room) else most * tiles
     cannot_afford_its_steps = total("effort") > most * energy
     if cannot_afford_its_steps:

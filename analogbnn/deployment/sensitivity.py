@@ -57,6 +57,7 @@ class Sensitivity:
     sensitivity: torch.Tensor
     reads_an_example: float
     coherence: float
+    input_coherence: float
 
     @property
     def reads(self) -> int:
@@ -66,7 +67,8 @@ class Sensitivity:
         """With only the reads, as a pass without gradients gives them."""
         fit = Reads.alike(self.fit.x)
         held_out = fit if self.held_out is self.fit else Reads.alike(self.held_out.x)
-        return replace(self, fit=fit, held_out=held_out, sensitivity=torch.ones_like(self.sensitivity), coherence=1.0)
+        alike = torch.ones_like(self.sensitivity)
+        return replace(self, fit=fit, held_out=held_out, sensitivity=alike, coherence=1.0, input_coherence=1.0)
 
 
 Sensitivities = dict[TiedLayers, Sensitivity]
@@ -161,6 +163,7 @@ def problems_of(
                 row_sensitivity=mean.square() @ part(own.sensitivity),
                 reads_an_example=own.reads_an_example,
                 coherence=own.coherence,
+                input_coherence=own.input_coherence,
             )
         if backward:
             power = backward.fit.mean_of(part(backward.fit.x).square())
@@ -274,6 +277,7 @@ class _Watcher(SoftwareRead):
         self.reads = self.reads_kept = 0
         self.squares = torch.zeros(len(self.mean) * self.mean.shape[2], dtype=torch.float64)
         self.coherent = self.incoherent = 0.0
+        self.at_the_inputs = self.at_the_outputs = 0.0
         self.generator = torch.Generator().manual_seed(0)
         self.extremes = self.mean.new_zeros(0, self.width, device="cpu")
         self._reach = torch.zeros(0, 3)
@@ -335,6 +339,10 @@ class _Watcher(SoftwareRead):
         squares = gradient.flatten(0, -2).square()
         self.squares += squares.sum(0).cpu()
         weight.copy_(squares[places].sum(1))
+        if self.variance is None and not self.looks_up:  # samples that differ dither the DACs
+            by_group = gradient.flatten(0, -2)[places].to(self.mean).unflatten(1, (len(self.mean), -1)).transpose(0, 1)
+            self.at_the_inputs += float((by_group @ self.mean.mT).square().sum())
+            self.at_the_outputs += float((by_group.square().sum(1) * self.mean.norm(dim=1).square()).sum())
         if x is not None:
             g = gradient[..., :_COLUMNS_FOR_COHERENCE].flatten(1, -2).double()
             self.coherent += float((x.mT @ g).square().sum())
@@ -354,8 +362,13 @@ class _Watcher(SoftwareRead):
         fit, held_out = (Reads(x[own], weight[own]) for own in (order[~is_held_out[order]], order[is_held_out[order]]))
         if not (len(fit) and len(held_out)):
             fit = held_out = fit + held_out  # one batch, as of one image or graph
-        coherence = max(1.0, self.coherent / self.incoherent) if 0 < self.incoherent < math.inf else 1.0
-        return Sensitivity(fit, held_out, self.extremes, sensitivity, self.reads / examples, coherence)
+        coherences = _ratio(self.coherent, self.incoherent), _ratio(self.at_the_inputs, self.at_the_outputs)
+        return Sensitivity(fit, held_out, self.extremes, sensitivity, self.reads / examples, *coherences)
+
+
+def _ratio(together: float, apart: float) -> float:
+    """At least 1, since errors that cancel are not relied on."""
+    return max(1.0, together / apart) if 0 < apart < math.inf else 1.0
 
 
 def _centred(x: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
+
 from crossbar.mapping.draft import modelled
 from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps import Recipe
 from crossbar.mapping.steps.means import Compensation
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import NonIdeality, active_in
+from crossbar.nonidealities.dac_quantisation import DacQuantisation
 from crossbar.nonidealities.drift import Drift
+from crossbar.program import Program
 from crossbar.programming.spec import Spec
 from crossbar.read_cost import Footprint, read_cost, total
 from crossbar.tile import Moments
@@ -84,4 +88,16 @@ def calibrated_outputs(
     y = replace(model, gains=gains).outputs(reads.x)
     if recipe.get(Compensation) and (fits_now or (fits_new and not has_drifted)):
         y = y._replace(mean=y.mean - reads.mean_of(y.mean - reads.x @ problem.mean) / reads.weight.mean())
+    if problem.input_coherence > 1 and any(isinstance(each, DacQuantisation) for each in kinds):
+        more = (problem.input_coherence - 1) / problem.coherence
+        y = y._replace(fixed=y.fixed + more * _error_of_the_dacs(new.program, reads.x).square())
     return y
+
+
+def _error_of_the_dacs(program: Program, x: torch.Tensor) -> torch.Tensor:
+    """At the outputs."""
+    errors = []
+    for tile in program.by_tile(program.encoding.rows(x)):
+        error = program.dac.rounded(tile.x, program.input_range) - tile.x
+        errors.append(error if tile.scale is None else error * tile.scale)
+    return torch.cat(errors, dim=1) @ program.encoding.outputs(program.aimed * program.by_row(program.full_scale))

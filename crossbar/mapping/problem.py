@@ -58,7 +58,8 @@ class MappingProblem:
     A step is fitted on `fit`, and judged on `held_out`; there may be no reads. `extremes` are further inputs that reach
     furthest. `sensitivity` is the distance that a variance of 1 at each output adds at the network's outputs, and
     `row_sensitivity` is sum_j sensitivity_j w_ij^2. An error that is fixed for a chip adds up over an example's reads,
-    and so counts `coherence` times as much.
+    and so counts `coherence` times as much. An input's error reaches all outputs at once, along the weights, and so
+    counts `input_coherence` times as much as independent errors of that size.
 
     If the cells are also read from their other side, a weight's squared error there counts `backward_sensitivity` of
     its input, times `backward_power` of its output. A trial takes only some of the layer's `all_outputs`, and of an
@@ -77,6 +78,7 @@ class MappingProblem:
     all_outputs: int
     reads_an_example: float = 1.0
     coherence: float = 1.0
+    input_coherence: float = 1.0
     looks_up: bool = False
     only_noise: bool = False  # a source of latent noise, whose cells stay as they are
     is_two_way: bool = False

@@ -150,3 +150,13 @@ def test_better_hardware_gives_no_worse_optimised_chip_until_the_spending_stops(
 
     for worse, better in itertools.pairwise(map(distance, BETTER[name])):
         assert better < max(1.3 * worse, 0.0025)
+
+
+def test_a_dacs_error_is_predicted_where_the_next_layer_adds_it_up():
+    """All 48 hidden units carry one signal, so an input's error counts 48 times as much as independent ones."""
+    model = nn.Sequential(nn.Linear(24, 48, bias=False), nn.Linear(48, 1, bias=False))
+    model[0].weight.data = X[0].expand(48, 24).clone()
+    model[1].weight.data.fill_(1.0)
+    hardware = Hardware.ideal(dac_bits=4, energy_allowance=1)
+    found = analogbnn.study(model, NEW, None, "gaussian", hardware, TYPICAL, layers=["0"], optimise=False).summary
+    assert found["error_budget"]["predicted"] == pytest.approx(found["outputs"]["distance"], rel=0.3)

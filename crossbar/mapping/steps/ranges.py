@@ -39,7 +39,7 @@ class FittedRanges(Step):
         noise = output_noise(draft.spec) ** 2 * full_scales / (encoding.column_copies * encoding.reads)
         if draft.variance is not None:
             noise *= _NOT_ABSORBED
-        by_input = draft.mean.square() @ sensitivity
+        by_input = draft.problem.input_coherence * (draft.mean.square() @ sensitivity)
         return _best_range(draft.reads.x.abs(), None, draft.reads.weight, by_input, largest_code(draft.dac.bits), noise)
 
     def output_ranges(self, model: TileModel, draft: Draft) -> torch.Tensor:

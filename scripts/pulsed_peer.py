@@ -123,7 +123,8 @@ def accuracy(both: Callable[..., tuple[float, float]]) -> Iterator[str]:
     yield "| Algorithm | Accuracy over 10 seeds, with its standard error | aihwkit's |\n|---|---|---|"
     for algorithm in ALGORITHMS:
         sides = np.transpose([both(algorithm, seed) for seed in range(10)])
-        yield f"| {algorithm} | {' | '.join(f'{each.mean():.1f} ± {each.std(ddof=1) / 10**0.5:.1f}' for each in sides)} |"
+        ours, theirs = (f"{each.mean():.1f} ± {each.std(ddof=1) / len(each) ** 0.5:.1f}" for each in sides)
+        yield f"| {algorithm} | {ours} | {theirs} |"
 
 
 def speed(both: Callable[..., tuple[float, float]]) -> Iterator[str]:

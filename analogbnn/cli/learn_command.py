@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from analogbnn.cli import terminal
-from analogbnn.cli.options import Debug, Out, Text, Texts
+from analogbnn.cli.options import Debug, Out, Text, Texts, WorkerCount
 
 
 def learn(
@@ -25,6 +25,7 @@ def learn(
     seeds: Annotated[int, Option(help="Chips for each algorithm.")] = 3,
     limits: Annotated[bool, Option(help="Also switch off each flaw in turn, for the first algorithm.")] = True,
     seed: Annotated[int, Option(help="Seeds the weights, the chips and the examples' order.")] = 0,
+    workers: WorkerCount = None,
     out: Out = Path("results/learn"),
     debug: Debug = False,
 ) -> None:
@@ -64,6 +65,7 @@ def learn(
             seeds=seeds,
             limits=limits,
             seed=seed,
+            workers=workers if model is None or model in MODELS else 1,  # another process cannot import a user's file
             progress=progress,
         )
     built_in = model if model in MODELS.keys() - {"csv"} else ""

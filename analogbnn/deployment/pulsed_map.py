@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -59,6 +60,8 @@ class PulsedMap(WeightMap):
             token = self.token.clone() if self.weight.requires_grad else self.token.detach()
             if token.requires_grad:
                 token.register_hook(lambda _: self._keep(*factors))
+            if vectors.ndim == 2:
+                return _OnTheChip.apply(vectors, token, self, factors)
             return _OnTheChip.apply(vectors.flatten(0, -2), token, self, factors).unflatten(0, vectors.shape[:-1])
 
         return operation.through(x, read)
@@ -80,8 +83,12 @@ class PulsedMap(WeightMap):
         return self.weight if operation.transposed else self.weight.mT
 
     def show_the_weights(self) -> None:
-        for shown, array in zip(self.weight.data, self.arrays, strict=True):
-            shown.copy_(array.weights)
+        shown = self.weight.data
+        for group, array in enumerate(self.arrays):
+            if shown.dtype == torch.float32:
+                array.weights_into(shown[group])
+            else:
+                shown[group] = array.weights
 
     def settled(self) -> ArrayMap:
         return ArrayMap([array.settled() for array in self.arrays], self.design, self.weight.dtype)
@@ -106,19 +113,23 @@ class _OnTheChip(torch.autograd.Function):
     def forward(context: Any, x: torch.Tensor, _: torch.Tensor, pulsed: PulsedMap, factors: list) -> torch.Tensor:
         context.save_for_backward(x)
         context.pulsed, context.factors = pulsed, factors
-        parts = [array(own) for array, own in zip(pulsed.arrays, x.chunk(len(pulsed.arrays), dim=1), strict=True)]
-        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        return _by_groups(PulsedArray.forward, [*pulsed.arrays], x)
 
     @staticmethod
     def backward(context: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
         pulsed = context.pulsed
-        if not d.isfinite().all():
+        if not math.isfinite(d.sum(dtype=torch.float32)):
             raise InputError("the gradient holds NaN or infinite values; lower the learning rate")
         context.factors[:] = context.saved_tensors[0].detach().float(), d.float()
         if not context.needs_input_grad[0]:
             return None, _REACHED.clone(), None, None
-        pairs = zip(pulsed.arrays, d.chunk(len(pulsed.arrays), dim=1), strict=True)
-        return torch.cat([array.backward(own) for array, own in pairs], dim=1), _REACHED.clone(), None, None
+        return _by_groups(PulsedArray.backward, [*pulsed.arrays], d), _REACHED.clone(), None, None
+
+
+def _by_groups(read: Callable[..., torch.Tensor], arrays: list[PulsedArray], x: torch.Tensor) -> torch.Tensor:
+    if len(arrays) == 1:
+        return read(arrays[0], x)
+    return torch.cat([*map(read, arrays, x.chunk(len(arrays), dim=1))], dim=1)
 
 
 @with_ordinary_tensors

@@ -96,7 +96,7 @@ def _limits(result: Learning) -> Panel:
         "", range(len(sides)), [mean_of(runs, "score") for runs in sides.values()], "points", 1, (*intervals,)
     )  # type: ignore[arg-type]
     text = (
-        f"By {result.limited}, at the same rate and with the same seeds. Without asymmetry, every step is the one at "
+        f"By {result.limited}, with the same seeds and its own best rate. Without asymmetry, every step is the one at "
         "the symmetry point. Without few states there are ten times as many."
     )
     table = Table(("", score_name(result.score)), [(side, _score(result, runs)) for side, runs in sides.items()])

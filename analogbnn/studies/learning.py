@@ -1,11 +1,12 @@
 """What accuracy does a device train to? Several algorithms on the chip beside floating point, and what limits them."""
 
-import itertools
 import math
+import pickle
 import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -19,15 +20,17 @@ from analogbnn.nn.batches import Inputs
 from analogbnn.nn.loaders import as_data
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain, versions
+from analogbnn.studies.grids.runner import Workers, run_points
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.tasks.task import Task
 from analogbnn.training.on_chip.optimiser import ALGORITHMS, algorithm_named
-from analogbnn.training.on_chip.runs import FLOAT, Run, trainer_for
+from analogbnn.training.on_chip.runs import FLOAT, Run, Trainer, trainer_for
 from analogbnn.training.on_chip.what_limits import without_each_flaw
 from crossbar import Hardware
 from crossbar.streams import derive
 from devices import Device
 from devices.errors import InputError
+from devices.settings import Settings
 
 USUAL = tuple(name for name in ALGORITHMS if name != "langevin")
 _USUAL_SAMPLES = 60_000
@@ -124,16 +127,17 @@ def learn(
     seeds: int = 3,
     limits: bool = True,
     seed: int = 0,
+    workers: int | None = 1,
     progress: Progress | None = None,
 ) -> Learning:
     """Train an ordinary model on arrays of `device` by each algorithm, and in floating point, from its own weights.
 
     `test` is (inputs, targets), by default a fifth of (x, y). Up to a tenth of the rest is held out, to choose each
     algorithm's learning rate. By default a run sees 60,000 examples, or at most 20 `epochs`. With `limits`, the first
-    algorithm is also run with each of the device's flaws switched off. The result has the frame `scores`, the dict
-    `summary`, and the trained `networks`.
+    algorithm is also run with each of the device's flaws switched off. `workers` are as for `sweep`. The result has
+    the frame `scores`, the dict `summary`, and the trained `networks`.
     """
-    start, advance = time.monotonic(), progress or silent
+    start, advance, pool = time.monotonic(), progress or silent, Workers(workers=workers)
     circuit = hardware_from(hardware, ideal=False)
     assert circuit is not None
     setup = devices.load(device), circuit
@@ -149,32 +153,53 @@ def learn(
     to_pulsed(model, *setup)  # so that it is refused, or warns, now and once
     trainer = trainer_for(model, as_data(model, x, y), test, task, batch_size, seed)
     samples = round(epochs * len(trainer.train)) if epochs else min(_USUAL_SAMPLES, 20 * len(trainer.train))
+    jobs = {
+        name: _Job(algorithm=name, setup=setup, samples=samples, seeds=seeds, seed=seed) for name in (FLOAT, *names)
+    }
     flaws = without_each_flaw(*setup) if limits else {}
-    jobs, done = (len(names) + 1) * (seeds + 1) + len(flaws) * seeds, itertools.count()
-
-    def over_the_seeds(
-        label: str, algorithm: str, own: tuple[Device, Hardware], rate: float
-    ) -> list[tuple[Run, nn.Module]]:
-        found = []
-        for number in range(seeds):
-            advance(f"Training {label}", next(done), jobs)
-            found.append(trainer.run(algorithm, own, rate, samples, derive(seed, "run", number)))
-        return found
-
-    searches, rates, runs, networks = {}, {}, {}, {}
-    with warnings.catch_warnings(action="ignore"):
-        for name in (FLOAT, *names):
-            advance(f"Choosing the rate of {name}", next(done), jobs)
-            searches[name] = trainer.best_rate(name, setup, samples, derive(seed, "search"))
-            rates[name] = min(searches[name], key=searches[name].__getitem__)
-            found = over_the_seeds(f"by {name}", name, setup, rates[name])
-            runs[name], networks[name] = [run for run, _ in found], found[0][1]
-        without = {
-            flaw: [run for run, _ in over_the_seeds(f"without {flaw}", names[0], own, rates[names[0]])]
-            for flaw, own in flaws.items()
-        }
-    advance("Training", jobs, jobs)
-    seconds = time.monotonic() - start
+    jobs |= {f"without {flaw}": jobs[names[0]].replace(setup=own) for flaw, own in flaws.items()}
+    if pool.processes > 1 and trainer.identity:  # they fill the cache, from which this process then takes each run
+        run_points(partial(_elsewhere, pickle.dumps(trainer)), [*jobs.values()], None, pool, advance)
+    searches, runs, networks = {}, {}, {}
+    for number, (label, job) in enumerate(jobs.items()):
+        advance("Training", number, len(jobs))
+        searches[label], runs[label], networks[label] = job.done_by(trainer)
+    advance("Training", len(jobs), len(jobs))
     return Learning(
-        type(model).__name__, *setup, trainer.score, samples, runs, searches, names[0], without, networks, seconds
+        name=type(model).__name__,
+        device=setup[0],
+        hardware=circuit,
+        score=trainer.score,
+        samples=samples,
+        runs={name: runs[name] for name in (FLOAT, *names)},
+        searches={name: searches[name] for name in (FLOAT, *names)},
+        limited=names[0],
+        limits={flaw: runs[f"without {flaw}"] for flaw in flaws},
+        networks={name: networks[name] for name in (FLOAT, *names)},
+        seconds=time.monotonic() - start,
     )
+
+
+class _Job(Settings):
+    """One algorithm on one device. Each gets a rate of its own: one that suits a noisy device would hide all that a
+    quiet one gains."""
+
+    algorithm: str
+    setup: tuple[Device, Hardware]
+    samples: int
+    seeds: int
+    seed: int
+
+    def done_by(self, trainer: Trainer) -> tuple[dict[float, float], list[Run], nn.Module]:
+        """Each rate's loss, each seed's run, and the first one's network."""
+        with warnings.catch_warnings(action="ignore"):
+            losses = trainer.best_rate(self.algorithm, self.setup, self.samples, derive(self.seed, "search"))
+            rate = min(losses, key=losses.__getitem__)
+            seeds = (derive(self.seed, "run", number) for number in range(self.seeds))
+            found = [trainer.run(self.algorithm, self.setup, rate, self.samples, seed) for seed in seeds]
+        return losses, [run for run, _ in found], found[0][1]
+
+
+def _elsewhere(trainer: bytes, job: _Job) -> None:
+    """It comes as bytes, since torch would send tensors through shared memory, of which a container has little."""
+    job.done_by(pickle.loads(trainer))

@@ -94,4 +94,8 @@ def _affordable(network: nn.Module, inputs: Data, task: Task | None, multiply_ad
     outputs = count_outputs(network, task, next(inputs.parts()))
     by_values = min(_MOST_VALUES // len(inputs), MAX_VALUES_AN_INPUT) // outputs
     by_work = _MOST_MULTIPLY_ADDS / (len(inputs) * max(multiply_adds, 1.0))
-    return [count for count in ROUNDS if count <= max(min(by_values, by_work), ROUNDS[0])]
+    most = int(min(by_values, by_work))
+    counts = [count for count in ROUNDS if count <= max(most, ROUNDS[0])]
+    if USUAL_SAMPLES <= counts[-1] < ROUNDS[-1] and most >= 2 * counts[-1]:  # the next round, as far as it is afforded
+        counts.append(most - most % USUAL_SAMPLES)
+    return counts

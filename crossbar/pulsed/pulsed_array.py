@@ -17,7 +17,7 @@ from crossbar.nonidealities.output_noise import output_noise
 from crossbar.program import Program
 from crossbar.programming.conductance_map import Block, ConductanceMap, Targets
 from crossbar.programming.spec import Spec
-from crossbar.pulsed.pulse_kernels import QUANTILES, by_coincidence, by_count
+from crossbar.pulsed.pulse_kernels import QUANTILES, PulsedCells, by_coincidence, by_count, scaled_differences
 from crossbar.quantisation import largest_code
 from crossbar.silicon import Silicon
 from crossbar.streams import derive
@@ -72,7 +72,11 @@ class PulsedArray(nn.Module):
 
     @property
     def weights(self) -> torch.Tensor:
-        return (self.shares - self.reference).mul_(self.scale)
+        return self.weights_into(torch.empty_like(self.shares))
+
+    def weights_into(self, out: torch.Tensor) -> torch.Tensor:
+        scaled_differences(out.numpy(), self.shares.numpy(), self.reference.numpy(), np.float32(self.scale))
+        return out
 
     @property
     def arrays(self) -> tuple[Array, Transposed]:
@@ -84,11 +88,11 @@ class PulsedArray(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         self.counts.numpy()[2] += len(x)
-        return self._arrays[0](x)
+        return self._arrays[0].forward(x)
 
     def backward(self, d: torch.Tensor) -> torch.Tensor:
         self.counts.numpy()[3] += len(d)
-        return self._arrays[1](d)
+        return self._arrays[1].forward(d)
 
     def read_rows(self, rows: torch.Tensor) -> torch.Tensor:
         """Their weights, each by one noisy read."""
@@ -117,14 +121,14 @@ class PulsedArray(nn.Module):
 
     def add_products(self, x: torch.Tensor, d: torch.Tensor, rate: float, slots: int = MOST_SLOTS) -> None:
         """By pulse trains, which on average add rate x^T d to the weights of cells with the nominal step."""
-        vectors = (each.float().contiguous().numpy() for each in (x, d if rate > 0 else -d))
-        in_pulses = abs(rate) / (self.step * self.scale)
-        self._written(by_coincidence(*self._cells(), *vectors, in_pulses, slots, self._next_key()))
+        vectors = (np.ascontiguousarray(each.numpy(), np.float32) for each in (x, d))
+        in_pulses = rate / (self.step * self.scale)
+        self._written(by_coincidence(self._cells(), *vectors, in_pulses, slots, self._next_key()))
 
     def add_pulses(self, counts: torch.Tensor, rows: torch.Tensor | None = None) -> None:
         """Whole numbers of them, which are negative for down; to those rows, or to all."""
         rows = torch.arange(len(counts)) if rows is None else rows
-        self._written(by_count(*self._cells(), rows.numpy(), counts.contiguous().numpy(), self._next_key()))
+        self._written(by_count(self._cells(), rows.numpy(), counts.contiguous().numpy(), self._next_key()))
 
     def settled(self) -> Array:
         """An ordinary array of the cells as they are now. Its targets are the weights that they hold."""
@@ -180,21 +184,23 @@ class PulsedArray(nn.Module):
         devices = ConductanceMap(conductance, np.zeros(self.shares.shape))
         return cell_of(self.spec).with_read_noise(Block(devices, conductance, 0, len(self.shares))).devices
 
-    def _cells(self) -> tuple[np.ndarray, ...]:
-        return self.shares.numpy(), self.gains.numpy(), self.response, self.scores
+    def _cells(self) -> PulsedCells:
+        tensors = self.shares, self.reference, self.gains, self._arrays[0].cells[0].mean
+        return PulsedCells(*(each.numpy() for each in tensors), np.float32(self.spec.span), self.response, self.scores)  # type: ignore[call-arg, arg-type]
 
     def _next_key(self) -> int:
-        self.counts.numpy()[0] += 1
-        return derive(self.seed, "pulses", int(self.counts[0]))
+        counts = self.counts.numpy()
+        counts[0] += 1
+        return derive(self.seed, "pulses", int(counts[0]))
 
     def _written(self, pulses: int) -> None:
-        self.counts.numpy()[1] += pulses
+        counts = self.counts.numpy()
+        counts[1] += pulses
         silicon, stds = self._arrays[0].silicon, self.spec.device_std
-        follows = stds is not None and len(stds.values) > 1 and int(self.counts[0]) % _WRITES_A_REFRESH == 0
+        follows = stds is not None and len(stds.values) > 1 and counts[0] % _WRITES_A_REFRESH == 0
         if self._has_wires or follows:
             silicon.write(self._devices())
         elif pulses:
-            torch.sub(self.shares, self.reference, out=silicon.cells[0].mean).mul_(self.spec.span)
             silicon.cells[0].mean_has_changed()
 
     def _apply(self, fn: Any, recurse: bool = True) -> "PulsedArray":

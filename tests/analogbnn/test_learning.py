@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -38,8 +39,8 @@ def array(card, rows=40, columns=50):
     return PulsedArray(torch.zeros(rows, columns), 2.0, specify(card, Hardware.ideal()), 0, "exact")
 
 
-def mlp():
-    torch.manual_seed(0)
+def mlp(seed=0):
+    torch.manual_seed(seed)
     return nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 10))
 
 
@@ -112,16 +113,39 @@ def test_on_a_perfect_device_a_step_is_torchs(layer, size):
     torch.testing.assert_close(pulsed(x), plain(x), atol=1e-3, rtol=0)
 
 
+def accuracies(card, algorithm, seeds, rate=0.1, epochs=10):
+    for seed in range(seeds):
+        network = analogbnn.to_pulsed(mlp(seed), card, seed=seed)
+        batches = [batch for _ in range(epochs) for batch in torch.randperm(1437).split(10)]
+        train(network, analogbnn.PulsedSGD(network, rate, algorithm), batches)
+        yield 100 * accuracy(network)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algorithm", "of_aihwkit"),
-    [("sgd", 0.783), ("tiki-taka", 0.942), ("ttv2", 0.933), ("agad", 0.947), ("mixed-precision", 0.967)],
+    ("algorithm", "of_aihwkit", "its_error"),
+    [
+        ("sgd", 74.2, 1.5),
+        ("tiki-taka", 93.6, 0.2),
+        ("ttv2", 93.1, 0.4),
+        ("agad", 92.3, 0.6),
+        ("mixed-precision", 95.8, 0.2),
+    ],
 )
-def test_each_algorithm_learns_about_as_it_does_in_aihwkit(algorithm, of_aihwkit):
-    """Its C++ tile's figures are of one run each. Ours scatter by about 2 points, and plain SGD's by 4."""
-    network = analogbnn.to_pulsed(mlp(), soft_bounds())
-    batches = [batch for _ in range(10) for batch in torch.randperm(1437).split(10)]
-    train(network, analogbnn.PulsedSGD(network, 0.1, algorithm), batches)
-    assert accuracy(network) == pytest.approx(of_aihwkit, abs=0.13 if algorithm == "sgd" else 0.09)
+def test_each_algorithm_learns_as_it_does_in_aihwkit(algorithm, of_aihwkit, its_error):
+    """The C++ tile's means over 10 seeds and their standard errors, by scripts/pulsed_peer.py."""
+    ours = [*accuracies(soft_bounds(), algorithm, seeds=6)]
+    assert abs(np.mean(ours) - of_aihwkit) < 1.5 + 2 * np.hypot(stats.sem(ours), its_error)
+
+
+@pytest.mark.slow
+def test_neurosims_best_device_trains_as_well_here_and_its_most_asymmetric_one_worst():
+    """Its MLP benchmark, on MNIST, gives EpiRAM 92%, Ag:a-Si 72% and PCMO 33%."""
+    cards = {"64,50,0.5,-0.5,2%": 0.1, "97,12.5,2.4,-4.88,3.5%": 0.03, "50,6.84,3.68,-6.76,1%": 0.03}  # the best rates
+    epiram, silver, pcmo = (
+        np.mean([*accuracies(devices.load(f"ramp:{card}"), "sgd", 6, rate, epochs=5)]) for card, rate in cards.items()
+    )
+    assert epiram == pytest.approx(92, abs=4) and epiram > silver + 10 and silver > pcmo
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -195,10 +219,15 @@ def test_on_digits_the_chips_chain_has_the_decisions_and_the_spread_of_the_same_
         return Chain(logits)
 
     software = chain(model, torch.optim.SGD(model.parameters(), rate), (2 * rate) ** 0.5)
+    again = chain(model, torch.optim.SGD(model.parameters(), rate), (2 * rate) ** 0.5)
     network = analogbnn.to_pulsed(model, soft_bounds(100), Hardware(output_noise=0.02))
     chip = chain(network, analogbnn.PulsedSGD(network, rate, "langevin"), 0)
-    found = analogbnn.compare(software, chip, torch.arange(360)[:, None], 100, analogbnn.Classification())
-    assert found.decisions.verdict == "equivalent" and found.predictive.distance < 0.05
+    found, by_chance = (
+        analogbnn.compare(software, other, torch.arange(360)[:, None], 100, analogbnn.Classification())
+        for other in (chip, again)
+    )
+    assert found.decisions.verdict == "equivalent"
+    assert found.predictive.distance < by_chance.predictive.distance + 0.025
     assert 0.8 < found.uncertainty_kept < 1.4
 
 

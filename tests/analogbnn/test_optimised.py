@@ -9,7 +9,10 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
+from analogbnn.deployment.mapper import Mapper
+from analogbnn.nn.examples import Examples
 from analogbnn.training.hardware_aware import device_in_the_loop
 from crossbar import Hardware
 from crossbar.programming.spec import specify
@@ -31,6 +34,14 @@ def error(chip, model):
     with torch.no_grad():
         ours, theirs = (torch.stack([each(NEW) for _ in range(30)]).mean(0) for each in (chip, model))
     return float((ours - theirs).square().mean() / theirs.var(0).mean())
+
+
+def mean_error(model, hardware, **options):
+    """Of one read, over six chips of one design. Each chip's own luck moves it by about a quarter."""
+    mapper = Mapper(model, None, Examples(TYPICAL))
+    chips = (mapper.program(MTJ, hardware, MappingOptions(seed=seed, **options)) for seed in range(6))
+    with torch.no_grad():
+        return np.mean([float((chip(NEW) - model(NEW)).square().mean() / model(NEW).var(0).mean()) for chip in chips])
 
 
 @pytest.mark.parametrize("settings", [{}, {"mapping": "offset"}, {"rows": 16, "bit_serial": True}])
@@ -75,11 +86,9 @@ def test_each_outputs_variance_is_right_where_most_stds_are_below_the_floor():
 
 @pytest.mark.parametrize("fault", [{"programming_error": 0.05}, {"stuck_high": 0.02}])
 def test_write_verify_makes_up_for_what_it_reads_back(fault):
-    model, hardware = network(), Hardware(**fault, output_noise=None)
-    blind, verified = (
-        analogbnn.deploy(model, MTJ, hardware, TYPICAL, optimise=True, write_verify=each) for each in (False, True)
-    )
-    assert error(verified, model) < error(blind, model) / 1.25
+    hardware = Hardware(**fault, output_noise=None, row_copies=1, column_copies=1)
+    blind, verified = (mean_error(network(), hardware, write_verify=each) for each in (False, True))
+    assert verified < blind / 1.5
 
 
 @pytest.mark.slow
@@ -140,16 +149,14 @@ def test_better_hardware_is_never_much_worse(settings, name, device, optimise, s
 @pytest.mark.parametrize("name", BETTER)
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
 def test_better_hardware_gives_no_worse_optimised_chip_until_the_spending_stops(name, seed):
-    """A chip's luck moves its error by about a fifth, and within half the margin the greedy search keeps no order."""
+    """Well within the margin, better hardware spends less, by whole spares."""
     rng, model = np.random.default_rng(seed), network(seed=seed)
     others = {other: values[rng.integers(len(values))] for other, values in BETTER.items()}
-
-    def distance(value):
-        chip = analogbnn.deploy(model, MTJ, Hardware(**others | {name: value}), TYPICAL, optimise=True)
-        return float((chip(NEW) - model(NEW)).square().mean() / model(NEW).var(0).mean())
-
-    for worse, better in itertools.pairwise(map(distance, BETTER[name])):
-        assert better < max(1.3 * worse, 0.0025)
+    if name == "output_noise":  # it dithers a coarse ADC, so that spare columns average the rounding out
+        others["adc_bits"] = 10
+    distances = [mean_error(model, Hardware(**others | {name: value})) for value in BETTER[name]]
+    for worse, better in itertools.pairwise(distances):
+        assert better < max(1.3 * worse, 0.0005)
 
 
 def test_a_dacs_error_is_predicted_where_the_next_layer_adds_it_up():

@@ -220,8 +220,8 @@ def test_hardware_aware_training_is_a_call(bnn):
     )
     loader = DataLoader(TensorDataset(X, Y), 50, shuffle=True)
     tuned = analogbnn.train_for_device(bnn, loader, device="mtj", hardware=hardware, epochs=2)
-    summary = analogbnn.study(tuned, X, Y, hardware=hardware, unconstrained=bnn, **QUICK).summary
-    assert summary["outputs"]["distance"] < summary["remedy"]["before"]["outputs"]["distance"] / 10
+    summary = analogbnn.study(tuned, X, Y, hardware=hardware, unconstrained=bnn, optimise=False, samples=100).summary
+    assert summary["outputs"]["high"] < summary["remedy"]["before"]["outputs"]["low"] / 3
     torch.testing.assert_close([*bnn.parameters()], before)
 
 

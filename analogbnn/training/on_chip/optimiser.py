@@ -87,9 +87,9 @@ def _update(pulsed: PulsedMap, algorithms: Sequence[Algorithm], rate: float, tem
         return
     groups, inputs, outputs = pulsed.weight.shape
     reads = reads or [(torch.zeros(0, groups * inputs), torch.zeros(0, groups * outputs))]
-    x, d = ((torch.cat(same) if len(same) > 1 else same[0]).chunk(groups, dim=1) for same in zip(*reads, strict=True))
+    x, d = reads[0] if len(reads) == 1 else map(torch.cat, zip(*reads, strict=True))
+    by_group = [(x, d)] if groups == 1 else [*zip(x.chunk(groups, dim=1), d.chunk(groups, dim=1), strict=True)]
     for k, (array, algorithm) in enumerate(zip(pulsed.arrays, algorithms, strict=True)):
-        algorithm.update(
-            array, Gradient(x[k], d[k], None if digital is None else digital[k].float()), rate, temperature
-        )
+        gradient = Gradient(*by_group[k], None if digital is None else digital[k].float())
+        algorithm.update(array, gradient, rate, temperature)
     pulsed.show_the_weights()

@@ -182,11 +182,12 @@ def _kept(path: Path, network: nn.Module) -> Run | None:
 
 
 def _energy(parts: nn.Module) -> float:
-    """So far."""
+    """So far, with the first writes of the cells and their references."""
     energy, arrays = 0.0, find(parts, PulsedArray)
     for array in arrays:
         _, pulses, *reads = array.counts.tolist()
-        energy += pulses * array.spec.hardware.cost.pulse_energy
+        constants = array.spec.hardware.cost
+        energy += 2 * array.shares.numel() * constants.write_energy + pulses * constants.pulse_energy
         for count, side in zip(reads, array.arrays, strict=True):
             energy += count * total(read_cost(footprint(side), array.spec.hardware).items).energy
     operations = sum(int(each.host_operations) for each in parts.modules() if isinstance(each, Algorithm))

@@ -2,14 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 # Installed first, so that nothing else chooses a build. For another: make TORCH="torch --index-url ..." demo
 TORCH ?= torch==2.13.0
-EXTRAS ?= dev,aihwkit,dask
+EXTRAS ?= dev,docs,aihwkit,dask
 # For the tests alone, and without their requirements, which bring torchvision and a CUDA torch.
 PEERS := bayesian-torch==0.5.0 ivon-opt==0.1.3 pyro-ppl==1.9.2 pyro-api opt-einsum laplace-torch==0.5.1 \
 	curvlinops-for-pytorch==3.0.1 einconv einops linear-operator torchmetrics lightning-utilities
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
-.PHONY: install demo test test-slow test-data
+.PHONY: install demo docs test test-slow test-data
 
 install: $(VENV)/.installed
 
@@ -24,6 +24,9 @@ $(VENV)/.installed: pyproject.toml Makefile
 
 demo: install
 	$(BIN)/analogbnn deploy --device mtj --model digits --out results/demo
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 
 test: install
 	$(BIN)/ruff check .

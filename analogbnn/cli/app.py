@@ -1,6 +1,7 @@
 """The `analogbnn` command."""
 
 import functools
+import io
 import logging
 import sys
 import traceback
@@ -47,6 +48,9 @@ def _about(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends with exit status 2, and a fault of the product with 1."""
     debug = "--debug" in (sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows has no code for signs such as Ω
+            stream.reconfigure(errors="replace")
     if debug:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("analogbnn").setLevel(logging.DEBUG)

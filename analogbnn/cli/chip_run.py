@@ -1,6 +1,6 @@
 """From the options of deploy, solve and export to trained networks on their testbenches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -68,7 +68,9 @@ class ChipRun:
                 raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(changes))}")
             self.hardware = self.hardware.replace(**changes)
         self.sampling = self.model.sampling_with(given)
-        self.analyses = Analyses.among(given | {"ages": ages if len(ages) > 1 else ()})
+        self.analyses = Analyses.among(
+            given | {"ages": ages if len(ages) > 1 else (), "tolerance": _tolerances(given.get("tolerance") or ())}
+        )
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
         chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}
         self.training = self.model.training.replace(**chosen, seed=seed)
@@ -108,7 +110,7 @@ class ChipRun:
                     subject = subject.with_chip(self.chip.to(self.place), *later)
                 chip = subject.chip
                 sampling = self.sampling if chip is None else self.sampling.for_chip(subject.network, chip)
-                bench = Testbench(subject, sampling, progress)
+                bench = Testbench(subject, sampling, progress, self.analyses.level)
             yield bench, card
 
     def rebuilder(self, card: Device) -> Callable[[], Subject]:
@@ -152,6 +154,20 @@ class ChipRun:
             else "about a minute"
         )
         terminal.errors.print(f"{what} will take {about}{', beside any training and further chips' if more else ''}.")
+
+
+def _tolerances(texts: Sequence[str]) -> dict[str, float]:
+    """From texts such as accuracy=1% and mae=0.1."""
+    tolerances = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        try:
+            tolerances[name] = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
+        except ValueError:
+            name = ""
+        if not name:
+            raise InputError(f"--tolerance takes SCORE=CHANGE, as in accuracy=1% or mae=0.1, not {text!r}")
+    return tolerances
 
 
 def _compute_place(name: str) -> str:

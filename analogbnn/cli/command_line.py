@@ -1,6 +1,8 @@
 """A report's next step as a command line, with the options that the user typed."""
 
+import os
 import shlex
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ def command_line(step: NextStep, context: Any, folder: Path) -> str:
     for key, value in (typed | changed).items():
         if option := options.get(key):
             words += _words(option, value)
-    return shlex.join(words)
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _words(option: Any, value: object) -> list[str]:

@@ -11,6 +11,12 @@ from analogbnn.cli import options, terminal
 @options.with_chip_options
 def deploy(
     context: Context,
+    level: Annotated[
+        options.Text, Option("--for", help="The verdict that counts: outputs, predictive or decisions.")
+    ] = None,
+    tolerance: Annotated[
+        options.Texts, Option(help="The change allowed in a score, as accuracy=1% or mae=0.1. Repeatable.")
+    ] = None,
     engine: options.Engine = "exact",
     samples: options.Samples = None,
     inputs: options.Inputs = 250,

@@ -74,5 +74,5 @@ def solve(
                 run.benches(progress, "Each of the few confirmations"), folders, strict=True
             )
         ]
-    for result, folder in zip(found, folders, strict=True):
-        terminal.publish(result, folder, context)
+    for result, folder, name in zip(found, folders, dict.fromkeys(given["device"]), strict=True):
+        terminal.publish(result, folder, context, {"device": name} if len(found) > 1 else {})

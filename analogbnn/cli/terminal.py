@@ -85,12 +85,14 @@ def complain(message: str) -> None:
     errors.print(flags.in_text(message))
 
 
-def publish(result: object, folder: Path, context: Any) -> None:
-    """Write a result's folder, and print the report's first screen. `context` is the running command's."""
+def publish(result: object, folder: Path, context: Any, of_this_result: dict[str, object] | None = None) -> None:
+    """Write a result's folder, and print the report's first screen. `context` is the running command's.
+    The next command takes the options `of_this_result` in the place of those that were typed."""
     from analogbnn.report.writing import report_of, write
 
     report = flags.in_report(report_of(result))
     if step := report.page.next_step:
+        step = replace(step, arguments={**step.arguments, **(of_this_result or {})})
         step = replace(step, command_line=command_line(step, context, folder))
     page = replace(report.page, next_step=step)
     path = write(replace(report, page=page), folder)

@@ -83,3 +83,12 @@ def show_change(key: str, change: Change) -> str:
 def main_score(scores: Mapping[str, float]) -> str | None:
     """The one that a first screen shows."""
     return next((key for key in ("mae", "perplexity", "accuracy", "neighbour_overlap") if key in scores), None)
+
+
+def about_other_levels(verdicts: Mapping[str, str]) -> list[str]:
+    """For a headline: those of the levels' verdicts that are not `equivalent`, the worst first."""
+    sentences = []
+    for verdict in ("different", "inconclusive"):
+        if names := [LEVELS[level] for level, each in verdicts.items() if each == verdict]:
+            sentences.append(f"On the {' and the '.join(names)} it is {verdict}.")
+    return sentences

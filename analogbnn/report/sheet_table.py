@@ -10,15 +10,15 @@ from crossbar.nonidealities.drift import YEAR
 
 
 def about_the_device(result: Solution) -> str:
-    missed = [each for each in result.sheet if each.enough is False]
+    missed = [each for each in result.sheet if _is_enough(each) is False]
     if not missed:
         meets = "The device meets each limit for which it has a figure"
-        return f"{meets}." if result.hardware else f"{meets}, but each is for that non-ideality alone."
-    names = ", ".join(f"{each.quantity}{f' by {_times(each.factor)}' if each.factor else ''}" for each in missed)
-    text = f"The device misses: {names}."
+        return f"{meets}." if result.hardware else f"{meets}, but those leave out the converters."
+    names = ", ".join(f"{each.quantity}{_by_how_much(each)}" for each in missed)
+    text = f"With one cell a weight, the device misses: {names}."
     short = {each.quantity for each in missed}
     if result.hardware and short - {"correlation time", "drift"}:
-        text += " The limits are for one cell a weight, and for nearly all chips, so a design may pass all the same."
+        text += " The design was simulated with the device as it is, and needs no better one."
     if "drift" in short and result.hardware and not result.hardware.age:
         text += " The design is for a new chip; give an `age` for an old one."
     if result.hardware and "correlation time" in short:
@@ -53,8 +53,8 @@ def about_the_sheet(result: Solution) -> str:
     if left_out := result.together["left_out"]:
         together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
     return (
-        "The limits are the tile model's, for one slice, no copies and perfect converters. Those alone have all else "
-        f"ideal too, and are set for {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. "
+        "The limits are the tile model's, for one slice, no copies and perfect converters. They hold all at once, "
+        f"and are set for {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. "
         f"Drift is the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's "
         "limit is a third of the time between reads, and the device's is a third of its wait for independent noise."
     )
@@ -69,31 +69,47 @@ def _life(result: Solution) -> str:
 
 
 def sheet_table(result: Solution, units: bool) -> Table:
+    """One limit a row: that of the set which holds together, if one was confirmed."""
+
     def row(each: Requirement) -> list[str]:
-        sign = {"at least": "≥ ", "at most": "≤ "}.get(str(each.bound), "")
-        alone, together = (
-            f"{sign}{_figure(limit, each.unit)}" if limit else "-" for limit in (each.needs, each.needs_together)
-        )
-        alone = "any tried" if each.any_tried else "none passes" if each.bound and each.needs is None else alone
         has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
-        enough = {True: "yes" if each.enough_together is not False else "only alone", False: "no", None: "-"}[
-            each.enough
-        ]
-        enough += f", by {_times(each.factor)}" if each.enough is False and each.factor else ""
+        enough = {True: "yes", False: f"no{_by_how_much(each, ',')}", None: "-"}[_is_enough(each)]
         name = f"drift in {_life(result)}" if each.quantity == "drift" else each.quantity
         if units:
-            return [name, alone, together, has, enough, each.unit if each.unit != "seconds" else ""]
-        return [name + " / range" * (each.unit == "of the range"), alone, together, has, enough]
+            return [name, _needs(each), has, enough, each.unit if each.unit != "seconds" else ""]
+        return [name + " / range" * (each.unit == "of the range"), _needs(each), has, enough]
 
-    header = [
-        "Specification sheet" if units else "",
-        "needs, alone",
-        "together",
-        "device has",
-        "enough",
-        *(["measured in"] if units else []),
-    ]
+    header = ["Specification sheet" if units else "", "needs", "device has", "enough", *["measured in"] * units]
     return Table(header, [*map(row, result.sheet)])
+
+
+def _limit(row: Requirement) -> float | None:
+    return row.needs and (row.needs_together or row.needs)
+
+
+def _is_free(row: Requirement) -> bool:
+    """Whether any value that was tried will do, beside the other limits too."""
+    return row.any_tried and _limit(row) == row.needs
+
+
+def _needs(row: Requirement) -> str:
+    if not row.bound:
+        return "-"
+    if (limit := _limit(row)) is None:
+        return "none passes"
+    if _is_free(row):
+        return "any" if row.quantity == "correlation time" else "any tried"
+    return f"{'≥' if row.bound == 'at least' else '≤'} {_figure(limit, row.unit)}"
+
+
+def _is_enough(row: Requirement) -> bool | None:
+    return row.enough if row.enough_together is None else row.enough_together
+
+
+def _by_how_much(row: Requirement, before: str = "") -> str:
+    if not (row.has and (limit := _limit(row))):
+        return ""
+    return f"{before} by {_times(limit / row.has if row.bound == 'at least' else row.has / limit)}"
 
 
 def _figure(value: float, unit: str) -> str:

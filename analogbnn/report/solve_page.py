@@ -20,7 +20,7 @@ from analogbnn.report.cost_panel import ENERGY_NOTE, cost_panel, show_area, show
 from analogbnn.report.destination import DESIGNS, FRONT
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.figures import plural, show_distance, show_si
-from analogbnn.report.labels import LEVELS, non_ideality, score_name, show_score
+from analogbnn.report.labels import LEVELS, about_other_levels, non_ideality, score_name, show_score
 from analogbnn.report.sheet_table import about_the_change, about_the_device, about_the_sheet, sheet_table
 from analogbnn.report.study.card_gaps import OPTIMISTIC, assumptions, what_the_spec_lacks
 from analogbnn.report.writing import hardware_file
@@ -60,6 +60,10 @@ def report(result: Solution) -> Report:
 def _page(result: Solution) -> Page:
     spec = specify(result.device, result.given)
     headline, tone = _headline(result)
+    others = [level for level in LEVELS if level != result.goal.level and result.confirmation.get(level)]
+    different = {level: "different" for level in others if result.confirmation[level]["verdict"] == "different"}
+    if result.hardware and different:
+        headline, tone = " ".join([headline, *about_other_levels(different)]), "open"
     warnings = [*what_the_spec_lacks(spec), *result.warnings, *(f"{message}." for message in extrapolations(spec))]
     cautions = [*origin_caution(result.device), *([] if result.given.output_noise else [OPTIMISTIC])]
     if not result.goal.chip_yield:

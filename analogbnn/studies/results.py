@@ -11,6 +11,7 @@ import pandas as pd
 
 from analogbnn.deployment.diagnosis import Diagnosis
 from analogbnn.serialising import plain, versions
+from analogbnn.stats.intervals import Verdict, verdict
 from analogbnn.studies.ablations import Ablations
 from analogbnn.studies.chip_yield import Yield
 from analogbnn.studies.detection import Detection
@@ -23,6 +24,7 @@ from analogbnn.studies.shifted_inputs import OutOfDistribution
 from analogbnn.studies.sides import Chip, Side
 from analogbnn.studies.size import Size
 from analogbnn.studies.subject import Provenance
+from analogbnn.studies.verdicts import Distance
 from analogbnn.studies.with_copies import KEPT, WithCopies
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Task
@@ -95,6 +97,10 @@ class Study(_Tables):
     chips: dict[str, Chip]
     placement: dict[str, str]
     compute: str
+    asked: str | None = None  # the level that the user named
+    tolerance: dict[str, float] = field(default_factory=dict)
+    is_given: bool = False  # whether the chip came mapped
+    clips: bool = False  # whether many of its conversions do
     seconds: float = 0.0
     cautions: tuple[str, ...] = ()
     calibrated_on_test: bool = False
@@ -121,6 +127,28 @@ class Study(_Tables):
     def analog(self) -> Chip:
         """The chip that the verdict is about."""
         return [*self.chips.values()][-1]
+
+    @property
+    def level(self) -> str:
+        """That it is for. A deterministic network has no uncertainty to keep, so by default its decisions count."""
+        comparison = self.analog.comparison
+        is_deterministic = comparison.uncertainty_kept is None
+        return self.asked or ("decisions" if is_deterministic and comparison.decisions else "outputs")
+
+    @property
+    def leading(self) -> tuple[str, Distance]:
+        return self.analog.comparison.leading(self.level)
+
+    @property
+    def score_verdicts(self) -> dict[str, Verdict]:
+        """Whether each score that has a tolerance changes by no more than that, either way."""
+        verdicts = {}
+        for name, allowed in self.tolerance.items():
+            change = self.analog.changes[name]
+            # That no answer changed among n shows only that fewer than 3 in n do.
+            unseen = 3 / (self.examples["test"] or 1) if name == "accuracy" else 0.0
+            verdicts[name] = verdict(max(change.low, -change.high), max(change.high, -change.low, unseen), allowed)
+        return verdicts
 
     @property
     def causes(self) -> dict[str, float]:
@@ -254,6 +282,10 @@ class Study(_Tables):
             **_of_chip(self.analog),
             "ideal": _of_chip(self.chips[IDEAL]) if IDEAL in self.chips else None,
             "nearest": _of_chip(self.chips[NEAREST]) if NEAREST in self.chips else None,
+            "level": self.level,
+            "tolerance": {
+                name: {"allowed": self.tolerance[name], "verdict": found} for name, found in self.score_verdicts.items()
+            },
             "causes": self.causes,
             "error_budget": self.error_budget,
             "diagnosis": [{"name": name, **asdict(each)} for name, each in self.diagnosis.items()],

@@ -79,6 +79,8 @@ def study(
     progress: Progress | None = None,
     chip: nn.Module | None = None,
     metrics: Metrics | None = None,
+    level: str | None = None,
+    tolerance: Mapping[str, float] | None = None,
 ) -> Study | DeviceStudies:
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
@@ -90,8 +92,10 @@ def study(
     With `ideal` there is only the device's noise shape. `shifted` holds out-of-distribution inputs, and
     `unconstrained` is the network before hardware-aware training. `progress` is called with (what is being done, steps
     done, all steps). A `chip` that is mapped already brings its own device, hardware, layers and mapping, and
-    `recalibrate` fits its columns again. `metrics` are
-    further scores, by name: functions of (outputs, targets).
+    `recalibrate` fits its columns again. `metrics` are further scores, by name: functions of (outputs, targets).
+
+    `level` is the verdict that the report leads with, and the only one that sampling goes on for: "outputs",
+    "predictive" or "decisions". `tolerance` gives scores, by name, the largest change that still passes.
 
     The result has the frames `scores`, `distances` and `layers`, and the dict `summary`.
     A list of devices compares them.
@@ -114,14 +118,16 @@ def study(
         analog=names_of(network, layers),
         seed=seed,
     )
-    analyses = Analyses(budget=budget, chips=chips, ages=tuple(ages))
+    analyses = Analyses.model_validate(
+        {"budget": budget, "chips": chips, "ages": tuple(ages), "level": level, "tolerance": tolerance or {}}
+    )
     circuit = hardware_from(hardware, ideal)
     check_study(cards, circuit, sampling, analyses, unconstrained is not None)
     subject = Subject.of_arguments(network, x, y, calibration, task, shifted, unconstrained)
     if chip is not None:
         subject = subject.with_chip(chip, recalibrate, bool(ages))
         sampling = sampling.for_chip(network, subject.chip or chip)
-    bench = Testbench(replace(subject, metrics=checked_metrics(metrics)), sampling, progress or silent)
+    bench = Testbench(replace(subject, metrics=checked_metrics(metrics)), sampling, progress or silent, analyses.level)
     found = tuple(run_study(bench, card, circuit, analyses) for card in cards)
     return DeviceStudies(found) if several else found[0]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
 from analogbnn.deployment.chip_layers import about_scatter, has_correlated_reads, has_real_silicon
@@ -41,7 +41,7 @@ from analogbnn.studies.shifted_inputs import out_of_distribution
 from analogbnn.studies.sides import Chip
 from analogbnn.studies.size import measure_size
 from analogbnn.studies.testbench import Testbench
-from analogbnn.studies.verdicts import NO_VERDICT, Comparison
+from analogbnn.studies.verdicts import NO_VERDICT, Comparison, Level
 from analogbnn.studies.with_copies import with_copies
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.task import Statistics
@@ -58,8 +58,11 @@ _POOR_CALIBRATION, _CALIBRATION_NOISE = 0.1, 1.5  # a calibrated network reaches
 
 
 class Analyses(Settings):
-    """What a study does beside its one chip. A `brief` one leaves out the ideal device and all that explains."""
+    """What a study does beside its one chip. A `brief` one leaves out the ideal device and all that explains.
+    `level` is the verdict that it is for, and `tolerance` the change that is allowed in each of some scores."""
 
+    level: Level | None = None
+    tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
     budget: bool = False
     chips: int = Field(default=1, ge=1, le=1000)
     ages: tuple[NonNegativeFloat, ...] = Field(default=(), max_length=100)
@@ -83,7 +86,9 @@ def run_study(
     given = bench.subject.chip
     if given is not None and has_real_silicon(given) and analyses.budget:
         raise InputError("`budget` switches off simulated errors, and this chip's are real; leave it out")
+    bench.check_level(analyses.level)
     bench.check_metrics()
+    bench.check_scores(analyses.tolerance)
     subject = bench.subject
     circuits = (
         {IDEAL: Hardware.ideal(copies=hardware and hardware.copies)} if hardware is None or not analyses.brief else {}
@@ -123,6 +128,10 @@ def run_study(
         chips={name: each.of_the_first(kept) for name, each in chips.items()},
         placement=placement(chip),
         compute=str(place_of(bench.network) or "cpu"),
+        asked=analyses.level,
+        tolerance=analyses.tolerance,
+        is_given=given is not None,
+        clips=about_clipping(clipping_so_far(chip)) is not None,
     )
     result = replace(result, cautions=_cautions(bench, result, chip))
     for caution in result.cautions:

@@ -1,5 +1,6 @@
 """A software network with its samples and scores, against which chips are tried on the same inputs and seeds."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -36,6 +37,7 @@ from crossbar.streams import derive
 from crossbar.usage import usage
 from devices import Device
 from devices.errors import InputError
+from devices.settings import unknown
 
 _SHIFTED_INPUTS = 1000
 
@@ -194,6 +196,22 @@ class Testbench:
             own = metric_changes(self.subject.metrics, before.predictions, after.predictions, seed)
             found |= {name: Change(*figures) for name, figures in own.items()}
         return found
+
+    def check_level(self, level: str | None) -> None:
+        if level in (None, "outputs"):
+            return
+        if self.task is None:
+            raise InputError(f"`level={level}` cannot be judged: there is no task; pass y or `task`")
+        if level == "decisions" and not self.task.error_check:
+            raise InputError("`level=decisions` cannot be judged: this task makes none")
+
+    def check_scores(self, names: Collection[str]) -> None:
+        """That each is a score whose change has an interval."""
+        known = [*self.changes(self._software_scores, self._software_scores)] if names else []
+        if names and not known:
+            raise InputError("`tolerance` needs scores: pass y, or `metrics`")
+        if strange := [name for name in names if name not in known]:
+            raise InputError(f"`tolerance`: {unknown('score', strange[0], known)}")
 
     def check_metrics(self) -> dict[str, float]:
         """Their values for the software network, which need no chip."""

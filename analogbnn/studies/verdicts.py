@@ -1,10 +1,17 @@
 """The result of comparing two networks: a verdict at each of three levels."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from analogbnn.stats.checks import Check, overall
 from analogbnn.stats.intervals import Verdict
 
+Level = Annotated[
+    Literal["outputs", "predictive", "decisions"],
+    BeforeValidator(lambda name: "outputs" if name in ("uncertainty", "weights") else name),
+]
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
 
 
@@ -89,11 +96,11 @@ class Comparison:
         found = {"outputs": self.outputs, "predictive": self.predictive, "decisions": self.decisions}
         return {level: distance for level, distance in found.items() if distance is not None}
 
-    @property
-    def leading(self) -> tuple[str, Distance]:
-        """The level that a report leads with: the outputs, unless only a less sensitive one is clearly different."""
-        different = ((level, each) for level, each in self.levels.items() if each.verdict == "different")
-        return next(different, ("outputs", self.outputs))
+    def leading(self, asked: str) -> tuple[str, Distance]:
+        """The level that a report leads with: the one that was asked for, unless only a less sensitive one is clearly
+        different."""
+        levels = [*self.levels.items()][[*self.levels].index(asked) :]
+        return next(((level, each) for level, each in levels if each.verdict == "different"), levels[0])
 
     @property
     def loses_samples(self) -> bool:

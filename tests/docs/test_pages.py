@@ -3,6 +3,8 @@
 import inspect
 import re
 import runpy
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -72,7 +74,7 @@ def test_the_validation_page_names_tests_that_exist(pages, root):
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_an_extras_command_is_the_documented_one_and_installs_what_it_declares(pages, root, extra):
     declared = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert declared.keys() - {"dev"} == EXTRAS.keys()
+    assert declared.keys() - {"dev", "docs"} == EXTRAS.keys()
     assert (command := EXTRAS[extra][1]) in pages["docs/install.md"].commands
     assert all(requirement.partition(";")[0] in command for requirement in declared[extra])
 
@@ -80,3 +82,14 @@ def test_an_extras_command_is_the_documented_one_and_installs_what_it_declares(p
 def test_the_citation_is_of_this_version(root):
     version = tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
     assert f"\nversion: {version}\n" in (root / "CITATION.cff").read_text()
+
+
+@pytest.mark.slow
+def test_the_site_has_every_page_and_each_exports_docstring(pages, root, tmp_path):
+    pytest.importorskip("sphinx", reason="the docs extra is not installed")
+    command = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
+    subprocess.run(command, cwd=root, check=True)
+    assert [name for name in pages if not (tmp_path / name).with_suffix(".html").exists()] == []
+    reference = (tmp_path / "docs" / "docstrings.html").read_text(encoding="utf-8")
+    exports = [f"{package.__name__}.{name}" for package in (analogbnn, crossbar, devices) for name in package.__all__]
+    assert [name for name in exports if f'id="{name}"' not in reference] == []

@@ -15,38 +15,54 @@ _FAIR_CHANCE = 4  # times the inputs, which halves an interval
 
 
 def next_step(result: Study) -> NextStep | None:
-    _, leading = result.analog.comparison.leading
-    settings = result.sampling
-    if result.is_real and leading.verdict != "inconclusive":
-        may_help = leading.verdict == "different" and _may_recalibrate(result)
-        return NextStep("fit its columns' gains again.", "study", {"recalibrate": True}) if may_help else None
-    if result.with_copies and result.with_copies.keeps_it:
+    """A chip that was given keeps its mapping, so no step designs another in its place."""
+    _, leading = result.leading
+    if is_poorly_calibrated(result) and not result.is_given:
+        return None  # only the user has typical inputs
+    if result.with_copies and result.with_copies.keeps_it and not result.is_given:
         return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
     if result.analog.comparison.loses_samples:
-        return NextStep("see how short a correlation time the device needs.", "solve", {})
+        return _to_solve(result, "see how short a correlation time the device needs.")
     if leading.verdict == "inconclusive":
         return _to_decide(result)
     if not result.has_hardware:
         return NextStep("add the device's limits and the circuit.", "study", {"ideal": False})
-    if leading.verdict == "equivalent":
-        if result.analog.hardware.layers or result.analog.hardware.cost != Hardware().cost:  # a design already
+    if result.is_real:
+        may_help = result.analog.comparison.outputs.verdict == "different" and _may_recalibrate(result)
+        return NextStep("fit its columns' gains again.", "study", {"recalibrate": True}) if may_help else None
+    if leading.verdict == "equivalent" and "different" not in result.score_verdicts.values():
+        hardware = result.analog.hardware
+        if result.is_given or hardware.layers or hardware.cost != Hardware().cost:  # a design already
             return None if result.chip_yield else NextStep("see how chips differ.", "study", {"chips": 20})
-        return NextStep("find the cheapest chip that keeps this, and what the device must meet.", "solve", {})
-    if _cause(result) is NoiseShape:
-        return (
-            None if result.budget else NextStep("find the layers in which the shape shows.", "study", {"budget": True})
-        )
-    if not settings.optimise:
+        return _to_solve(result, "find the cheapest chip that keeps this, and what the device must meet.")
+    if _cause(result) is NoiseShape or result.is_given:
+        return None if result.budget else NextStep("simulate each cause and layer alone.", "study", {"budget": True})
+    if not result.sampling.optimise:
         return NextStep("fit the mapping to the calibration inputs.", "study", {"optimise": True})
-    if (cause := _cause(result)) and cause.shows_on_writing and _may_verify(result):
+    if _may_verify(result):
         return NextStep("make up for the errors while the chip is programmed.", "study", {"write_verify": True})
-    return NextStep("find a circuit that keeps the network, or what the device lacks.", "solve", {})
+    return _to_solve(result, "find a circuit that keeps the network, or what the device lacks.")
+
+
+def is_poorly_calibrated(result: Study) -> bool:
+    """Its converters clip, and the error budget, which knows only the calibration inputs, sees little of its error."""
+    budget, outputs = result.error_budget, result.analog.comparison.outputs
+    if not (result.clips and budget and outputs.verdict == "different") or result.is_real:
+        return False
+    return budget.predicted < outputs.distance / 2
+
+
+def _to_solve(result: Study, purpose: str) -> NextStep | None:
+    level = {} if result.level == "outputs" else {"level": result.level}
+    return None if result.is_given else NextStep(purpose, "solve", level)
 
 
 def advice(result: Study) -> str:
     """For a chip that is different."""
     steps = []
-    if result.is_real:
+    if is_poorly_calibrated(result):
+        steps = ["`calibration` inputs that are like these"]
+    elif result.is_real:
         steps = ["recalibration"] * _may_recalibrate(result)
         steps += [cause.remedy] if (cause := _cause(result)) and not steps else []
         steps += ["programming the worst tiles again"] * (next(iter(result.causes), "") == OFF_TARGET)
@@ -60,17 +76,15 @@ def advice(result: Study) -> str:
 
 
 def _to_decide(result: Study) -> NextStep | None:
-    outputs = result.analog.comparison.outputs
-    needed = outputs.inputs_needed or 0
+    _, leading = result.leading
+    needed = leading.inputs_needed or 0
     available = result.examples["test"] or 0
     # The count is rough, and many times the inputs have a fair chance whatever it says.
     is_out_of_reach = needed > 2 * available and available < _FAIR_CHANCE * result.sampling.inputs
-    if is_out_of_reach and not outputs.samples_needed and result.has_hardware:
-        return NextStep(
-            "the test set is too small to decide it, so find a circuit that is clearly within.", "solve", {}
-        )
+    if is_out_of_reach and not leading.samples_needed and result.has_hardware:
+        return _to_solve(result, "the test set is too small to decide it, so find a circuit that is clearly within.")
     inputs = min(needed, available)
-    more = {"samples": outputs.samples_needed, "inputs": inputs if inputs > result.sampling.inputs else None}
+    more = {"samples": leading.samples_needed, "inputs": inputs if inputs > result.sampling.inputs else None}
     more = {name: count for name, count in more.items() if count}
     return NextStep("decide it with more Monte Carlo samples or inputs.", "study", more) if more else None
 
@@ -83,7 +97,13 @@ def _may_recalibrate(result: Study) -> bool:
 
 
 def _may_verify(result: Study) -> bool:
-    return not (result.sampling.write_verify or result.analog.hardware.copies)
+    """It is offered only if the chip could pass without the errors that it sees."""
+    cause = _cause(result)
+    if result.sampling.write_verify or result.analog.hardware.copies or not (cause and cause.shows_on_writing):
+        return False
+    outputs = result.analog.comparison.outputs
+    of_writing = sum(part for name, part in result.causes.items() if BY_NAME[name].shows_on_writing)
+    return outputs.distance - of_writing < outputs.margin
 
 
 def _cause(result: Study) -> type[NonIdeality] | None:
@@ -100,7 +120,7 @@ def _for_the_hardware(result: Study) -> list[str]:
         steps = [about_the_suggestion(suggestion), *([] if is_the_remedy else steps)]
     if not settings.optimise:
         steps.insert(0, "the optimised mapping")
-    elif cause and cause.shows_on_writing and _may_verify(result):
+    elif _may_verify(result):
         steps.insert(0, "`write_verify=True`")
     if cause and cause.needs_ranges and hardware.input_scaling == "fixed":
         steps.insert(0, 'input_scaling = "auto" in `hardware`')

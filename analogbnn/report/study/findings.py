@@ -6,7 +6,7 @@ from analogbnn.report.figures import plural, show_si
 from analogbnn.report.labels import score_name, show_score
 from analogbnn.report.study.advice import LARGE_ERROR
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
-from analogbnn.report.study.hardware_panels import ablations_finding, mitigation_finding, with_interval, yield_finding
+from analogbnn.report.study.hardware_panels import ablations_finding, mitigation_finding, with_interval
 from analogbnn.report.study.layer_panels import worst_of_each_layer
 from analogbnn.report.study.network_panels import held_finding, rank_finding
 from analogbnn.studies.detection import Detection
@@ -29,7 +29,6 @@ def findings(result: Study) -> list[str]:
         result.size and result.size.full_cost and rank_finding(result.size, result.analog.cost),
         result.budget and ablations_finding(result.budget, outputs),
         result.mitigation and mitigation_finding(result.mitigation),
-        result.chip_yield and yield_finding(result.chip_yield),
     ]
     return [*found, *(text for text in optional if isinstance(text, str))]
 

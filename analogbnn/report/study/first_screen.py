@@ -5,8 +5,9 @@ import numpy as np
 from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
 from analogbnn.report.cost_panel import beside_the_digital_chip
 from analogbnn.report.figures import plural, show_distance
-from analogbnn.report.labels import main_score, non_ideality, score_name, show_score
-from analogbnn.report.study.advice import advice
+from analogbnn.report.labels import about_other_levels, main_score, non_ideality, score_name, show_change, show_score
+from analogbnn.report.study.advice import advice, is_poorly_calibrated
+from analogbnn.report.study.hardware_panels import yield_finding
 from analogbnn.report.study.silicon_panels import about_the_lifetime
 from analogbnn.studies.measured_tiles import OFF_TARGET
 from analogbnn.studies.results import MOSTLY, NEAREST, Study
@@ -24,8 +25,16 @@ _INPUTS_SHOWN, _MOST_POINTS = 12, 1500
 
 
 def tone(result: Study) -> Tone:
-    found = TONES[result.analog.comparison.leading[1].verdict]
-    return "open" if result.losses and found == "good" else found
+    """Good only if nothing on the first screen stands against it."""
+    _, leading = result.leading
+    if "different" in (*result.score_verdicts.values(), *([] if _is_by_scores(result) else [leading.verdict])):
+        return "bad"
+    verdicts = (*result.score_verdicts.values(), *(each.verdict for each in result.analog.comparison.levels.values()))
+    return "good" if all(each == "equivalent" for each in verdicts) and not result.losses else "open"
+
+
+def _is_by_scores(result: Study) -> bool:
+    return bool(result.tolerance) and not result.asked
 
 
 def headline(result: Study) -> str:
@@ -34,13 +43,27 @@ def headline(result: Study) -> str:
         return "No verdict: the software network does not pass against itself."
     share = result.analog.cost.analog_share
     on_arrays = [f"{share:.0%} of the multiply-adds ran on arrays."] * (share >= MOSTLY)
-    level, distance = comparison.leading
-    verdict = _HEADLINES[distance.verdict].format([*result.chips][-1], _LEVELS[level])
+    level, distance = result.leading
+    chip = [*result.chips][-1]
+    sentences = [_about_a_score(result, name, verdict) for name, verdict in result.score_verdicts.items()]
+    others = {name: each.verdict for name, each in comparison.levels.items()}
+    if not _is_by_scores(result):
+        sentences.insert(0, _HEADLINES[distance.verdict].format(chip, _LEVELS[level]))
+        others = {name: each for name, each in others.items() if each != distance.verdict}
+    verdict = " ".join([*sentences, *about_other_levels(others)])
     if result.levels_needed:
         verdict = verdict.replace("Equivalent:", "Equivalent only with enough levels:")
     if "read noise" in result.not_measured:
         verdict = verdict.replace("Equivalent:", "Equivalent only if its read noise is small:")
     return " ".join([verdict, *on_arrays, *result.losses])
+
+
+def _about_a_score(result: Study, name: str, verdict: str) -> str:
+    within = {"equivalent": "within", "different": "beyond", "inconclusive": "not clearly within"}[verdict]
+    change = show_change(name, result.analog.changes[name])
+    allowed = show_score(name, result.tolerance[name]).replace("%", " points")
+    score = score_name(name, result.task)
+    return f"{verdict.capitalize()}: the {score} changes by {change}, which is {within} the tolerance of {allowed}."
 
 
 def verdicts(result: Study) -> list[Highlight]:
@@ -87,6 +110,7 @@ def lead(result: Study) -> list[str]:
     return [
         *_about_its_silicon(result),
         *_what_matters_most(result),
+        *([yield_finding(result.chip_yield)] if result.chip_yield else []),
         *of_its_life,
         *_about_copies(result),
         *of_its_cost,
@@ -132,14 +156,16 @@ def _about_copies(result: Study) -> list[str]:
 
 def _what_matters_most(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
-    _, leading = result.analog.comparison.leading
+    _, leading = result.leading
     if result.analog.comparison.loses_samples:
         cure = "a longer read_interval in `hardware`, or a device with faster noise"
         return [f"{main_cause(result)} What to try: {cure}."]
-    if leading.verdict == "different":
-        return [f"{main_cause(result)} {advice(result)}".strip()]
-    if leading.verdict == "inconclusive":
-        return [leading.reason or ""]
+    unclear = [leading.reason or ""] if leading.verdict == "inconclusive" else []
+    verdicts = (*result.score_verdicts.values(), *(each.verdict for each in result.analog.comparison.levels.values()))
+    if "different" in verdicts:
+        return [*unclear, f"{main_cause(result)} {advice(result)}".strip()]
+    if unclear:
+        return unclear
     if result.shifted and (found := result.detection.get("shifted")):
         return [
             f"On {result.shifted.description}, the chip's epistemic uncertainty detects the shift with an AUROC of "
@@ -156,6 +182,8 @@ def main_cause(result: Study) -> str:
         distance = show_distance(result.analog.comparison.outputs.distance)
         return f"Main cause: the shape of the noise, which alone gives a distance of {distance}."
     cause, part = next(iter(budget.causes.items()), ("", 0.0))
+    if is_poorly_calibrated(result):
+        return "Main cause: the converters clip, since these inputs go further than the calibration inputs did."
     if part <= budget.unexplained and result.is_real:
         return (
             "Most of this distance is unexplained: the real tiles do something that the card and the files do not show."

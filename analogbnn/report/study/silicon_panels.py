@@ -49,7 +49,7 @@ def about_the_lifetime(found: Lifetime) -> str:
 
 def lifetime_panel(result: Study, found: Lifetime) -> Panel:
     margin, key = result.analog.comparison.outputs.margin, main_score(result.software.scores)
-    level = result.analog.comparison.leading[0]
+    level = result.leading[0]
     ages = [max(row.age, 1.0) for row in found.ages]
     sides = {
         "as it was calibrated": [row.as_it_was for row in found.ages],

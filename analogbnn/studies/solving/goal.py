@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from analogbnn.studies.verdicts import Level
 from devices.errors import InputError
 from devices.settings import Settings, unknown
 
@@ -18,7 +19,7 @@ SEARCHED = (
     "samples",
     "columns_per_adc",
 )
-_OTHER_NAMES = {"uncertainty": "outputs", "weights": "outputs", "rows": "tiles", "columns": "tiles"}
+_OTHER_NAMES = {"rows": "tiles", "columns": "tiles"}
 
 
 class Goal(Settings):
@@ -26,16 +27,11 @@ class Goal(Settings):
     stay as the hardware has them. `chips` is the least number that confirm a yield."""
 
     minimise: Literal["energy", "area", "latency"] = "energy"
-    level: Literal["outputs", "predictive", "decisions"] = "outputs"
+    level: Level = "outputs"
     chip_yield: float | None = Field(default=None, gt=0, le=1)
     keep: tuple[str, ...] = ()
     chips: int = Field(default=1, ge=1, le=1000)
     budget: bool = False
-
-    @field_validator("level", mode="before")
-    @classmethod
-    def _by_any_name(cls, level: Any) -> Any:
-        return _OTHER_NAMES.get(str(level), level)
 
     @field_validator("chip_yield", mode="before")
     @classmethod

@@ -124,7 +124,7 @@ def run_solve(
     if len(subject.test) < _FEWEST_EXAMPLES:
         raise InputError(f"a search and its confirmation need at least {_FEWEST_EXAMPLES} test examples")
     trials = Trials(subject, sampling, goal, folder, progress)
-    _check_level(trials)
+    trials.bench.check_level(goal.level)
     samples = prediction_samples(hardware, trials.bench.is_stochastic)
     if "samples" not in goal.keep and not (hardware.copies and "copies" in goal.keep):
         reads_wait = not hardware.copies and read_spacing(device, hardware) > hardware.cost.read_time
@@ -176,15 +176,6 @@ def run_solve(
         trials=design["trials"] + sheet["trials"],
         warnings=cautions,
     )
-
-
-def _check_level(trials: Trials) -> None:
-    bench, level = trials.bench, trials.goal.level
-    if level == "outputs":
-        return
-    if bench.task is None or (level == "decisions" and not bench.task.error_check):
-        lacks = "there is no task; pass y or `task`" if bench.task is None else "this task makes none"
-        raise InputError(f"`level={level}` cannot be judged: {lacks}")
 
 
 def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None, job: Job) -> dict[str, Any]:

@@ -1,0 +1,97 @@
+"""A first screen gives the answer that was asked for, and never contradicts itself."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import analogbnn
+import devices
+from analogbnn.report.study.study_page import study_page
+from crossbar import Hardware
+
+X = torch.randn(3000, 8, generator=torch.Generator().manual_seed(0))
+Y = (X[:, 0] > 0).long()
+X[:, 0] += 2 * Y - 1  # so that no decision is close
+
+
+def classifier():
+    model = nn.Linear(8, 2, bias=False)
+    model.weight.data = torch.eye(2, 8)[:1] * torch.tensor([[-8.0], [8.0]])
+    return model
+
+
+def studied(output_noise, examples=2000, **options):
+    arguments = {"hardware": Hardware(output_noise=output_noise), "calibration": X[2000:], "optimise": False}
+    return analogbnn.study(classifier(), X[:examples], Y[:examples], **arguments | options)
+
+
+def test_a_deterministic_networks_headline_is_about_its_decisions_and_names_what_differs():
+    page = study_page(result := studied(0.05))
+    assert page.headline.startswith("Equivalent: the realistic chip gives the software network's decisions.")
+    assert "On the outputs it is different." in page.headline and page.tone == "open"
+    assert page.lead[0].startswith("Main cause: output noise") and result.summary["level"] == "decisions"
+    assert (page.next_step.call, page.next_step.arguments) == ("solve", {"level": "decisions"})
+    asked = study_page(studied(0.05, level="outputs"))
+    assert asked.headline.startswith("Different:") and asked.tone == "bad"
+
+
+def test_a_headline_says_which_other_levels_are_inconclusive():
+    page = study_page(studied(None, examples=30, level="outputs"))
+    assert page.headline.startswith("Equivalent:") and "On the decisions it is inconclusive." in page.headline
+    assert page.tone == "open"
+
+
+@pytest.mark.parametrize(
+    ("noise", "examples", "verdict"), [(0.05, 2000, "equivalent"), (0.05, 50, "inconclusive"), (1.0, 2000, "different")]
+)
+def test_a_score_is_judged_against_its_tolerance(noise, examples, verdict):
+    result = studied(noise, examples, tolerance={"accuracy": 0.01})
+    assert result.summary["tolerance"] == {"accuracy": {"allowed": 0.01, "verdict": verdict}}
+    assert study_page(result).headline.startswith(f"{verdict.capitalize()}: the accuracy changes by")
+
+
+def test_a_tolerance_or_a_level_that_cannot_be_judged_is_refused(refused):
+    with pytest.raises(ValueError, match=r"`tolerance`.*'acuracy'.*accuracy"):
+        studied(0.05, tolerance={"acuracy": 0.01})
+    with pytest.raises(ValueError, match="there is no task"):
+        analogbnn.study(classifier(), X[:100], level="decisions")
+    assert "SCORE=CHANGE" in refused("deploy", "--tolerance", "1%")
+
+
+def test_the_yield_is_on_the_first_screen():
+    assert any(text.startswith("Of 3 chips") for text in study_page(studied(None, 200, chips=3)).lead)
+
+
+def test_poor_calibration_inputs_are_named_and_no_other_remedy_is():
+    page = study_page(studied(None, 500, calibration=X[2000:] / 10))
+    assert "the converters clip" in page.lead[0] and page.lead[0].endswith("inputs that are like these.")
+    assert page.next_step is None
+
+
+@pytest.mark.parametrize("noise", [None, 1.0])
+def test_the_next_step_of_a_given_chip_is_about_that_chip(noise):
+    chip = analogbnn.deploy(classifier(), devices.load("mtj"), Hardware(output_noise=noise), X[2000:])
+    step = study_page(analogbnn.study(classifier(), X[:2000], Y[:2000], calibration=X[2000:], chip=chip)).next_step
+    assert step.call == "study" and step.arguments.keys() <= {"chips", "budget"}
+
+
+def test_write_verify_is_offered_only_if_the_chip_could_then_pass():
+    result = studied(None, 200, hardware=Hardware(programming_error=0.2, output_noise=None), level="outputs")
+    result = replace(result, sampling=result.sampling.replace(optimise=True))
+    assert study_page(result).next_step.arguments == {"write_verify": True}
+    half = result.analog.comparison.outputs.distance / 2
+    mixed = replace(result.error_budget, causes={"programming error": half, "ADC": half})
+    assert study_page(replace(result, error_budget=mixed)).next_step.call == "solve"
+
+
+def test_a_command_prints_into_a_pipe_that_has_few_signs():
+    code = (
+        "from analogbnn.cli import app, terminal; app.app = lambda *_, **__: terminal.out.print('≥ 5 Ω'); app.main([])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert printed.strip() == b"? 5 ?"

@@ -88,6 +88,7 @@ if __name__ == "__main__":
         "CNN on `pcm`": (cnn, "pcm", Hardware()),
         "CNN on `mtj`, with 2 Ω wires": (cnn, "mtj", WIRES),
         "Transformer on `pcm`": (transformer, "pcm", Hardware()),
+        "Bayesian CNN on `mtj`": (analogbnn.to_bayesian(cnn, relative_std=0.1), "mtj", Hardware()),
     }
     columns = [column(*case, x, given.chips) for case in cases.values()]
     print(f"| | {' | '.join(cases)} |\n|{'---|' * (len(cases) + 1)}")

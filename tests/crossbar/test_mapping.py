@@ -8,6 +8,8 @@ from crossbar.mapping.draft import mapped
 from crossbar.mapping.error_feedback import ErrorFeedback
 from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps.ranges import FittedRanges
+from crossbar.mapping.steps.spares import RowCopies
+from crossbar.programming.spec import specify
 from crossbar.read_cost import read_cost
 from crossbar.usage import footprint
 
@@ -88,3 +90,9 @@ def test_fitted_ranges_are_near_the_best_of_a_search(converter):
     )
     best = min(((new / step).round().clamp(-7, 7) * step - new).square().mean() for step in np.linspace(0.2, 2, 50))
     assert (array(new) - new).square().mean() < 1.3 * best < 0.7 * widest
+
+
+@pytest.mark.parametrize("rows", [250, 256])
+def test_a_tile_that_is_nearly_full_does_not_end_the_search_for_spare_rows(rows):
+    problem = MappingProblem.of(torch.ones(50, 2), torch.zeros(50, 2), specify(devices.load("mtj"), Hardware()))
+    assert RowCopies(512) in RowCopies.proposals(problem, RowCopies(rows))

@@ -14,6 +14,7 @@ from crossbar.tiling import split_evenly
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, MOST_COPIES)
 _MOST_LOOK_UPS = 8  # they take next to no energy, so nothing else would keep their latency down
+_NEARLY_FULL = 0.9  # of its tiles' rows: the rest may gain too little to be taken, and must not end the search
 _MOST_BITS, _MOST_SLICES, _MOST_CODES = 12, 3, 2**30
 
 
@@ -84,10 +85,9 @@ class RowCopies(Counted):
         limit = problem.spec.hardware.rows
         rows = now.count if now else len(problem.mean)
         room = len(split_evenly(rows, limit)) * limit if limit else cls.most(problem)
-        if rows < room or not limit:
-            counts = {min(more, room) for more in (rows + max(rows // 2, 1), 4 * rows)}
-        else:
-            counts = {rows + limit * max(1, rows // limit // 3)}
+        counts = {min(more, room) for more in (rows + max(rows // 2, 1), 4 * rows)}
+        if limit and rows > _NEARLY_FULL * room:
+            counts.add(room + limit * max(1, room // limit // 3))
         return [cls(more) for more in sorted(counts) if rows < more <= cls._most_on_its_tiles(problem)]
 
     @classmethod

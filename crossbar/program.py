@@ -129,10 +129,6 @@ class Program:
         """The shares that a calibrated chip should have."""
         return torch.from_numpy(self.targets.mean if self.aim is None else self.aim).to(self.full_scale)
 
-    @property
-    def has_column_gains(self) -> bool:
-        return bool((self.full_scale != self.full_scale[0, 0]).any())
-
     def by_tile(self, x: torch.Tensor) -> Iterator[TileInputs]:
         return by_tile(x, self.spec.hardware.scaling, self.row_tiles)
 

@@ -107,11 +107,6 @@ class ArrayMap(WeightMap):
         arrays: Any = self.arrays
         return torch.cat([array.mean.T if operation.transposed else array.mean for array in arrays])
 
-    def with_arrays(self, arrays: Sequence[nn.Module], design: LayerDesign | None = None) -> "ArrayMap":
-        other = ArrayMap(arrays, design or self.design, self.like.dtype)
-        other.like.data = self.like.data.clone()
-        return other
-
     def stream_state(self) -> list[dict[str, torch.Tensor]]:
         return [readout.stream_state() for readout in find(self, Readout)]
 

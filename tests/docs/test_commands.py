@@ -133,7 +133,9 @@ def follow(page, small, root, tmp_path, monkeypatch):
 def is_possible(command):
     needs = {"--aihwkit": "aihwkit", "dask ": "distributed", "--scheduler": "distributed"}
     missing = [module for words, module in needs.items() if words in command and not importlib.util.find_spec(module)]
-    return not missing and "FOLDER" not in command and ("cuda" not in command or torch.cuda.is_available())
+    return (
+        not missing and not re.search("FOLDER|PYTHON", command) and ("cuda" not in command or torch.cuda.is_available())
+    )
 
 
 def test_quick_commands(follow):

@@ -16,7 +16,9 @@ def stress(
     width: Annotated[list[int] | None, Option(help="Units in a hidden layer. By default 1, 4, 16 and 64.")] = None,
     depth: Annotated[list[int] | None, Option(help="Hidden layers. By default 1 and 4.")] = None,
     seeds: Annotated[int | None, Option(help="Networks of each size. By default 5, or 1 with --model.")] = None,
-    full: Annotated[bool, Option("--full", help="Go on to width 256 and depth 16.")] = False,
+    full: Annotated[
+        bool, Option("--full", help="Heavy tails at depths 1 and 16 and widths 16 to 128, on 20 seeds.")
+    ] = False,
     activation: Annotated[str, Option(help="elu or relu.")] = "elu",
     target: Annotated[str, Option(help="The shape of the distribution that the networks learn.")] = "gaussian",
     model: Annotated[str | None, Option(help="Swap shapes under this model, in place of the small networks.")] = None,
@@ -34,7 +36,7 @@ def stress(
     import devices
     from analogbnn.report.destination import REPORT, check_destination
     from analogbnn.studies.grids.runner import Workers
-    from analogbnn.zoo.patel.stress_grid import SHAPES, Networks, Stress, run_stress
+    from analogbnn.zoo.patel.stress_grid import FULL_GRID, USUAL_GRID, Networks, Stress, run_stress
     from devices.errors import InputError
 
     if model and (width or depth or full):
@@ -45,12 +47,13 @@ def stress(
         "activation": activation,
         "target": devices.load(target).shape,
     }
+    grid = FULL_GRID if full else USUAL_GRID
     settings = Stress(
         networks=Networks.model_validate(networks | {"epochs": epochs, "inputs": inputs, "samples": samples}),
-        devices=tuple(map(devices.load, dict.fromkeys(shape or SHAPES))),
-        widths=tuple(width or ((1, 4, 16, 64, 256) if full else (1, 4, 16, 64))),
-        depths=tuple(depth or ((1, 4, 16) if full else (1, 4))),
-        seeds=(1 if model else 5) if seeds is None else seeds,
+        devices=tuple(map(devices.load, dict.fromkeys(shape or grid.shapes))),
+        widths=tuple(width or grid.widths),
+        depths=tuple(depth or grid.depths),
+        seeds=(1 if model else grid.seeds) if seeds is None else seeds,
         seed=seed,
     )
     check_destination(out, [*REPORT, "results.csv"], [data, target, *(shape or ())])

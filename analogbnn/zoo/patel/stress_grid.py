@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -23,8 +23,21 @@ from devices import Device, Shape
 from devices.errors import InputError
 from devices.settings import Settings
 
-SHAPES = ("gaussian", "mtj", "ecram", "bimodal:6", "lognormal:1", "student-t:4")
 _MOST_WEIGHTS = 20_000_000
+
+
+class DefaultGrid(NamedTuple):
+    shapes: tuple[str, ...]
+    widths: tuple[int, ...]
+    depths: tuple[int, ...]
+    seeds: int
+
+
+# The Gaussian is the control.
+USUAL_GRID = DefaultGrid(
+    ("gaussian", "mtj", "ecram", "bimodal:6", "lognormal:1", "student-t:4"), (1, 4, 16, 64), depths=(1, 4), seeds=5
+)
+FULL_GRID = DefaultGrid(("gaussian", "lognormal:1", "student-t:4"), (16, 32, 64, 128), depths=(1, 16), seeds=20)
 
 
 class Networks(Settings):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn import functional
 
 from analogbnn.nn.examples import Examples
 from analogbnn.training.splits import Shift, Splits
@@ -82,8 +83,6 @@ def _flip_and_shift(images: torch.Tensor, generator: torch.Generator) -> torch.T
     flipped = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
     size = images.shape[-1]
     most = size // _SIZES_A_SHIFT
-    rows, columns = (
-        (torch.arange(size) + shift).clamp(0, size - 1)
-        for shift in torch.randint(-most, most + 1, (2,), generator=generator)
-    )
-    return torch.where(flipped, images.flip(3), images)[:, :, rows][:, :, :, columns]
+    top, left = (most + torch.randint(-most, most + 1, (2,), generator=generator)).tolist()
+    padded = functional.pad(torch.where(flipped, images.flip(3), images), [most] * 4, "replicate")
+    return padded[:, :, top : top + size, left : left + size]

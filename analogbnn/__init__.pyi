@@ -1,9 +1,11 @@
+from .comparing.comparison import compare as compare
 from .deployment.after_programming import aged as aged
 from .deployment.after_programming import connected as connected
 from .deployment.after_programming import recalibrated as recalibrated
 from .deployment.deploy import deploy as deploy
 from .deployment.diagnosis import diagnose as diagnose
 from .deployment.pulsed_map import to_pulsed as to_pulsed
+from .display.spectra import spectrum as spectrum
 from .exchange.aihwkit_model import to_aihwkit as to_aihwkit
 from .exchange.aihwkit_noise import card_from_aihwkit as card_from_aihwkit
 from .exchange.chip_file import load_chip as load_chip
@@ -19,9 +21,7 @@ from .nn.latent import Latent as Latent
 from .nn.low_rank import weight_covariance as weight_covariance
 from .nn.network import kl as kl
 from .nn.network import mean_weights as mean_weights
-from .report.spectra import spectrum as spectrum
 from .report.writing import write_report as write_report
-from .studies.comparison import compare as compare
 from .studies.grids.sweep import sweep as sweep
 from .studies.learning import learn as learn
 from .studies.solving.solve import solve as solve

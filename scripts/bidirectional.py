@@ -17,15 +17,15 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.size import parameter_count
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.cost import prediction_cost
+from analogbnn.display.charts import png
+from analogbnn.display.content import Picture
 from analogbnn.nn.randomness import sampling
-from analogbnn.report.charts import png
-from analogbnn.report.content import Picture
 from analogbnn.stats.intervals import spread
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.size import parameter_count
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.bvae.autoencoding import mosaic

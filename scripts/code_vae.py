@@ -14,12 +14,12 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import devices
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
 from analogbnn.stats.intervals import spread
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options

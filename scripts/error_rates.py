@@ -16,13 +16,13 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.comparing.rounds import Rounds
+from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.studies.grids.stress import SKEW_OVER_SEEDS
-from analogbnn.studies.rounds import Rounds
-from analogbnn.studies.verdicts import Comparison
 from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.task import Task
 

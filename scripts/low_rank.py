@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 import devices
+from analogbnn.analyses.size import parameter_count
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.stats.intervals import spread
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.size import parameter_count
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES, auroc
 from analogbnn.tasks.task import Statistics

@@ -19,13 +19,13 @@ import torch
 from torch import nn
 
 import devices
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.batches import Inputs, call
 from analogbnn.nn.examples import Data, Examples, in_batches
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Task

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 
 import devices
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.testbench import Testbench
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.tasks.scoring import measure
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options

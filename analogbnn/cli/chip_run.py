@@ -9,7 +9,11 @@ import torch
 from torch import nn
 
 import devices
+from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.cli import terminal
+from analogbnn.comparing.duration import study_seconds
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.after_programming import aged
 from analogbnn.deployment.chip_layers import setup_of
 from analogbnn.deployment.defaults import calibration_size, prediction_samples
@@ -17,11 +21,7 @@ from analogbnn.exchange.chip_file import load_chip
 from analogbnn.exchange.conductance_files import measured
 from analogbnn.exchange.sweep_file import subject_named
 from analogbnn.progress import Progress
-from analogbnn.studies.duration import study_seconds
 from analogbnn.studies.study import check_beside_a_chip, check_study, hardware_from
-from analogbnn.studies.study_run import Analyses
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
 from analogbnn.zoo.finished_models import laplace_examples
@@ -68,7 +68,7 @@ class ChipRun:
                 raise InputError(f"--ideal leaves out all hardware, so it cannot go with --{next(iter(changes))}")
             self.hardware = self.hardware.replace(**changes)
         self.sampling = self.model.sampling_with(given)
-        self.analyses = Analyses.among(
+        self.analyses = StudyOptions.among(
             given | {"ages": ages if len(ages) > 1 else (), "tolerance": _tolerances(given.get("tolerance") or ())}
         )
         seed = given["seed"] if given["training_seed"] is None else given["training_seed"]

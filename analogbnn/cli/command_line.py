@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analogbnn.cli.options import typed as typed_options
-from analogbnn.report.content import NextStep
+from analogbnn.display.content import NextStep
 
 _COMMANDS = {"study": "deploy"}
 

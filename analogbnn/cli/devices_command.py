@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from analogbnn.cli import terminal
 from analogbnn.cli.options import Debug
-from analogbnn.report.content import Table
+from analogbnn.display.content import Table
 
 
 def devices(

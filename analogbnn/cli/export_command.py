@@ -32,10 +32,10 @@ def export(
     """Write all that it takes to program and check the chip that deploy would make."""
     import analogbnn
     from analogbnn.cli.chip_run import ChipRun
+    from analogbnn.display.distances import with_interval
     from analogbnn.exchange.aihwkit_model import check_exportable
     from analogbnn.exchange.export import exported
     from analogbnn.report.destination import EXPORTED, REPORT, check_destination
-    from analogbnn.report.study.hardware_panels import with_interval
     from crossbar import Hardware
     from crossbar.programming.spec import specify
     from devices.errors import InputError

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from analogbnn.report.content import Report
+from analogbnn.display.content import Report
 
 _OTHER_NAMES = {"folder": "out", "level": "for", "chip_yield": "yield"}
 

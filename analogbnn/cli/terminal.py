@@ -15,9 +15,9 @@ from rich.text import Text
 
 from analogbnn.cli.command_line import command_line
 from analogbnn.cli.flags import Flags
+from analogbnn.display.content import Table
+from analogbnn.display.figures import show
 from analogbnn.progress import Progress
-from analogbnn.report.content import Table
-from analogbnn.report.figures import show
 
 _SECONDS_A_LINE = 20  # of progress, where there is no terminal to draw bars in
 _WIDEST_COLUMN, _MOST_WRAPPED_COLUMNS = 48, 3

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import devices
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.digests import digest
 from analogbnn.progress import Progress
 from analogbnn.studies.grids.grid import Grid, grid_of
 from analogbnn.studies.grids.runner import Workers
 from analogbnn.studies.grids.sweep import Sweep, check_metric_names, figures_at, run_sweep
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model

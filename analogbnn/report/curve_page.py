@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from analogbnn.report.content import Chart, NextStep, Page, Panel, Report, Series, Table
+from analogbnn.display.content import Chart, NextStep, Page, Panel, Report, Series, Table
 from analogbnn.report.device_panel import device_panel, pulse_chart
 from analogbnn.report.fit_charts import shown
 from analogbnn.report.fit_page import SOLVE_NEXT, about_the_changes, common_summary, input_panel

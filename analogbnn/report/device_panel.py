@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from analogbnn.report.content import Chart, Panel, Series, Table
-from analogbnn.report.figures import show
+from analogbnn.display.content import Chart, Panel, Series, Table
+from analogbnn.display.figures import show
 from devices import Device, Shape
 from devices.cards.sections import Curve, Section
 from devices.cards.spectrum import Spectrum

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from analogbnn.deployment.tile_names import NamedArray
-from analogbnn.report.content import FloorPlan, Highlight, Page, Panel, Report, Table
-from analogbnn.report.figures import plural
+from analogbnn.display.content import FloorPlan, Highlight, Page, Panel, Report, Table
+from analogbnn.display.figures import plural
 from analogbnn.serialising import versions
 from devices import Device
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import signal
 
-from analogbnn.report.content import Chart, Series
+from analogbnn.display.content import Chart, Series
 from devices.fitting.fitting import Fit
 from devices.fitting.histogram import spread_within_steps
 from devices.fitting.likelihood import Fitted

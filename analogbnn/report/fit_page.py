@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from analogbnn.display.content import Highlight, NextStep, Page, Panel, Report, Table
+from analogbnn.display.figures import plural, rounded, show, show_estimate, show_si
 from analogbnn.report import fit_charts
-from analogbnn.report.content import Highlight, NextStep, Page, Panel, Report, Table
 from analogbnn.report.device_panel import device_panel, spectrum_table
-from analogbnn.report.figures import plural, rounded, show, show_estimate, show_si
 from analogbnn.serialising import versions
 from devices.cards.device import card_file
 from devices.cards.sections import Section

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from analogbnn.report.content import Chart, Page, Panel, Report, Series, Table
+from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table
+from analogbnn.display.figures import plural, show_si
+from analogbnn.display.labels import score_name, show_score
 from analogbnn.report.device_panel import device_panel, origin_caution
-from analogbnn.report.figures import plural, show_si
-from analogbnn.report.labels import score_name, show_score
 from analogbnn.stats.intervals import spread
 from analogbnn.studies.learning import Learning, mean_of
 from analogbnn.training.on_chip.runs import FLOAT, Run

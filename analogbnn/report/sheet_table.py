@@ -1,8 +1,8 @@
 """The specification sheet of `solve`, and what it says of the device."""
 
-from analogbnn.report.content import Table
-from analogbnn.report.figures import show_si
-from analogbnn.report.labels import non_ideality
+from analogbnn.display.content import Table
+from analogbnn.display.figures import show_si
+from analogbnn.display.labels import non_ideality
 from analogbnn.studies.solving.sheet import SHARE_OF_CHIPS, Requirement
 from analogbnn.studies.solving.solution import Solution
 from crossbar.nonidealities import BY_NAME

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from analogbnn.report.content import (
+from analogbnn.display.content import (
     LOG_AXIS_NOTE,
     Chart,
     NextStep,
@@ -16,11 +16,11 @@ from analogbnn.report.content import (
     listed,
     on_log_axis,
 )
-from analogbnn.report.cost_panel import ENERGY_NOTE, cost_panel, show_area, show_cost
+from analogbnn.display.cost_panel import ENERGY_NOTE, cost_panel, show_area, show_cost
+from analogbnn.display.figures import plural, show_distance, show_si
+from analogbnn.display.labels import LEVELS, about_other_levels, non_ideality, score_name, show_score
 from analogbnn.report.destination import DESIGNS, FRONT
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import plural, show_distance, show_si
-from analogbnn.report.labels import LEVELS, about_other_levels, non_ideality, score_name, show_score
 from analogbnn.report.sheet_table import about_the_change, about_the_device, about_the_sheet, sheet_table
 from analogbnn.report.study.card_gaps import OPTIMISTIC, assumptions, what_the_spec_lacks
 from analogbnn.report.writing import hardware_file

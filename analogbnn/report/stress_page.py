@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from analogbnn.report.content import LOG_AXIS_NOTE, Chart, NextStep, Page, Panel, Report, Series, Table, on_log_axis
-from analogbnn.report.figures import plural, show, show_distance
+from analogbnn.display.content import LOG_AXIS_NOTE, Chart, NextStep, Page, Panel, Report, Series, Table, on_log_axis
+from analogbnn.display.figures import plural, show, show_distance
 from analogbnn.report.writing import csv_file
 from analogbnn.serialising import versions
 from analogbnn.stats.energy_distance import MARGIN

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from analogbnn.report.content import (
+from analogbnn.display.content import (
     LOG_AXIS_NOTE,
     Chart,
     NextStep,
@@ -16,10 +16,10 @@ from analogbnn.report.content import (
     listed,
     on_log_axis,
 )
-from analogbnn.report.cost_panel import ENERGY_NOTE
+from analogbnn.display.cost_panel import ENERGY_NOTE
+from analogbnn.display.figures import show, show_distance, show_si
+from analogbnn.display.labels import LEVELS, score_name, show_score
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import show, show_distance, show_si
-from analogbnn.report.labels import LEVELS, score_name, show_score
 from analogbnn.report.writing import csv_file
 from analogbnn.serialising import versions
 from analogbnn.stats.energy_distance import MARGIN

@@ -13,10 +13,10 @@ from typing import Any
 import jinja2
 import tomli_w
 
-from analogbnn.report.charts import png
-from analogbnn.report.content import Page, Report
+from analogbnn.display.charts import png
+from analogbnn.display.content import Page, Report
+from analogbnn.display.figures import show
 from analogbnn.report.destination import check_destination, checksums_in
-from analogbnn.report.figures import show
 from analogbnn.serialising import plain
 from devices.errors import InputError
 from devices.files import as_path, write_whole

@@ -2,50 +2,27 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
-from analogbnn.deployment.diagnosis import Diagnosis
+from analogbnn.analyses import ANALYSES
+from analogbnn.analyses.ablations import ABLATIONS, Ablations
+from analogbnn.analyses.analysis import IDEAL, NEAREST, Analysis, Outcome
+from analogbnn.analyses.chip_yield import YIELD
+from analogbnn.analyses.error_budget import ERROR_BUDGET
+from analogbnn.analyses.mitigation import MITIGATION
+from analogbnn.analyses.shape_risk import DIAGNOSIS
 from analogbnn.serialising import plain, versions
 from analogbnn.stats.intervals import Verdict, verdict
-from analogbnn.studies.ablations import Ablations
-from analogbnn.studies.chip_yield import Yield
-from analogbnn.studies.detection import Detection
-from analogbnn.studies.error_budget import ErrorBudget
-from analogbnn.studies.held_comparison import HeldComparison
-from analogbnn.studies.lifetime import Lifetime
-from analogbnn.studies.measured_tiles import MeasuredTiles
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.shifted_inputs import OutOfDistribution
-from analogbnn.studies.sides import Chip, Side
-from analogbnn.studies.size import Size
-from analogbnn.studies.subject import Provenance
-from analogbnn.studies.verdicts import Distance
-from analogbnn.studies.with_copies import KEPT, WithCopies
-from analogbnn.tasks.scoring import Change
-from analogbnn.tasks.task import Task
 from crossbar.programming.spec import not_measured, specify
 from devices import Device
 
-IDEAL, NEAREST, REALISTIC = "ideal device", "nearest-level chip", "realistic chip"
-UNLIMITED = "chip without limits"  # in the place of the realistic one, where the card gives it none
 MOSTLY = 0.5
 _COUNTS = {"samples_needed": "Int64", "inputs_needed": "Int64"}
-
-
-@dataclass(frozen=True)
-class Mitigation:
-    """What hardware-aware training or recalibration did. `software` is the unconstrained network, `before` is that
-    network on the chip, and `changes` go from that software network to the mitigated chip."""
-
-    software: Side
-    before: Chip
-    changes: dict[str, Change]
-    trained_for_device: bool
+_Part = TypeVar("_Part")
 
 
 class _Tables(ABC):
@@ -78,66 +55,20 @@ class _Tables(ABC):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Study(_Tables):
-    """A network on one device. `chips` holds the ideal device, which has the noise's shape and no other non-ideality,
-    the nearest-level chip if the mapping is optimised, and then the realistic chip.
-    `targets` are those of the inputs whose draws are kept.
+class Study(Outcome, _Tables):
+    """An outcome with its analyses' records, as tables and as a summary."""
 
-    A brief study has one chip, and nothing that has a default here. `held` is None if no array is read twice for one
-    input.
-    """
-
-    provenance: Provenance
-    task: Task | None
-    device: Device
-    sampling: Sampling
-    examples: dict[str, int | None]
-    targets: np.ndarray | None
-    software: Side
-    chips: dict[str, Chip]
-    placement: dict[str, str]
-    compute: str
-    asked: str | None = None  # the level that the user named
-    tolerance: dict[str, float] = field(default_factory=dict)
-    is_given: bool = False  # whether the chip came mapped
-    clips: bool = False  # whether many of its conversions do
-    seconds: float = 0.0
-    cautions: tuple[str, ...] = ()
-    calibrated_on_test: bool = False
-    blind_nll: float | None = None
-    mitigation: Mitigation | None = None
-    budget: Ablations | None = None
-    error_budget: ErrorBudget | None = None
-    chip_yield: Yield | None = None
-    is_real: bool = False  # whether any tiles are measured or connected
-    measured: MeasuredTiles | None = None
-    lifetime: Lifetime | None = None
-    diagnosis: dict[str, Diagnosis] = field(default_factory=dict)
-    size: Size | None = None
-    held: HeldComparison | None = None
-    shifted: OutOfDistribution | None = None
-    with_copies: WithCopies | None = None
-    levels_needed: int | None = None
-    detection: dict[str, Detection] = field(default_factory=dict)
-    pictures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
-    generation: dict[str, dict[str, float | str]] = field(default_factory=dict)
-    continuations: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    def gathered(self, hook: Callable[[Analysis], Callable[[Any, Outcome], Iterable[_Part]]]) -> list[_Part]:
+        """What that hook gives, for each analysis that applied."""
+        return [part for each in ANALYSES if each.name in self.records for part in hook(each)(self.record(each), self)]
 
     @property
-    def analog(self) -> Chip:
-        """The chip that the verdict is about."""
-        return [*self.chips.values()][-1]
+    def prediction_samples(self) -> int:
+        return self.analog.cost.samples
 
     @property
-    def level(self) -> str:
-        """That it is for. A deterministic network has no uncertainty to keep, so by default its decisions count."""
-        comparison = self.analog.comparison
-        is_deterministic = comparison.uncertainty_kept is None
-        return self.asked or ("decisions" if is_deterministic and comparison.decisions else "outputs")
-
-    @property
-    def leading(self) -> tuple[str, Distance]:
-        return self.analog.comparison.leading(self.level)
+    def budget(self) -> Ablations | None:
+        return self.record(ABLATIONS)
 
     @property
     def score_verdicts(self) -> dict[str, Verdict]:
@@ -153,29 +84,17 @@ class Study(_Tables):
     @property
     def causes(self) -> dict[str, float]:
         """Each one's part of the distance on the outputs, largest first."""
-        return self.error_budget.causes if self.error_budget else {}
-
-    @property
-    def has_hardware(self) -> bool:
-        return [*self.chips][-1] != IDEAL
+        budget = self.record(ERROR_BUDGET)
+        return budget.causes if budget else {}
 
     @property
     def not_measured(self) -> list[str]:
         return not_measured(specify(self.device, self.analog.hardware)) if self.has_hardware else []
 
     @property
-    def loses_uncertainty(self) -> bool:
-        kept = self.analog.comparison.uncertainty_kept
-        is_lost_elsewhere = self.analog.comparison.loses_samples or bool(self.shifted and self.shifted.is_lost)
-        return kept is not None and (kept < KEPT[0] or is_lost_elsewhere)
-
-    @property
     def trained_for_device(self) -> bool:
-        return bool(self.mitigation and self.mitigation.trained_for_device)
-
-    @property
-    def sides(self) -> dict[str, Side]:
-        return {"software": self.software, **self.chips}
+        mitigation = self.record(MITIGATION)
+        return bool(mitigation and mitigation.trained_for_device)
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -194,24 +113,12 @@ class Study(_Tables):
             found.append(f"Only {share:.0%} of the multiply-adds ran on arrays.")
         if "read noise" in self.not_measured:
             found.append("The card's read noise is not measured, so this chip has none.")
-        if self.levels_needed:
-            found.append(
-                f"This needs {self.levels_needed} levels or more, and the card does not say how many there are."
-            )
         if comparison.loses_samples:
             found.append(
                 f"Reads are correlated: a prediction's {comparison.prediction_samples} samples are worth "
                 f"{comparison.effective_samples:.1f} independent ones."
             )
-        if self.shifted and self.shifted.is_lost:
-            found.append(
-                f"On shifted inputs the chip keeps only {self.shifted.uncertainty_kept:.0%} of the uncertainty."
-            )
-        return found
-
-    @property
-    def prediction_samples(self) -> int:
-        return self.analog.cost.samples
+        return [*found, *self.gathered(lambda analysis: analysis.losses)]
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -243,16 +150,17 @@ class Study(_Tables):
     def layers(self) -> pd.DataFrame:
         """A row for each array, with its diagnosis, and for each layer that stays digital."""
         rows = {name: {"placement": "analog", **asdict(usage)} for name, usage in self.analog.layers.items()}
-        for name, diagnosis in self.diagnosis.items():
+        for name, diagnosis in (self.record(DIAGNOSIS) or {}).items():
             rows[name] |= asdict(diagnosis)
         rows |= {name: {"placement": place} for name, place in self.placement.items() if place != "analog"}
         return pd.DataFrame(rows.values(), pd.Index(rows, name="layer"))
 
     @property
     def settings(self) -> dict[str, Any]:
+        chips = self.record(YIELD)
         analyses = {
             "budget": self.budget is not None,
-            "chips": len(self.chip_yield.distances) if self.chip_yield else 1,
+            "chips": len(chips.distances) if chips else 1,
             "train_for_device": self.trained_for_device,
             "train_noise": self.provenance.train_noise,
         }
@@ -266,11 +174,10 @@ class Study(_Tables):
     @property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds."""
-        mitigation = self.mitigation and {
-            "software": self.mitigation.software.scores,
-            "kl_weight": self.provenance.kl_weight,
-            "before": _of_chip(self.mitigation.before),
-            "changes": self.mitigation.changes,
+        analyses = {
+            each.name: each.summary(self.records[each.name]) if each.name in self.records else None
+            for each in ANALYSES
+            if each.summary
         }
         summary = {
             "format": "analogbnn-deploy-summary",
@@ -279,36 +186,17 @@ class Study(_Tables):
             "engine": self.sampling.engine,
             "seed": self.sampling.seed,
             "software": self.software.scores,
-            **_of_chip(self.analog),
-            "ideal": _of_chip(self.chips[IDEAL]) if IDEAL in self.chips else None,
-            "nearest": _of_chip(self.chips[NEAREST]) if NEAREST in self.chips else None,
+            **self.analog.summary,
+            "ideal": self.chips[IDEAL].summary if IDEAL in self.chips else None,
+            "nearest": self.chips[NEAREST].summary if NEAREST in self.chips else None,
             "level": self.level,
             "tolerance": {
                 name: {"allowed": self.tolerance[name], "verdict": found} for name, found in self.score_verdicts.items()
             },
             "causes": self.causes,
-            "error_budget": self.error_budget,
-            "diagnosis": [{"name": name, **asdict(each)} for name, each in self.diagnosis.items()],
             "placement": self.placement,
-            "size": self.size,
-            "held": self.held,
-            "shifted": self.shifted
-            and {
-                "set": self.shifted.description,
-                "auroc": self.shifted.auroc,
-                "uncertainty_kept": self.shifted.uncertainty_kept,
-            },
-            "with_copies": self.with_copies,
             "not_measured": self.not_measured,
-            "levels_needed": self.levels_needed,
-            "detection": self.detection,
-            "generation": self.generation if self.generation.get("software") else None,
-            "continuations": self.continuations or None,
-            "budget": self.budget,
-            "chips": self.chip_yield,
-            "measured": self.measured and self.measured.tiles,
-            "lifetime": self.lifetime,
-            "remedy": mitigation,
+            **analyses,
             "device": self.device.model_dump(mode="json"),
             **self.settings,
             "warnings": self.cautions,
@@ -372,20 +260,3 @@ def numbered_names(cards: Sequence[Device]) -> list[str]:
     """Cards of the same name get their place in the list."""
     names = [card.name for card in cards]
     return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, start=1)]
-
-
-def _of_chip(chip: Chip) -> dict[str, Any]:
-    return {
-        "analog": chip.scores,
-        **asdict(chip.comparison),
-        "changes": chip.changes,
-        "layers": [{"name": name, **asdict(usage)} for name, usage in chip.layers.items()],
-        "mapping": {name: [step.name for step in steps] for name, steps in chip.mapping.items()},
-        "steps": [
-            {"layer": name, "name": step.name, "gain": step.gain, "energy": step.energy}
-            for name, steps in chip.mapping.items()
-            for step in steps
-        ],
-        "cost": chip.cost,
-        "hardware": chip.hardware.model_dump(),
-    }

@@ -10,6 +10,10 @@ from typing import Any, TypeVar
 from torch import nn
 
 import devices
+from analogbnn.analyses.analysis import StudyOptions
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.chip_layers import options_of, setup_of
 from analogbnn.deployment.pulsed_map import PulsedMap, in_software, settled
 from analogbnn.nn.batches import Inputs
@@ -20,10 +24,7 @@ from analogbnn.studies.results import (
     DeviceStudies,
     Study,
 )
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.study_run import Analyses, run_study
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
+from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
@@ -118,7 +119,7 @@ def study(
         analog=names_of(network, layers),
         seed=seed,
     )
-    analyses = Analyses.model_validate(
+    analyses = StudyOptions.model_validate(
         {"budget": budget, "chips": chips, "ages": tuple(ages), "level": level, "tolerance": tolerance or {}}
     )
     circuit = hardware_from(hardware, ideal)
@@ -161,7 +162,7 @@ def hardware_from(given: Hardware | str | PathLike[str] | None, ideal: bool) -> 
 
 
 def check_study(
-    cards: Sequence[Device], hardware: Hardware | None, sampling: Sampling, analyses: Analyses, mitigated: bool
+    cards: Sequence[Device], hardware: Hardware | None, sampling: Sampling, analyses: StudyOptions, mitigated: bool
 ) -> None:
     """Refuse now what would fail after the sampling, or the training."""
     if hardware is None and (

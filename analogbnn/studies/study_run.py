@@ -3,70 +3,35 @@
 import itertools
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
-from analogbnn.deployment.chip_layers import about_scatter, has_correlated_reads, has_real_silicon
+from analogbnn.analyses import ANALYSES
+from analogbnn.analyses.analysis import IDEAL, NEAREST, REALISTIC, UNLIMITED, Analysis, Outcome, StudyOptions, Trial
+from analogbnn.analyses.held_comparison import can_hold
+from analogbnn.comparing.comparison import about_dropout
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.sides import Chip
+from analogbnn.comparing.testbench import Testbench
+from analogbnn.comparing.verdicts import NO_VERDICT
+from analogbnn.deployment.chip_layers import about_scatter, has_real_silicon
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
-from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.batches import place_of
 from analogbnn.nn.conversion.selection import placement
-from analogbnn.nn.examples import Data, all_targets
-from analogbnn.nn.mean_field import MeanFieldMap
-from analogbnn.nn.network import find
-from analogbnn.studies.ablations import ablations
-from analogbnn.studies.chip_yield import chip_yield
-from analogbnn.studies.comparison import about_dropout
-from analogbnn.studies.detection import detection
-from analogbnn.studies.error_budget import budget_of_real_silicon, error_budget
-from analogbnn.studies.held_comparison import against_held
-from analogbnn.studies.levels_needed import has_unknown_levels, levels_needed
-from analogbnn.studies.lifetime import lifetime
-from analogbnn.studies.measured_tiles import measured_tiles
-from analogbnn.studies.results import (
-    IDEAL,
-    NEAREST,
-    REALISTIC,
-    UNLIMITED,
-    Mitigation,
-    Study,
-)
-from analogbnn.studies.rounds import USUAL_SAMPLES
-from analogbnn.studies.samples import Samples
-from analogbnn.studies.shifted_inputs import out_of_distribution
-from analogbnn.studies.sides import Chip
-from analogbnn.studies.size import measure_size
-from analogbnn.studies.testbench import Testbench
-from analogbnn.studies.verdicts import NO_VERDICT, Comparison, Level
-from analogbnn.studies.with_copies import with_copies
-from analogbnn.tasks.classification import Classification
-from analogbnn.tasks.task import Statistics
-from analogbnn.training.splits import Shift
+from analogbnn.nn.examples import Data
+from analogbnn.studies.results import Study
 from crossbar import Hardware
-from crossbar.nonidealities import Setup, needs_calibration
+from crossbar.nonidealities import needs_calibration
 from crossbar.programming.spec import missing_limits, specify
 from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
 from devices.errors import InputError
-from devices.settings import Settings
 
 _POOR_CALIBRATION, _CALIBRATION_NOISE = 0.1, 1.5  # a calibrated network reaches the second over sqrt(examples)
-
-
-class Analyses(Settings):
-    """What a study does beside its one chip. A `brief` one leaves out the ideal device and all that explains.
-    `level` is the verdict that it is for, and `tolerance` the change that is allowed in each of some scores."""
-
-    level: Level | None = None
-    tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
-    budget: bool = False
-    chips: int = Field(default=1, ge=1, le=1000)
-    ages: tuple[NonNegativeFloat, ...] = Field(default=(), max_length=100)
-    brief: bool = False
 
 
 @with_ordinary_tensors
@@ -74,82 +39,108 @@ def run_study(
     bench: Testbench,
     device: Device,
     hardware: Hardware | None,
-    analyses: Analyses,
+    options: StudyOptions,
     baseline: tuple[Device, Hardware] | None = None,
 ) -> Study:
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from the same design on that
     device and hardware."""
     start = time.monotonic()
     bench = bench.for_hardware(hardware)
-    if analyses.chips > 1 and "distance" in bench.subject.metrics:
+    _check(bench, options)
+    analyses = () if options.brief else ANALYSES
+    trial = _compared(bench, device, hardware, options, baseline, analyses)
+    for caution in trial.outcome.cautions:
+        warnings.warn(caution, stacklevel=5)
+    _analyse(trial, [each for each in analyses if each.needs_the_chip])
+    trial.free_the_chip()
+    _analyse(trial, [each for each in analyses if not each.needs_the_chip])
+    return Study(**vars(replace(trial.outcome, seconds=time.monotonic() - start)))
+
+
+def _check(bench: Testbench, options: StudyOptions) -> None:
+    if options.chips > 1 and "distance" in bench.subject.metrics:
         raise InputError("the metric 'distance' would replace the chips' own distances; give it another name")
     given = bench.subject.chip
-    if given is not None and has_real_silicon(given) and analyses.budget:
+    if given is not None and has_real_silicon(given) and options.budget:
         raise InputError("`budget` switches off simulated errors, and this chip's are real; leave it out")
-    bench.check_level(analyses.level)
-    bench.check_metrics()
-    bench.check_scores(analyses.tolerance)
-    subject = bench.subject
-    circuits = (
-        {IDEAL: Hardware.ideal(copies=hardware and hardware.copies)} if hardware is None or not analyses.brief else {}
-    )
-    if hardware and bench.sampling.optimise and not analyses.brief:
+    bench.check_level(options.level)
+    bench.scorer.check(options.tolerance)
+
+
+def _analyse(trial: Trial, analyses: Sequence[Analysis]) -> None:
+    for analysis in analyses:
+        if (record := analysis.run(trial)) is not None:
+            trial.outcome = replace(trial.outcome, records=trial.outcome.records | {analysis.name: record})
+
+
+def _circuits(device: Device, hardware: Hardware | None, optimise: bool, brief: bool) -> dict[str, Hardware]:
+    """By the chips' names. The verdict is about the last."""
+    if hardware is None:
+        return {IDEAL: Hardware.ideal()}
+    circuits = {} if brief else {IDEAL: Hardware.ideal(copies=hardware.copies)}
+    if optimise and not brief:
         circuits[NEAREST] = hardware
-    circuits |= {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware} if hardware else {}
+    return circuits | {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware}
+
+
+def _compared(
+    bench: Testbench,
+    device: Device,
+    hardware: Hardware | None,
+    options: StudyOptions,
+    baseline: tuple[Device, Hardware] | None,
+    analyses: Sequence[Analysis],
+) -> Trial:
+    circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief)
     rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
-    design = bench.design(device, hardware) if hardware and not analyses.brief else None
-    chips, samples, extras = {}, {}, {}
+    design = bench.design(device, hardware) if hardware and not options.brief else None
+    observers = {each.name: each.observe for each in analyses if each.observe}
+    observed: dict[str, dict[str, Any]] = {name: {} for name in observers}
+    chips, samples = {}, {}
     for name, circuit in circuits.items():
-        if name in (IDEAL, NEAREST):
-            chip = bench.plain_chip(device, circuit, design)
-            found = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
-        else:
-            chip = bench.program(device, circuit)
-            found = bench.examine(chip, name, rounds)
-        chips[name], samples[name] = found
-        del found
-        if not analyses.brief:
-            extras[name] = _extras(bench, chip, name, chips[name].comparison)
-        if name != [*circuits][-1] and (name == NEAREST or not _can_hold(bench)):  # one chip at a time is in memory
+        is_plain = name in (IDEAL, NEAREST)
+        chip = bench.plain_chip(device, circuit, design) if is_plain else bench.program(device, circuit)
+        chips[name], samples[name] = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
+        comparison = chips[name].comparison
+        for analysis, observe in observers.items():
+            observed[analysis][name] = observe(bench, chip, name, comparison)
+        if name != [*circuits][-1] and (name == NEAREST or not can_hold(bench)):  # one chip at a time is in memory
             del chip, samples[name]
-    drawn = samples[name].count
-    software = bench.software(drawn)
-    samples = {"software": bench.rounds.at(drawn).samples} | samples
+    for analysis, observe in observers.items():
+        observed[analysis] = {"software": observe(bench, bench.reference, "software", comparison)} | observed[analysis]
+    samples = {"software": bench.rounds.at(comparison.samples).samples} | samples
+    return Trial(bench, options, _outcome(bench, device, options, chips, chip), design, observed, chip, samples)
+
+
+def _outcome(
+    bench: Testbench, device: Device, options: StudyOptions, chips: dict[str, Chip], chip: nn.Module
+) -> Outcome:
+    """`chip` is the network of the last of the `chips`."""
+    subject = bench.subject
+    *_, last = chips.values()
+    software = bench.software(last.comparison.samples)
     sets = {"train": subject.train, "validation": subject.validation, "test": bench.test}
     kept = min(len(side.draws["outputs"]) for side in (software, *chips.values()))
-    result = Study(
+    is_calibrated = needs_calibration(device, last.hardware) or bench.sampling.recalibrate or any(last.mapping.values())
+    outcome = Outcome(
         provenance=subject.provenance,
         task=bench.task,
         device=device,
-        sampling=bench.sampling.replace(inputs=len(bench.examples), samples=drawn),
+        sampling=bench.sampling.replace(inputs=len(bench.examples), samples=last.comparison.samples),
         examples={name: None if data is None else len(data) for name, data in sets.items()},
         targets=None if bench.example.targets is None else _first_targets(bench.examples, kept),
         software=software.of_the_first(kept),
         chips={name: each.of_the_first(kept) for name, each in chips.items()},
         placement=placement(chip),
         compute=str(place_of(bench.network) or "cpu"),
-        asked=analyses.level,
-        tolerance=analyses.tolerance,
-        is_given=given is not None,
+        asked=options.level,
+        tolerance=options.tolerance,
+        is_given=subject.chip is not None,
+        is_real=has_real_silicon(chip),
         clips=about_clipping(clipping_so_far(chip)) is not None,
+        calibrated_on_test=is_calibrated and bench.holds_out,
     )
-    result = replace(result, cautions=_cautions(bench, result, chip))
-    for caution in result.cautions:
-        warnings.warn(caution, stacklevel=5)
-    if not analyses.brief:
-        result = replace(result, **_of_the_hardware(bench, result, chip, analyses))
-        result = replace(result, **_of_the_network(bench, result, chip, samples, extras))
-        del chip, samples  # what follows may program others
-        if design and result.has_hardware:
-            setup = Setup(device, result.analog.hardware)
-            if subject.chip is not None and has_real_silicon(subject.chip):
-                budget = budget_of_real_silicon(bench, design, setup, result.analog, result.measured)
-            else:
-                budget = error_budget(bench, design, setup, result.analog, chips[IDEAL].comparison.outputs)
-            result = replace(result, error_budget=budget)
-        if result.has_hardware and result.loses_uncertainty and not bench.holds_weights:
-            result = replace(result, with_copies=with_copies(bench, device, result.analog.hardware))
-    return replace(result, seconds=time.monotonic() - start)
+    return replace(outcome, cautions=_cautions(bench, outcome, chip))
 
 
 def _first_targets(examples: Data, count: int) -> np.ndarray:
@@ -158,7 +149,7 @@ def _first_targets(examples: Data, count: int) -> np.ndarray:
     return np.stack([*itertools.islice(rows, count)])
 
 
-def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ...]:
+def _cautions(bench: Testbench, result: Outcome, chip: nn.Module) -> tuple[str, ...]:
     """What makes the software network a poor reference, or the chip's figures incomplete."""
     outputs = result.analog.comparison.outputs
     error = result.software.scores.get("calibration_error", 0.0)
@@ -177,92 +168,3 @@ def _cautions(bench: Testbench, result: Study, chip: nn.Module) -> tuple[str, ..
             "is equivalent to it is no better."
         )
     return tuple(filter(None, found))
-
-
-def _of_the_hardware(bench: Testbench, result: Study, chip: nn.Module, analyses: Analyses) -> dict[str, Any]:
-    subject = bench.subject
-    device = result.device
-    hardware = result.analog.hardware
-    uses_calibration = (
-        needs_calibration(device, hardware) or bench.sampling.recalibrate or any(result.analog.mapping.values())
-    )
-    found: dict[str, Any] = {"calibrated_on_test": uses_calibration and bench.holds_out}
-    found["is_real"] = is_real = has_real_silicon(chip)
-    if is_real:
-        found["measured"] = measured_tiles(chip, bench.mapper.problems(device, hardware, bench.sampling))
-    if analyses.ages:
-        found["lifetime"] = lifetime(bench, chip, result.analog.comparison.outputs, analyses.ages)
-    if subject.unconstrained is not None or (bench.sampling.recalibrate and not is_real):
-        network = bench.network if subject.unconstrained is None else subject.unconstrained
-        settings = bench.sampling.replace(recalibrate=False)
-        plain = Testbench(replace(subject, network=network, chip=None), settings, bench.progress, hardware=hardware)
-        before = _further_chip(plain, device, hardware, 0, "chip before mitigation")
-        software = plain.software(before.comparison.samples)
-        changes = plain.changes(software, result.analog)
-        found["mitigation"] = Mitigation(software, before, changes, subject.unconstrained is not None)
-    if result.has_hardware:
-        design = bench.design(device, hardware)
-        setup = Setup(device, hardware)
-        comparison = result.analog.comparison
-        if has_unknown_levels(setup) and any(each.verdict != "different" for each in comparison.levels.values()):
-            distance = max(comparison.outputs.distance, 0.0)
-            found["levels_needed"] = levels_needed(design, setup, distance, bench.sampling.optimise)
-        found["budget"] = ablations(bench, chip, design, setup) if analyses.budget else None
-    if analyses.chips > 1:
-        others = (_further_chip(bench, device, hardware, k, f"chip {k + 1}") for k in range(1, analyses.chips))
-        found["chip_yield"] = chip_yield([result.analog, *(replace(each, draws={}, statistics={}) for each in others)])
-    return found
-
-
-def _further_chip(bench: Testbench, device: Device, hardware: Hardware, number: int, label: str) -> Chip:
-    chip = bench.program(device, hardware, number)
-    return bench.examine(chip, label, most=USUAL_SAMPLES)[0]
-
-
-class _Extras(NamedTuple):
-    """What a study keeps of a network, beside its draws and scores."""
-
-    shifted: Statistics | None
-    pictures: dict[str, np.ndarray]
-    generation: dict[str, float | str]
-    continuations: list[tuple[str, str]]
-
-
-def _extras(bench: Testbench, network: nn.Module, name: str, comparison: Comparison) -> _Extras:
-    has_shift = bench.task and bench.subject.shifted is not None and comparison.uncertainty_kept is not None
-    shifted = bench.on_shifted(network, name) if has_shift else None
-    return _Extras(shifted, bench.pictures(network), bench.generation(network), bench.continuations(network))
-
-
-def _can_hold(bench: Testbench) -> bool:
-    """Whether holding the weights for a whole input is possible, and would change anything."""
-    is_possible = bool(find(bench.network, MeanFieldMap)) and (bench.task is None or bool(bench.task.bounded_measure))
-    return is_possible and not bench.holds_weights and max(layer.reads for layer in bench.workload.layers.values()) > 1
-
-
-def _of_the_network(
-    bench: Testbench, result: Study, chip: nn.Module, samples: dict[str, Samples], extras: dict[str, _Extras]
-) -> dict[str, Any]:
-    subject = bench.subject
-    task = bench.task
-    comparison = result.analog.comparison
-    extras = {"software": _extras(bench, bench.reference, "software", comparison)} | extras
-    shifted = {name: each.shifted for name, each in extras.items() if each.shifted is not None}
-    found: dict[str, Any] = {}
-    if _can_hold(bench) and comparison.uncertainty_kept is not None:
-        independent = {name: each for name, each in samples.items() if not has_correlated_reads(each.network)}
-        found["held"] = against_held(bench, independent)
-    found["diagnosis"] = diagnose(chip, bench.examples, seed=bench.sampling.seed)
-    found["size"] = measure_size(bench, result.device, result.analog.hardware, result.placement)
-    if task and len(shifted) == len(extras):
-        description = subject.shifted.description if isinstance(subject.shifted, Shift) else "the one that was given"
-        found["shifted"] = out_of_distribution(description, task, result.sides, shifted)
-    if find(bench.network, MeanFieldMap) and isinstance(task, Classification) and bench.scored:
-        found["detection"] = detection(bench, result.software.statistics, shifted.get("software"))
-    if task and bench.example.targets is not None:
-        known, targets = (all_targets(data).numpy() for data in (subject.train or bench.test, bench.test))
-        found["blind_nll"] = task.blind_nll(known, targets)
-    found["pictures"] = {name: each.pictures for name, each in extras.items()}
-    found["generation"] = {name: each.generation for name, each in extras.items()}
-    found["continuations"] = {name: each.continuations for name, each in extras.items() if each.continuations}
-    return found

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.nn.conversion.factorisation import Rank
 from analogbnn.nn.conversion.selection import Choices
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
 from devices.errors import InputError

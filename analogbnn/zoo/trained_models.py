@@ -9,6 +9,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from analogbnn.comparing.rounds import ROUNDS
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Provenance, Subject
 from analogbnn.deployment.defaults import analog_layers
 from analogbnn.deployment.deployment_plan import check_layer_settings
 from analogbnn.nn.conversion.convert import as_layers, bayesian_copy, copied
@@ -17,9 +20,6 @@ from analogbnn.nn.conversion.selection import chosen_layers
 from analogbnn.nn.network import learned_layers
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
-from analogbnn.studies.rounds import ROUNDS
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.subject import Provenance, Subject
 from analogbnn.tasks.monte_carlo import check_size, count_outputs
 from analogbnn.training.hardware_aware import Trained, fine_tuned
 from analogbnn.training.loop import Check, Training

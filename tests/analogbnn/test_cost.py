@@ -9,8 +9,9 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.shifted_inputs import SHIFTED
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, prediction_cost
-from analogbnn.report.cost_panel import ENERGY_NOTE
+from analogbnn.display.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.constants import Constants
 
@@ -162,7 +163,7 @@ def test_a_deterministic_network_costs_one_plain_pass_and_has_no_epistemic_detec
     result = analogbnn.study(model, x, model(x).argmax(1), samples=8, optimise=False, shifted=3 * x)
     cost = result.analog.cost
     assert (cost.samples, cost.digital_macs, cost.digital_random_numbers, cost.adc_conversions) == (1, 60, 0, 3)
-    assert result.shifted is None and result.analog.scores["epistemic_entropy"] == 0
+    assert result.record(SHIFTED) is None and result.analog.scores["epistemic_entropy"] == 0
 
 
 def test_only_the_bayesian_layers_of_a_digital_network_draw_their_weights():

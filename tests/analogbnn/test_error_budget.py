@@ -8,6 +8,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.deployment.design import Design
 from analogbnn.nn.conversion.selection import placement
 from crossbar import Hardware
@@ -105,14 +106,14 @@ def test_the_sensitivity_predicts_the_simulated_distance(name, settings, optimis
     """The model has a column's copies round alike, where their programming errors dither them: it errs high."""
     chips = [studied(name, ECRAM, settings, optimise=optimise, seed=seed) for seed in range(3)]
     measured = sum(each.analog.comparison.outputs.distance for each in chips)
-    assert 0.5 < sum(each.error_budget.predicted for each in chips) / measured < 2.5
+    assert 0.5 < sum(each.record(ERROR_BUDGET).predicted for each in chips) / measured < 2.5
 
 
 @pytest.mark.in_full
 def test_the_report_names_the_layer_and_what_to_try_does_as_predicted(tmp_path):
     settings = {"output_noise": None, "layers": {"2": {"adc_bits": 4}}, "adc_bits": 6, "input_scaling": "per-read"}
     result = studied("deterministic", ECRAM, settings, inputs=100, optimise=False)
-    suggestion = result.error_budget.suggestion
+    suggestion = result.record(ERROR_BUDGET).suggestion
     page = analogbnn.write_report(result, tmp_path).read_text()
     assert "Main cause: ADC quantisation" in page and "most of it in 2" in page and "adc_bits = 8" in page
     after = studied("deterministic", ECRAM, settings | {"layers": {}} | suggestion.settings, optimise=False).analog
@@ -128,7 +129,7 @@ def test_what_no_cause_explains_is_shown_as_such(monkeypatch, tmp_path):
 
     monkeypatch.setattr(Design, "losses_by_cause", blind)
     result = studied("deterministic", ECRAM, {"stuck_high": 0.05, "output_noise": None}, optimise=False)
-    assert result.error_budget.unexplained > 0.8 * result.analog.comparison.outputs.distance
+    assert result.record(ERROR_BUDGET).unexplained > 0.8 * result.analog.comparison.outputs.distance
     assert "explains little" in analogbnn.write_report(result, tmp_path).read_text()
 
 

@@ -11,6 +11,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.report.study.study_page import study_page
 from crossbar import Hardware
 
@@ -85,8 +86,8 @@ def test_write_verify_is_offered_only_if_the_chip_could_then_pass():
     result = replace(result, sampling=result.sampling.replace(optimise=True))
     assert study_page(result).next_step.arguments == {"write_verify": True}
     half = result.analog.comparison.outputs.distance / 2
-    mixed = replace(result.error_budget, causes={"programming error": half, "ADC": half})
-    assert study_page(replace(result, error_budget=mixed)).next_step.call == "solve"
+    mixed = replace(result.record(ERROR_BUDGET), causes={"programming error": half, "ADC": half})
+    assert study_page(replace(result, records=result.records | {ERROR_BUDGET.name: mixed})).next_step.call == "solve"
 
 
 def test_a_command_prints_into_a_pipe_that_has_few_signs():

@@ -10,6 +10,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.with_copies import WITH_COPIES
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Array, Hardware
 from crossbar.model.tile_model import TileModel
@@ -86,7 +87,7 @@ def test_copies_keep_the_uncertainty_that_read_noise_loses(posterior, tmp_path):
     bnn = analogbnn.to_bayesian(plain(), 0.08, **({"rank": 3} if posterior == "low-rank" else {}))
     bnn = analogbnn.laplace(plain(), X, y) if posterior == "laplace" else bnn
     found = analogbnn.study(bnn, X, y, "pcm", samples=32, inputs=100)
-    assert found.summary["uncertainty_kept"] < 0.8 and found.with_copies.keeps_it
+    assert found.summary["uncertainty_kept"] < 0.8 and found.record(WITH_COPIES).keeps_it
     assert "32 programmed copies would keep" in analogbnn.write_report(found, tmp_path).read_text()
 
 

@@ -15,6 +15,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.deployment.tile_names import named_arrays
 from crossbar import Hardware
 from crossbar.reference import AnalogTiles
@@ -241,7 +242,7 @@ def test_a_connected_chip_is_judged_and_recalibrated_and_its_faults_stay_unexpla
     tiles.conductances = {name: with_gain_errors(name, each) for name, each in tiles.conductances.items()}
     real = analogbnn.connected(chip, tiles.read)
     result = analogbnn.study(model, NEW, calibration=TYPICAL, chip=real, **QUICK)
-    assert result.error_budget.unexplained > 0.8 * result.analog.comparison.outputs.distance > 0.005
+    assert result.record(ERROR_BUDGET).unexplained > 0.8 * result.analog.comparison.outputs.distance > 0.005
     assert error(analogbnn.recalibrated(real, TYPICAL), model) < 0.1 * error(real, model)
     assert "output noise" not in result.causes
     with pytest.raises(ValueError, match="no file holds them"):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from analogbnn import Regression
 from analogbnn.cli.app import main
-from analogbnn.report.figures import decimals, show_distance, show_estimate
-from analogbnn.report.labels import score_name
+from analogbnn.display.figures import decimals, show_distance, show_estimate
+from analogbnn.display.labels import score_name
 
 QUICK = "--model", "digits", "--epochs", 3, "--inputs", 20
 

@@ -13,9 +13,10 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.cheapest import find_design
@@ -24,7 +25,6 @@ from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
 from analogbnn.studies.solving.trials import Trials
-from analogbnn.studies.subject import Subject
 from crossbar import Array, Hardware
 from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify

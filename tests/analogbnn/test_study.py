@@ -16,11 +16,11 @@ from torch.utils.data import DataLoader, TensorDataset
 import analogbnn
 import devices
 from analogbnn.cli import chip_run
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.nn.examples import Examples
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.first_screen import headline, tone
 from analogbnn.studies import duration, samples
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
@@ -282,7 +282,7 @@ def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, neede
     result = replace(result, examples={"test": available}, sampling=result.sampling.replace(inputs=50))
     unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
     analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
-    assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, with_copies=None)))[1:3] == step
+    assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, records={})))[1:3] == step
 
 
 @pytest.mark.parametrize("of_outputs", ["inconclusive", "equivalent"])
@@ -293,7 +293,7 @@ def test_a_report_leads_with_any_level_that_is_different(result, of_outputs):
         level: replace(comparison.outputs, verdict=verdict, inputs_needed=99) for level, verdict in levels.items()
     }
     analog = replace(result.analog, comparison=replace(comparison, **changed))
-    result = replace(result, chips={"chip": analog}, with_copies=None)
+    result = replace(result, chips={"chip": analog}, records={})
     assert headline(result).startswith("Different: the chip does not give the software network's decisions.")
     assert tone(result) == "bad" and not re.search("decide|keeps this", next_step(result).purpose)
 

@@ -10,14 +10,14 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.comparing.rounds import Rounds
+from analogbnn.comparing.verdicts import Distance
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
 from analogbnn.stats.checks import Check, agreement_check
 from analogbnn.stats.energy_distance import energy_distances
 from analogbnn.stats.intervals import over_seeds
 from analogbnn.stats.tally import Tally
-from analogbnn.studies.rounds import Rounds
-from analogbnn.studies.verdicts import Distance
 from analogbnn.tasks import monte_carlo
 from crossbar import Hardware
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from analogbnn.cli.app import main
-from analogbnn.studies.comparison import Reference
+from analogbnn.comparing.comparison import Reference
 from analogbnn.training import loop
 from analogbnn.training.splits import Splits
 from analogbnn.zoo.uci import uci_data
@@ -85,7 +85,7 @@ def small(monkeypatch, empty_cache):
     monkeypatch.setattr(uci_data, "SPLITS", 2)
     monkeypatch.setattr(Splits, "__post_init__", few_examples)
     monkeypatch.setattr(loop, "_run_epoch", lambda *given: 0.0 if given[5] else run_epoch(*given))
-    monkeypatch.setattr("analogbnn.studies.rounds.ROUNDS", (4,))
+    monkeypatch.setattr("analogbnn.comparing.rounds.ROUNDS", (4,))
     monkeypatch.setattr(Reference, "__init__", lambda *given, **more: start(*given[:3], 4, *given[4:], **more))
 
 

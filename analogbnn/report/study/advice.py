@@ -1,8 +1,10 @@
 """What to try next. Each step follows from a finding, and none is offered that the findings rule out."""
 
-from analogbnn.report.content import NextStep
-from analogbnn.report.study.budget_panel import about_the_suggestion
-from analogbnn.studies.measured_tiles import OFF_TARGET
+from analogbnn.analyses.chip_yield import YIELD
+from analogbnn.analyses.error_budget import ERROR_BUDGET, about_the_suggestion
+from analogbnn.analyses.measured_tiles import OFF_TARGET
+from analogbnn.analyses.with_copies import WITH_COPIES
+from analogbnn.display.content import NextStep
 from analogbnn.studies.results import Study
 from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
@@ -19,8 +21,9 @@ def next_step(result: Study) -> NextStep | None:
     _, leading = result.leading
     if is_poorly_calibrated(result) and not result.is_given:
         return None  # only the user has typical inputs
-    if result.with_copies and result.with_copies.keeps_it and not result.is_given:
-        return NextStep("program copies of the posterior.", "study", {"copies": result.with_copies.copies})
+    copies = result.record(WITH_COPIES)
+    if copies and copies.keeps_it and not result.is_given:
+        return NextStep("program copies of the posterior.", "study", {"copies": copies.copies})
     if result.analog.comparison.loses_samples:
         return _to_solve(result, "see how short a correlation time the device needs.")
     if leading.verdict == "inconclusive":
@@ -33,7 +36,7 @@ def next_step(result: Study) -> NextStep | None:
     if leading.verdict == "equivalent" and "different" not in result.score_verdicts.values():
         hardware = result.analog.hardware
         if result.is_given or hardware.layers or hardware.cost != Hardware().cost:  # a design already
-            return None if result.chip_yield else NextStep("see how chips differ.", "study", {"chips": 20})
+            return None if result.record(YIELD) else NextStep("see how chips differ.", "study", {"chips": 20})
         return _to_solve(result, "find the cheapest chip that keeps this, and what the device must meet.")
     if _cause(result) is NoiseShape or result.is_given:
         return None if result.budget else NextStep("simulate each cause and layer alone.", "study", {"budget": True})
@@ -46,7 +49,7 @@ def next_step(result: Study) -> NextStep | None:
 
 def is_poorly_calibrated(result: Study) -> bool:
     """Its converters clip, and the error budget, which knows only the calibration inputs, sees little of its error."""
-    budget, outputs = result.error_budget, result.analog.comparison.outputs
+    budget, outputs = result.record(ERROR_BUDGET), result.analog.comparison.outputs
     if not (result.clips and budget and outputs.verdict == "different") or result.is_real:
         return False
     return budget.predicted < outputs.distance / 2
@@ -92,7 +95,8 @@ def _to_decide(result: Study) -> NextStep | None:
 def _may_recalibrate(result: Study) -> bool:
     """It mends the tiles' own errors, and none of a simulated circuit's."""
     cause, part = next(iter(result.causes.items()), ("", 0.0))
-    is_of_the_tiles = cause == OFF_TARGET or bool(result.error_budget and part <= result.error_budget.unexplained)
+    budget = result.record(ERROR_BUDGET)
+    is_of_the_tiles = cause == OFF_TARGET or bool(budget and part <= budget.unexplained)
     return is_of_the_tiles and not result.sampling.recalibrate
 
 
@@ -115,7 +119,8 @@ def _for_the_hardware(result: Study) -> list[str]:
     settings = result.sampling
     hardware = result.analog.hardware
     steps = [cause.remedy if cause else "another circuit in `hardware`"]
-    if result.error_budget and (suggestion := result.error_budget.suggestion):
+    budget = result.record(ERROR_BUDGET)
+    if budget and (suggestion := budget.suggestion):
         is_the_remedy = cause and cause.of(hardware).eased(specify(result.device, hardware))
         steps = [about_the_suggestion(suggestion), *([] if is_the_remedy else steps)]
     if not settings.optimise:

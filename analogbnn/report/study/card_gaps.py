@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import get_args
 
-from analogbnn.report.figures import show_si
+from analogbnn.display.figures import show_si
 from analogbnn.studies.results import Study
 from crossbar.nonidealities.output_noise import OutputNoise
 from crossbar.programming.spec import Spec, missing_limits, specify

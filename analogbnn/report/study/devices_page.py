@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from analogbnn.report.content import NextStep, Page, Panel, Report, Table, Tone
-from analogbnn.report.cost_panel import ENERGY_NOTE, show_cost
-from analogbnn.report.figures import plural
-from analogbnn.report.labels import LEVELS, MAIN_SCORES, score_name, show_score
+from analogbnn.display.content import NextStep, Page, Panel, Report, Table, Tone
+from analogbnn.display.cost_panel import ENERGY_NOTE, show_cost
+from analogbnn.display.distances import distance_chart, with_interval
+from analogbnn.display.figures import plural
+from analogbnn.display.labels import LEVELS, MAIN_SCORES, score_name, show_score
 from analogbnn.report.study.first_screen import main_cause
-from analogbnn.report.study.hardware_panels import distance_chart, with_interval
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.study_page import study_page
 from analogbnn.studies.results import DeviceStudies

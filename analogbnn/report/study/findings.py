@@ -1,42 +1,33 @@
 """A study's findings, and what limits them, in plain words."""
 
+from analogbnn.analyses.analysis import IDEAL, NEAREST
+from analogbnn.analyses.shape_risk import worst_of_each_layer
+from analogbnn.comparing.verdicts import NO_VERDICT, Distance
 from analogbnn.deployment.digital_cost import WAITING
+from analogbnn.display.distances import with_interval
+from analogbnn.display.figures import plural, show_si
+from analogbnn.display.labels import score_name, show_score
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.figures import plural, show_si
-from analogbnn.report.labels import score_name, show_score
 from analogbnn.report.study.advice import LARGE_ERROR
 from analogbnn.report.study.card_gaps import about_the_noise, assumptions, what_the_card_lacks
-from analogbnn.report.study.hardware_panels import ablations_finding, mitigation_finding, with_interval
-from analogbnn.report.study.layer_panels import worst_of_each_layer
-from analogbnn.report.study.network_panels import held_finding, rank_finding
-from analogbnn.studies.detection import Detection
-from analogbnn.studies.results import IDEAL, NEAREST, Study
-from analogbnn.studies.verdicts import NO_VERDICT, Distance
+from analogbnn.studies.results import Study
 from crossbar.cell_kinds import cell_of
 from crossbar.engines import engine_named
 from crossbar.programming.spec import extrapolations, specify
 
 _FEW_INPUTS = 30
-_LEAST_GAIN = 0.02  # in nats an example, or in AUROC
 
 
 def findings(result: Study) -> list[str]:
-    outputs = result.analog.comparison.outputs
     found = [_about_outputs(result), *_about_the_mapping(result), *_cause(result), *_about_predictions(result)]
-    optional = [
-        _about_detection(result),
-        result.held and held_finding(result.held),
-        result.size and result.size.full_cost and rank_finding(result.size, result.analog.cost),
-        result.budget and ablations_finding(result.budget, outputs),
-        result.mitigation and mitigation_finding(result.mitigation),
-    ]
-    return [*found, *(text for text in optional if isinstance(text, str))]
+    return [*found, *result.gathered(lambda analysis: analysis.findings)]
 
 
 def warnings(result: Study) -> list[str]:
     """What the reader must know before using the verdict."""
     spec = specify(result.device, result.analog.hardware)
-    found = [*what_the_card_lacks(result), *_about_the_network(result)]
+    found = [*what_the_card_lacks(result), *result.provenance.cautions, *result.cautions]
+    found += result.gathered(lambda analysis: analysis.warnings)
     found += [f"{message}." for message in extrapolations(spec)]
     if not engine_named(result.sampling.engine).draws_shape:
         found.append(
@@ -102,18 +93,6 @@ def cautions(result: Study) -> list[str]:
     if risky := [f"{name} ({each.at_risk})" for name, each in worst_of_each_layer(result).items() if each.at_risk]:
         found.append(f"These layers' own noise is far from Gaussian: {', '.join(risky)}.")
     found.append("The verdict is for one programmed chip and inputs like these. It does not cover the far tails.")
-    return found
-
-
-def _about_the_network(result: Study) -> list[str]:
-    found = [*result.provenance.cautions, *result.cautions]
-    nll = result.software.scores.get("nll")
-    blind = result.blind_nll
-    if nll is not None and blind is not None and nll > blind - _LEAST_GAIN:
-        found.append(
-            f"The software network scores no better than a guess that ignores the inputs (NLL {nll:.3f} against "
-            f"{blind:.3f}), so this says little about a useful one. Train it longer, or scale its inputs and targets."
-        )
     return found
 
 
@@ -190,17 +169,6 @@ def _about_predictions(result: Study) -> list[str]:
             f"On the test set, with {plural(result.prediction_samples, 'sample')} a prediction: {'; '.join(scores)}."
         )
     return [*found, text.strip()] if text else found
-
-
-def _about_detection(result: Study) -> str | None:
-    def compared(found: Detection) -> str:
-        gain = found.uncertainty - found.softmax
-        word = "about as well as" if abs(gain) < _LEAST_GAIN else "better than" if gain > 0 else "worse than"
-        return f"{word} the softmax of the mean weights (AUROC {found.uncertainty:.2f} against {found.softmax:.2f})"
-
-    what = {"errors": "errors", "shifted": "shifted inputs"}
-    parts = [f"{what[name]} {compared(found)}" for name, found in result.detection.items()]
-    return f"In software, the epistemic uncertainty detects {', and '.join(parts)}." if parts else None
 
 
 def _why(distance: Distance, always: bool = False) -> str:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from analogbnn.report.content import TONES, Chart, Highlight, Series, Tone
-from analogbnn.report.cost_panel import beside_the_digital_chip
-from analogbnn.report.figures import plural, show_distance
-from analogbnn.report.labels import about_other_levels, main_score, non_ideality, score_name, show_change, show_score
+from analogbnn.analyses.analysis import NEAREST
+from analogbnn.analyses.error_budget import ERROR_BUDGET
+from analogbnn.analyses.levels_needed import LEVELS_NEEDED
+from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET
+from analogbnn.analyses.shifted_inputs import DETECTION, SHIFTED
+from analogbnn.comparing.verdicts import NO_VERDICT, Distance
+from analogbnn.display.content import TONES, Chart, Highlight, Series, Tone
+from analogbnn.display.cost_panel import beside_the_digital_chip
+from analogbnn.display.figures import plural, show_distance
+from analogbnn.display.labels import about_other_levels, main_score, non_ideality, score_name, show_change, show_score
 from analogbnn.report.study.advice import advice, is_poorly_calibrated
-from analogbnn.report.study.hardware_panels import yield_finding
-from analogbnn.report.study.silicon_panels import about_the_lifetime
-from analogbnn.studies.measured_tiles import OFF_TARGET
-from analogbnn.studies.results import MOSTLY, NEAREST, Study
-from analogbnn.studies.verdicts import NO_VERDICT, Distance
-from analogbnn.studies.with_copies import KEPT
+from analogbnn.studies.results import MOSTLY, Study
 
 MASKS_BELOW = -9e8
 _HEADLINES = {
@@ -51,7 +52,7 @@ def headline(result: Study) -> str:
         sentences.insert(0, _HEADLINES[distance.verdict].format(chip, _LEVELS[level]))
         others = {name: each for name, each in others.items() if each != distance.verdict}
     verdict = " ".join([*sentences, *about_other_levels(others)])
-    if result.levels_needed:
+    if result.record(LEVELS_NEEDED):
         verdict = verdict.replace("Equivalent:", "Equivalent only with enough levels:")
     if "read noise" in result.not_measured:
         verdict = verdict.replace("Equivalent:", "Equivalent only if its read noise is small:")
@@ -106,13 +107,10 @@ def _main_score(result: Study) -> str | None:
 
 def lead(result: Study) -> list[str]:
     of_its_cost = [beside_the_digital_chip(result.analog.cost)] if result.has_hardware else []
-    of_its_life = [about_the_lifetime(result.lifetime)] if result.lifetime else []
     return [
         *_about_its_silicon(result),
         *_what_matters_most(result),
-        *([yield_finding(result.chip_yield)] if result.chip_yield else []),
-        *of_its_life,
-        *_about_copies(result),
+        *result.gathered(lambda analysis: analysis.lead),
         *of_its_cost,
         *_about_the_spending(result),
     ]
@@ -123,7 +121,7 @@ def _about_its_silicon(result: Study) -> list[str]:
         return []
     age = result.analog.hardware.age
     later = f", after {age:g} s of the card's drift" if age else ""
-    if result.measured:
+    if result.record(MEASURED_TILES):
         return [f"The conductances are this chip's own{later}. Its read noise and its converters are simulated."]
     return ["The connected tiles are real. What this page says of simulated cells and noise holds only for the others."]
 
@@ -140,20 +138,6 @@ def _about_the_spending(result: Study) -> list[str]:
     ]
 
 
-def _about_copies(result: Study) -> list[str]:
-    if not (found := result.with_copies):
-        return []
-    kept, cost = found.uncertainty_kept, result.analog.cost
-    share = f"{kept:.0%} of it" if kept <= KEPT[1] else f"{kept:.2g} times as much, from the devices' own errors"
-    would = "would" if found.keeps_it else "would not"
-    text = f"{found.copies} programmed copies {would} keep the uncertainty: they give {share}"
-    if found.energy and found.area and cost.energy and cost.area:
-        text += (
-            f", for {found.energy / cost.energy:.2g} times the energy and {found.area / cost.area:.0f} times the area"
-        )
-    return [f"{text}."]
-
-
 def _what_matters_most(result: Study) -> list[str]:
     """The main cause and its cures, or what stands against a verdict, or what the uncertainty is good for."""
     _, leading = result.leading
@@ -166,10 +150,11 @@ def _what_matters_most(result: Study) -> list[str]:
         return [*unclear, f"{main_cause(result)} {advice(result)}".strip()]
     if unclear:
         return unclear
-    if result.shifted and (found := result.detection.get("shifted")):
+    shifted = result.record(SHIFTED)
+    if shifted and (found := (result.record(DETECTION) or {}).get("shifted")):
         return [
-            f"On {result.shifted.description}, the chip's epistemic uncertainty detects the shift with an AUROC of "
-            f"{[*result.shifted.auroc.values()][-1]:.2f}. Software has {found.uncertainty:.2f}, and the plain softmax "
+            f"On {shifted.description}, the chip's epistemic uncertainty detects the shift with an AUROC of "
+            f"{[*shifted.auroc.values()][-1]:.2f}. Software has {found.uncertainty:.2f}, and the plain softmax "
             f"{found.softmax:.2f}."
         ]
     return []
@@ -178,7 +163,7 @@ def _what_matters_most(result: Study) -> list[str]:
 def main_cause(result: Study) -> str:
     if result.analog.comparison.loses_samples:
         return "Main cause: the noise hardly changes between reads, so one prediction sees too few different networks."
-    if not (budget := result.error_budget):
+    if not (budget := result.record(ERROR_BUDGET)):
         distance = show_distance(result.analog.comparison.outputs.distance)
         return f"Main cause: the shape of the noise, which alone gives a distance of {distance}."
     cause, part = next(iter(budget.causes.items()), ("", 0.0))
@@ -194,7 +179,8 @@ def main_cause(result: Study) -> str:
     is_local = len(budget.layers) > 1 and layer and budget.layers[layer].get(cause, 0.0) > part / 2
     share = part / (sum(budget.causes.values()) + budget.unexplained)
     where = f", most of it in {layer}" if is_local else ""
-    if cause == OFF_TARGET and result.measured and (worst := result.measured.tiles[0]).share > MOSTLY:
+    measured = result.record(MEASURED_TILES)
+    if cause == OFF_TARGET and measured and (worst := measured.tiles[0]).share > MOSTLY:
         where = f", most of it in tile {worst.name}"
     return f"Main cause: {non_ideality(cause)}, with {share:.0%} of the distance{where}."
 

@@ -1,29 +1,16 @@
 """The panels with a row for each layer. The arrays of a grouped convolution share one."""
 
-import re
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 
-from analogbnn.deployment.diagnosis import Diagnosis
-from analogbnn.report.content import Panel, Table
-from analogbnn.report.figures import rounded, show_distance, show_si
+from analogbnn.display.content import Panel, Table
+from analogbnn.display.figures import show_distance, show_si
+from analogbnn.display.labels import by_layer
 from analogbnn.studies.results import Study
 from crossbar.engines import engine_named
 from crossbar.engines.auto import TAIL_BOUND
 from crossbar.usage import Usage
-
-_MOST_UNFOLDED = 12
-_Figures = TypeVar("_Figures")
-
-
-def worst_of_each_layer(result: Study) -> dict[str, Diagnosis]:
-    return {
-        name: max(groups, key=lambda each: (len(each.at_risk or ""), each.distance))
-        for name, groups in _by_layer(result.diagnosis).items()
-    }
 
 
 def layers_panel(result: Study) -> Panel:
@@ -31,7 +18,7 @@ def layers_panel(result: Study) -> Panel:
         return "off" if share is None else f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
     rows: list[tuple] = []
-    for name, groups in _by_layer(result.analog.layers).items():
+    for name, groups in by_layer(result.analog.layers).items():
         usage = groups[0]
         weights = groups[0].rows * groups[0].columns
         shares = [
@@ -66,10 +53,10 @@ def layers_panel(result: Study) -> Panel:
         )
         engines = [
             (name, use.engine, _bound(use), use.least_fan_in, use.exact_share and percent(use.exact_share))
-            for name, (use, *_) in _by_layer(result.analog.layers).items()
+            for name, (use, *_) in by_layer(result.analog.layers).items()
         ]
         tables.append(Table(("layer", "engine", "bound", "least effective fan-in", "drawn cell by cell"), engines))
-    return Panel("Layers", text, tables=tables, folded=True)
+    return Panel("Layers", text, tables=tables)
 
 
 def mapping_panel(result: Study) -> Panel | None:
@@ -103,40 +90,8 @@ def mapping_panel(result: Study) -> Panel | None:
         "The mapping's steps",
         text,
         tables=[Table(("step", "layers", "gain", "cost"), rows), Table(("layer", "steps"), kept)],
-        folded=len(kept) > _MOST_UNFOLDED,
     )
 
 
 def _bound(usage: Usage) -> str:
     return f"{usage.bound:g}; {TAIL_BOUND:.0%} in the tails" if usage.bound else "no approximation"
-
-
-def diagnosis_panel(result: Study) -> Panel:
-    rows = [
-        (
-            name,
-            d.fan_in,
-            rounded(d.effective_fan_in, 1),
-            rounded(d.skew, 2),
-            rounded(d.excess_kurtosis, 2),
-            show_distance(d.distance),
-            f"{d.tail_shift:+.0%}",
-            d.at_risk or "no",
-        )
-        for name, d in worst_of_each_layer(result).items()
-    ]
-    header = ("layer", "fan-in", "effective fan-in", "|skew|", "excess kurtosis", "distance", "tail shift", "at risk")
-    text = (
-        "How far each layer's own noise is from a Gaussian, computed and not sampled. A sum of many terms of equal "
-        "size hides the device's shape, and the effective fan-in counts those terms. A layer is at risk in the bulk "
-        "at a distance of 0.005, and in the tails if a 0.1% quantile moves by 10%. Later layers may average it out. "
-        "A grouped convolution shows its worst group."
-    )
-    return Panel("Where shape could matter", text, tables=[Table(header, rows)], folded=True)
-
-
-def _by_layer(arrays: Mapping[str, _Figures]) -> dict[str, list[_Figures]]:
-    layers = defaultdict(list)
-    for name, figures in arrays.items():
-        layers[re.sub(r"\[\d+\]$", "", name)].append(figures)
-    return layers

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import h5py
 
-from analogbnn.studies.results import IDEAL, Study
+from analogbnn.analyses.analysis import IDEAL
+from analogbnn.studies.results import Study
 
 
 def samples_file(studies: Sequence[Study]) -> bytes:

@@ -1,21 +1,22 @@
 """The report of a study."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from analogbnn.report.content import Chart, Page, Panel, Report, Series, Table, listed
-from analogbnn.report.cost_panel import cost_panel
+from analogbnn.comparing.verdicts import Distance
+from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table, listed
+from analogbnn.display.cost_panel import cost_panel
+from analogbnn.display.distances import with_interval
+from analogbnn.display.figures import plural, show, show_distance, show_estimate
+from analogbnn.display.labels import LEVELS, score_name, show_change, show_score
 from analogbnn.report.device_panel import device_panel
-from analogbnn.report.figures import plural, show, show_distance, show_estimate
-from analogbnn.report.labels import LEVELS, score_name, show_change, show_score
-from analogbnn.report.study import findings, first_screen, hardware_panels, layer_panels, network_panels, silicon_panels
+from analogbnn.report.study import findings, first_screen, layer_panels
 from analogbnn.report.study.advice import next_step
-from analogbnn.report.study.budget_panel import budget_panel
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.task_panels import task_panels
 from analogbnn.studies.results import Study
-from analogbnn.studies.verdicts import Distance
 
 _MOST_POINTS = 1500
 _UNSET = {"analog": "all", "bayesian": "all", "rank": "full", "train": "none", "validation": "none"}
@@ -28,29 +29,22 @@ def report(result: Study) -> Report:
 
 def study_page(result: Study) -> Page:
     scored = bool(result.software.scores)
+    details = [
+        _means_and_spreads(result),
+        layer_panels.mapping_panel(result),
+        layer_panels.layers_panel(result),
+        device_panel(result.device),
+    ]
     panels = [
         *listed("Findings", findings.findings(result)),
         *listed("Assumptions and limits", findings.cautions(result)),
-        _distances(result),
-        result.error_budget and budget_panel(result.error_budget),
-        *(silicon_panels.measured_panels(result.measured) if result.measured else ()),
-        result.lifetime and silicon_panels.lifetime_panel(result, result.lifetime),
-        result.budget and hardware_panels.ablations_panel(result.budget),
-        result.mitigation and hardware_panels.mitigation_panel(result.mitigation, result.analog),
-        result.chip_yield and hardware_panels.yield_panel(result.chip_yield),
         _scores(result) if scored else None,
-        *network_panels.generation_panels(result),
+        *result.gathered(lambda analysis: analysis.panels),
         *(task_panels(result.task, result) if scored and result.task else ()),
-        result.shifted and network_panels.shift_panel(result, result.shifted),
-        _means_and_spreads(result),
-        result.held and network_panels.held_panel(result, result.held),
-        result.size and network_panels.size_panel(result, result.size),
         cost_panel(result.analog.cost, result.analog.hardware.cost) if result.has_hardware else None,
-        layer_panels.mapping_panel(result),
+        _distances(result),
         _checks(result),
-        device_panel(result.device),
-        layer_panels.layers_panel(result),
-        layer_panels.diagnosis_panel(result),
+        *(replace(panel, folded=True) for panel in details if panel),
         _settings(result),
     ]
     return Page(
@@ -69,7 +63,7 @@ def study_page(result: Study) -> Page:
 def _distances(result: Study) -> Panel:
     def row(level: str, name: str, d: Distance) -> tuple[object, ...]:
         beside = (None if each is None else show_distance(each) for each in (d.floor, d.yardstick))
-        return LEVELS[level], name, d.verdict, hardware_panels.with_interval(d), d.margin, *beside
+        return LEVELS[level], name, d.verdict, with_interval(d), d.margin, *beside
 
     header = ("level", "chip", "verdict", "distance (95% interval)", "margin", "floor", "yardstick")
     rows = [
@@ -94,7 +88,7 @@ def _distances(result: Study) -> Panel:
         text += f" The predictive distribution is compared by {result.task.predictive_measure}."
     if result.analog.comparison.decisions and result.software.scores:
         text += " Where these inputs are few, the decisions' checks also draw on the whole test set."
-    return Panel("Distances", text, tables=[Table(header, rows)])
+    return Panel("Distances", text, tables=[Table(header, rows)], folded=True)
 
 
 def _checks(result: Study) -> Panel:

@@ -6,7 +6,7 @@ from functools import singledispatch
 import numpy as np
 from scipy import stats
 
-from analogbnn.report.content import Chart, Panel, Series, Style
+from analogbnn.display.content import Chart, Panel, Series, Style
 from analogbnn.studies.results import Study
 from analogbnn.tasks.classification import BINS, Classification, probabilities, reliability
 from analogbnn.tasks.language_modelling import LanguageModelling

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from analogbnn.analyses.analysis import StudyOptions
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.examples import Examples, first_example
 from analogbnn.serialising import plain, versions
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.intervals import Verdict, over_seeds, verdict
 from analogbnn.stats.tails import tail_shifts, tail_verdict
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.study_run import Analyses, run_study
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
+from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.monte_carlo import count_outputs
 from devices import Device
 
@@ -111,7 +112,7 @@ def swap_shapes(
     figures = {}
     *_, last_layer = diagnose(subject.network, bench.examples, cards[0], seed).values()
     for card in cards:
-        found = run_study(bench, card, None, Analyses(brief=True))
+        found = run_study(bench, card, None, StudyOptions(brief=True))
         bulk = found.analog.comparison.outputs
         sides = (found.software.draws, found.analog.draws, bench.rounds.at(samples).again.kept())
         assert bulk.low is not None and bulk.high is not None

@@ -15,6 +15,10 @@ import pandas as pd
 from torch import nn
 
 import devices
+from analogbnn.analyses.analysis import StudyOptions
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
@@ -23,11 +27,8 @@ from analogbnn.studies.grids.grid import Grid, grid_of, is_number
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.grids.workers import Outcome, failed
 from analogbnn.studies.results import numbered_names
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.study import DeviceLike
-from analogbnn.studies.study_run import Analyses, run_study
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
+from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.metrics import Metrics, checked_metrics
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
@@ -201,7 +202,7 @@ def points_of(grid: Grid, point_of: Callable[[dict[str, Any]], Settings]) -> lis
 def figures_at(
     bench: Testbench, device: Device, hardware: Hardware, baseline: tuple[Device, Hardware] | None
 ) -> dict[str, Any]:
-    result = run_study(bench, device, hardware, Analyses(brief=True), baseline)
+    result = run_study(bench, device, hardware, StudyOptions(brief=True), baseline)
     chip = result.analog
     figures = {
         _column(level, name): getattr(distance, name)

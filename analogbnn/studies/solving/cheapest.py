@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 from scipy import stats
 
+from analogbnn.analyses.with_copies import in_copies
+from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.deployment.cost import wait_between_reads
 from analogbnn.deployment.deployment_plan import DeploymentPlan
 from analogbnn.deployment.design import Losses, summed
 from analogbnn.deployment.digital_cost import whole_chip, with_waiting
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.studies.rounds import USUAL_SAMPLES
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front, Point
 from analogbnn.studies.solving.least_change import changed, least_change
 from analogbnn.studies.solving.quantities import ideal_setup
 from analogbnn.studies.solving.solution import circuit_settings
 from analogbnn.studies.solving.trials import Confirmation, Trials
-from analogbnn.studies.with_copies import in_copies
 from crossbar.nonidealities import Setup, active_anywhere
 from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.nonideality import Timing
@@ -109,7 +109,7 @@ def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
         "samplers": [each.figures(trials) for each in searches],
         "causes": causes,
         "change": _changed_device(trials, setup, chosen, allowed) if by_the_model else None,
-        "tried": [_row(trials, setup, each, allowed) for each in _thinned(front.points, point)],
+        "tried": [_row(trials, setup, each, allowed) for each in _thinned(front.points, point, goal.minimise)],
     }
 
 
@@ -184,10 +184,13 @@ def _causes(trials: Trials, setup: Setup, confirmation: Confirmation, allowed: f
     return dict(sorted(parts.items(), key=lambda item: -item[1]))
 
 
-def _thinned(points: list[Point], chosen: Point) -> list[Point]:
-    """Evenly, with the chosen one among them. Those with over 100 times its loss are ruined."""
-    shown = [each for each in points if each.loss <= 100 * chosen.loss]
-    shown += [] if chosen in shown else [chosen]
+def _thinned(points: list[Point], chosen: Point, minimised: str) -> list[Point]:
+    """Evenly, with the chosen one among them, which may be a neighbour of the front. Those with over 100 times its loss
+    are ruined."""
+    cost = chosen.total(minimised)
+    cheaper = [each for each in points if each.total(minimised) < cost and chosen.loss < each.loss <= 100 * chosen.loss]
+    better = [each for each in points if each.total(minimised) > cost and each.loss < chosen.loss]
+    shown = [*cheaper, chosen, *better]
     stride = math.ceil(len(shown) / (_MOST_SHOWN - 1))
     return shown[shown.index(chosen) % stride :: stride]
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.design import Design
 from analogbnn.deployment.sensitivity import output_weights
 from analogbnn.deployment.software_read import SoftwareRead, with_maps
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.monte_carlo import draw
 from crossbar.mapping.attribution import importance
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.deployment_plan import TiedLayers
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.testbench import Testbench
 from crossbar import Hardware
 from crossbar.base_hardware import names_layer
 from crossbar.constants import Constants

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from analogbnn.studies.verdicts import Level
+from analogbnn.comparing.verdicts import Level
 from devices.errors import InputError
 from devices.settings import Settings, unknown
 

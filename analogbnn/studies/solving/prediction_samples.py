@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from analogbnn.comparing.comparison import Reference
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.tallying import Source, tallied
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Check, Evidence, checks_of
 from analogbnn.stats.tally import Terms
-from analogbnn.studies.comparison import Reference
-from analogbnn.studies.rounds import USUAL_SAMPLES
-from analogbnn.studies.tallying import Source, tallied
-from analogbnn.studies.testbench import Testbench
 from analogbnn.tasks.task import Draws, Task
 
 _COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50)

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.deployment.cost import Cost
 from analogbnn.serialising import plain, versions
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.sheet import Requirement
 from crossbar import Hardware

@@ -10,13 +10,14 @@ from typing import Any
 from torch import nn
 
 import devices
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.prediction_samples import samples_needed
@@ -25,7 +26,6 @@ from analogbnn.studies.solving.sheet import Requirement, find_sheet
 from analogbnn.studies.solving.solution import Solution
 from analogbnn.studies.solving.trials import Confirmation, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
-from analogbnn.studies.subject import Subject
 from analogbnn.tasks.task import Task
 from crossbar import Hardware
 from crossbar.array import check_setup

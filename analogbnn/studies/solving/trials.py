@@ -11,6 +11,13 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
+from analogbnn.analyses.analysis import StudyOptions
+from analogbnn.analyses.chip_yield import share_within_the_margin
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
+from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import calibration_size
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
@@ -18,15 +25,9 @@ from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.studies.chip_yield import share_within_the_margin
 from analogbnn.studies.grids.runner import remembered
-from analogbnn.studies.rounds import USUAL_SAMPLES
-from analogbnn.studies.sampling_options import Sampling
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.study_run import Analyses, run_study
-from analogbnn.studies.subject import Subject
-from analogbnn.studies.testbench import Testbench
-from analogbnn.studies.verdicts import Distance
+from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.language_modelling import LanguageModelling
 from crossbar.nonidealities import Setup, active_anywhere
 from crossbar.nonidealities.nonideality import Timing
@@ -156,7 +157,7 @@ class Trials:
             level = self.goal.level
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
             bench = Testbench(self.subject, sampling, self._progress, level, setup.hardware, self._whole)
-            result = run_study(bench, *setup, Analyses(brief=True))
+            result = run_study(bench, *setup, StudyOptions(brief=True))
             comparison = result.analog.comparison
             chips = [comparison.levels[level]]
             for number in range(1, count):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from analogbnn.report.content import Chart, Panel, Series
-from analogbnn.report.labels import score_name
+from analogbnn.display.content import Chart, Panel, Series
+from analogbnn.display.labels import score_name
 from analogbnn.report.study.task_panels import binned_chart, task_panels
 from analogbnn.studies.results import Study
 from analogbnn.zoo.barnn.forecasting import Forecasting

@@ -1,6 +1,6 @@
 """The report's panel for an autoencoder."""
 
-from analogbnn.report.content import Panel
+from analogbnn.display.content import Panel
 from analogbnn.report.study.task_panels import IMPORTANCE_SAMPLED, binned_chart, task_panels
 from analogbnn.studies.results import Study
 from analogbnn.zoo.bvae.autoencoding import Autoencoding

@@ -1,6 +1,6 @@
 """The report's panel for a multimodal VAE."""
 
-from analogbnn.report.content import Panel
+from analogbnn.display.content import Panel
 from analogbnn.report.study.task_panels import IMPORTANCE_SAMPLED, coverage_chart, task_panels
 from analogbnn.studies.results import Study
 from analogbnn.zoo.code_vae.multimodal import LEVELS, Multimodal

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.subject import Subject
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.tails import FEWEST_POOLED
 from analogbnn.studies.grids.runner import Workers, check_any_finished, check_grid, run_points
 from analogbnn.studies.grids.stress import StressTest, row_over_seeds, swap_shapes
 from analogbnn.studies.grids.workers import Outcome
-from analogbnn.studies.sampling_options import Sampling
-from analogbnn.studies.subject import Subject
 from analogbnn.tasks.monte_carlo import check_size
 from analogbnn.zoo.catalogue import content_of, find_model
 from analogbnn.zoo.model_options import Options

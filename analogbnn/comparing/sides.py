@@ -1,10 +1,10 @@
 """What a study finds of one network: in software, or on a chip."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
+from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.cost import Cost
-from analogbnn.studies.verdicts import Comparison
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.scoring import Change
 from analogbnn.tasks.task import Draws, Statistics
@@ -36,3 +36,20 @@ class Chip(Side):
     changes: dict[str, Change]
     layers: dict[str, Usage]
     cost: Cost
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {
+            "analog": self.scores,
+            **asdict(self.comparison),
+            "changes": self.changes,
+            "layers": [{"name": name, **asdict(usage)} for name, usage in self.layers.items()],
+            "mapping": {name: [step.name for step in steps] for name, steps in self.mapping.items()},
+            "steps": [
+                {"layer": name, "name": step.name, "gain": step.gain, "energy": step.energy}
+                for name, steps in self.mapping.items()
+                for step in steps
+            ],
+            "cost": self.cost,
+            "hardware": self.hardware.model_dump(),
+        }

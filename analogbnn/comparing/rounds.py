@@ -6,12 +6,12 @@ from functools import partial
 
 from torch import nn
 
+from analogbnn.comparing.comparison import Reference
+from analogbnn.comparing.samples import Samples
+from analogbnn.comparing.verdicts import Comparison
 from analogbnn.nn.examples import Data
 from analogbnn.progress import Progress
 from analogbnn.stats.checks import RISK_IN_A_ROUND, RISK_OF_EQUIVALENT
-from analogbnn.studies.comparison import Reference
-from analogbnn.studies.samples import Samples
-from analogbnn.studies.verdicts import Comparison
 from analogbnn.tasks.monte_carlo import MAX_VALUES_AN_INPUT, count_outputs
 from analogbnn.tasks.task import Task
 

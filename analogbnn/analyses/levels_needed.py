@@ -2,7 +2,7 @@
 
 import bisect
 
-from analogbnn.deployment.design import Design
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
 from analogbnn.stats.energy_distance import MARGIN
 from crossbar.mapping.steps.means import Rounding
 from crossbar.nonidealities import Setup
@@ -13,7 +13,7 @@ _FEW_STATES = 8
 _LEAST_ROOM = 0.1  # of the distance
 
 
-def has_unknown_levels(setup: Setup) -> bool:
+def _has_unknown_levels(setup: Setup) -> bool:
     """A chip then takes any conductance between the states, which nothing has shown."""
     spec = specify(*setup)
     card = setup.device
@@ -22,14 +22,27 @@ def has_unknown_levels(setup: Setup) -> bool:
     return card.programming is None or len(card.programming.std.conductance) <= _FEW_STATES
 
 
-def levels_needed(design: Design, setup: Setup, distance: float, optimises: bool) -> int:
-    """By the tile model: the fewest that take only half of what the `distance` leaves of the margin."""
+def _run(trial: Trial) -> int | None:
+    """By the tile model: the fewest that take only half of what the distance leaves of the margin."""
+    design, setup = trial.design, trial.setup
+    comparison = trial.outcome.analog.comparison
+    is_hopeless = all(each.verdict == "different" for each in comparison.levels.values())
+    if design is None or is_hopeless or not _has_unknown_levels(setup):
+        return None
+    distance = max(comparison.outputs.distance, 0.0)
 
     def loss(levels: int | None) -> float:
-        steps = [Rounding()] if levels and optimises else []
+        steps = [Rounding()] if levels and trial.bench.sampling.optimise else []
         found = design.outcomes(setup.with_hardware(levels=levels), lambda each: each.recipe.plus(*steps))
         return sum(each.loss for each in found)
 
     allowed = loss(None) + max((MARGIN - distance) / 2, _LEAST_ROOM * distance)
     ladder = _LADDER[setup.hardware.mapping == "offset" :]
     return ladder[bisect.bisect_left(ladder[:-1], True, key=lambda levels: loss(levels) <= allowed)]
+
+
+def _losses(levels: int, result: Outcome) -> list[str]:
+    return [f"This needs {levels} levels or more, and the card does not say how many there are."]
+
+
+LEVELS_NEEDED = Analysis("levels_needed", _run, losses=_losses)

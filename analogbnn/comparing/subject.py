@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from analogbnn.comparing.overlap import without_test_inputs
 from analogbnn.deployment.after_programming import recalibrated
 from analogbnn.deployment.chip_layers import options_of
 from analogbnn.deployment.defaults import calibration_size, on_some
@@ -14,7 +15,6 @@ from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, Examples, first_example
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.outputs import about_other_outputs
-from analogbnn.studies.overlap import without_test_inputs
 from analogbnn.tasks.embeddings import Embeddings
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.metrics import Metrics

@@ -1,8 +1,11 @@
 """What a report calls the keys of summary.json."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import TypeVar
 
-from analogbnn.report.figures import decimals, rounded, show, show_estimate
+from analogbnn.display.figures import decimals, rounded, show, show_estimate
 from analogbnn.tasks.scoring import Change
 from crossbar.nonidealities import BY_NAME
 
@@ -48,6 +51,7 @@ _IN_THE_TARGETS_UNIT = {
     "aleatoric_std": "aleatoric std",
 }
 _SCORES = _SHARES | _IN_NATS | _IN_THE_TARGETS_UNIT | {"brier": "Brier score"}
+_Figures = TypeVar("_Figures")
 
 
 def non_ideality(name: str) -> str:
@@ -92,3 +96,11 @@ def about_other_levels(verdicts: Mapping[str, str]) -> list[str]:
         if names := [LEVELS[level] for level, each in verdicts.items() if each == verdict]:
             sentences.append(f"On the {' and the '.join(names)} it is {verdict}.")
     return sentences
+
+
+def by_layer(arrays: Mapping[str, _Figures]) -> dict[str, list[_Figures]]:
+    """The arrays of a grouped convolution go together."""
+    layers = defaultdict(list)
+    for name, figures in arrays.items():
+        layers[re.sub(r"\[\d+\]$", "", name)].append(figures)
+    return layers

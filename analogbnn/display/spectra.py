@@ -7,11 +7,11 @@ from os import PathLike
 import numpy as np
 from torch import nn
 
+from analogbnn.display.charts import png
+from analogbnn.display.content import Chart, Series
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.factorisation import energies
 from analogbnn.nn.conversion.selection import Choices, chosen_layers
-from analogbnn.report.charts import png
-from analogbnn.report.content import Chart, Series
 from devices.errors import InputError
 from devices.files import as_path, write_whole
 

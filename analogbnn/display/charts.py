@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from analogbnn.report.content import Chart, Drawing, ErrorMap, FloorPlan, Heatmap, Picture, Series
+from analogbnn.display.content import Chart, Drawing, ErrorMap, FloorPlan, Heatmap, Picture, Series
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _PALETTE = ("#222222", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

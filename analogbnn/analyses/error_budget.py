@@ -5,15 +5,23 @@ suspects are simulated.
 """
 
 import math
+import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from analogbnn.analyses.analysis import IDEAL, Analysis, Outcome, Trial
+from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET, MeasuredTiles, on_its_targets
+from analogbnn.comparing.sides import Chip
+from analogbnn.comparing.testbench import Testbench
+from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.chip_layers import is_connected, maps_by_label, options_of
 from analogbnn.deployment.design import Design, Losses, summed
-from analogbnn.studies.measured_tiles import OFF_TARGET, MeasuredTiles, on_its_targets
-from analogbnn.studies.sides import Chip
-from analogbnn.studies.testbench import Testbench
-from analogbnn.studies.verdicts import Distance
+from analogbnn.display.content import Heatmap, Panel, Table
+from analogbnn.display.figures import roughly
+from analogbnn.display.labels import non_ideality
 from crossbar.engines import engine_named
 from crossbar.mapping.search import Candidate
 from crossbar.mapping.steps import Recipe
@@ -28,6 +36,7 @@ from crossbar.programming.spec import specify
 _TRUSTED_WITHIN = 2.0  # the factor between the prediction and the measured distance
 _LEADING_SHARE, _MOST_LEADING = 0.15, 2
 _WORTH_SUGGESTING = 0.8  # of the distance is left, at most
+_MOST_ROWS, _LEAST_SHARE = 24, 0.005
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,19 @@ class ErrorBudget:
     suggestion: Suggestion | None
 
 
-def error_budget(bench: Testbench, design: Design, setup: Setup, chip: Chip, of_shape: Distance) -> ErrorBudget:
+def _run(trial: Trial) -> ErrorBudget | None:
+    if trial.design is None:
+        return None
+    outcome = trial.outcome
+    given = trial.bench, trial.design, trial.setup, outcome.analog
+    if outcome.is_real:
+        return _of_real_silicon(*given, outcome.record(MEASURED_TILES))
+    return _of_simulated_silicon(*given, outcome.chips[IDEAL].comparison.outputs)
+
+
+def _of_simulated_silicon(
+    bench: Testbench, design: Design, setup: Setup, chip: Chip, of_shape: Distance
+) -> ErrorBudget:
     """`of_shape` is the ideal device's distance."""
     measured = chip.comparison.outputs
     bench.progress("The error budget", 0, 1)
@@ -88,7 +109,7 @@ def error_budget(bench: Testbench, design: Design, setup: Setup, chip: Chip, of_
     return budget
 
 
-def budget_of_real_silicon(
+def _of_real_silicon(
     bench: Testbench, design: Design, setup: Setup, chip: Chip, tiles: MeasuredTiles | None
 ) -> ErrorBudget:
     """Measured conductances get what the chip gains on its targets. No other cause gets more than the tile model gives
@@ -187,3 +208,60 @@ def _with_twice_the_columns(candidate: Candidate) -> Recipe:
     now: Any = candidate.recipe.get(ColumnCopies)
     count = min(2 * now.count if now else 2, ColumnCopies.most(candidate.problem))
     return candidate.recipe.plus(ColumnCopies(count))
+
+
+def _panels(budget: ErrorBudget, result: Outcome) -> list[Panel]:
+    if not (total := sum(budget.causes.values()) + budget.unexplained):
+        return []
+    parts = {non_ideality(name): part for name, part in budget.causes.items()}
+    parts |= {"unexplained": budget.unexplained} if budget.unexplained > _LEAST_SHARE * total else {}
+    simulated = {non_ideality(name) for name in budget.simulated}
+    rows = [
+        (name, roughly(part), f"{part / total:.0%}", "simulated" if name in simulated else "")
+        for name, part in parts.items()
+    ]
+    text = (
+        "Each cause's part of the distance on the outputs. The tile model and one backward pass predict "
+        f"{roughly(budget.predicted)} in all, and the parts are scaled to the measured {roughly(total)}."
+    )
+    if OFF_TARGET in budget.simulated:
+        text = (
+            "Each cause's part of the distance on the outputs. The conductances' part is what the same chip gains on "
+            "its targets. No other cause gets more than the tile model predicts for it."
+        )
+    elif simulated:
+        text += " Those two are far apart, so the chip was also simulated without each leading cause."
+    return [
+        Panel(
+            "Error budget",
+            text,
+            [*filter(None, [_picture(budget, total)])],
+            [Table(("cause", "part", "share", ""), rows)],
+        )
+    ]
+
+
+def _picture(budget: ErrorBudget, total: float) -> Heatmap | None:
+    """Where layers are many, those that differ only in their block's number share a row."""
+    rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(budget.causes)))
+    for label, losses in budget.layers.items():
+        row = re.sub(r"(?<![^.])\d+(?=\.)", "*", label) if len(budget.layers) > _MOST_ROWS else label
+        rows[row] += [losses.get(name, 0.0) / total for name in budget.causes]
+    largest = sorted(rows, key=lambda label: -rows[label].sum())[:_MOST_ROWS]
+    labels = [label for label in rows if label in largest]
+    shares = np.array([rows[label] for label in labels])
+    if not (shown := shares.sum(0) > _LEAST_SHARE).any():
+        return None
+    causes = [non_ideality(name) for name, is_shown in zip(budget.causes, shown, strict=True) if is_shown]
+    return Heatmap("Share of the distance", labels, causes, shares[:, shown])
+
+
+def about_the_suggestion(suggestion: Suggestion) -> str:
+    settings = " and ".join(f"{name} = {value:g}" for name, value in suggestion.settings.items())
+    return (
+        f"{settings} in `hardware`, which is predicted to leave a distance of about {roughly(suggestion.distance)}, "
+        f"for {suggestion.energy_factor:.2g} times the arrays' energy"
+    )
+
+
+ERROR_BUDGET = Analysis("error_budget", _run, panels=_panels, needs_the_chip=False)

@@ -3,10 +3,10 @@
 import warnings
 from dataclasses import dataclass
 
-from analogbnn.studies.comparison import Reference
-from analogbnn.studies.testbench import Testbench
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.shifted_inputs import SHIFTED
+from analogbnn.comparing.comparison import Reference
 from crossbar import Hardware
-from devices import Device
 from devices.errors import InputError
 
 USUAL_COPIES = 32
@@ -35,8 +35,19 @@ def in_copies(hardware: Hardware, count: int) -> Hardware:
     return hardware.replace(copies=count, layers=layers, **of_read_noise)
 
 
-def with_copies(bench: Testbench, device: Device, hardware: Hardware) -> WithCopies | None:
-    """None for a network or a chip that can take no copies."""
+def _loses_uncertainty(outcome: Outcome) -> bool:
+    comparison, shifted = outcome.analog.comparison, outcome.record(SHIFTED)
+    if comparison.uncertainty_kept is None:
+        return False
+    return comparison.uncertainty_kept < KEPT[0] or comparison.loses_samples or bool(shifted and shifted.is_lost)
+
+
+def _run(trial: Trial) -> WithCopies | None:
+    """None too for a network or a chip that can take no copies."""
+    bench = trial.bench
+    if not trial.outcome.has_hardware or bench.holds_weights or not _loses_uncertainty(trial.outcome):
+        return None
+    device, hardware = trial.setup
     hardware = in_copies(hardware, USUAL_COPIES)
     bench, options = bench.for_hardware(hardware), bench.sampling.replace(distil=False, write_verify=False)
     try:
@@ -48,3 +59,18 @@ def with_copies(bench: Testbench, device: Device, hardware: Hardware) -> WithCop
     found = Reference(bench.reference, bench.examples, *settings, yardstick=False).judge(chip, "chip with copies")[1]
     cost = bench.cost(chip)
     return WithCopies(USUAL_COPIES, found.uncertainty_kept or 0.0, found.outputs.distance, cost.energy, cost.area)
+
+
+def _lead(found: WithCopies, result: Outcome) -> list[str]:
+    kept, cost = found.uncertainty_kept, result.analog.cost
+    share = f"{kept:.0%} of it" if kept <= KEPT[1] else f"{kept:.2g} times as much, from the devices' own errors"
+    would = "would" if found.keeps_it else "would not"
+    text = f"{found.copies} programmed copies {would} keep the uncertainty: they give {share}"
+    if found.energy and found.area and cost.energy and cost.area:
+        text += (
+            f", for {found.energy / cost.energy:.2g} times the energy and {found.area / cost.area:.0f} times the area"
+        )
+    return [f"{text}."]
+
+
+WITH_COPIES = Analysis("with_copies", _run, lead=_lead, needs_the_chip=False)

@@ -8,11 +8,15 @@ from pydantic import BeforeValidator
 from analogbnn.stats.checks import Check, overall
 from analogbnn.stats.intervals import Verdict
 
-Level = Annotated[
-    Literal["outputs", "predictive", "decisions"],
-    BeforeValidator(lambda name: "outputs" if name in ("uncertainty", "weights") else name),
-]
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
+
+
+def _level_named(name: object) -> str:
+    typed = str(name).strip().lower()
+    return "outputs" if typed in ("uncertainty", "weights") else typed
+
+
+Level = Annotated[Literal["outputs", "predictive", "decisions"], BeforeValidator(_level_named)]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from functools import cached_property
 import numpy as np
 from torch import nn
 
+from analogbnn.comparing.samples import Samples
+from analogbnn.comparing.tallying import Source, Tallies, tallied
+from analogbnn.comparing.verdicts import NO_VERDICT, Comparison, Distance
 from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads
 from analogbnn.deployment.clipping import about_clipping, counting_clipped
 from analogbnn.deployment.defaults import prediction_samples
@@ -25,9 +28,6 @@ from analogbnn.stats.correlated_reads import correlation_margin, correlation_ter
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.output_terms import output_terms
 from analogbnn.stats.tally import Tally, Terms
-from analogbnn.studies.samples import Samples
-from analogbnn.studies.tallying import Source, Tallies, tallied
-from analogbnn.studies.verdicts import NO_VERDICT, Comparison, Distance
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks, is_stochastic
 from analogbnn.tasks.output_scales import scales_of

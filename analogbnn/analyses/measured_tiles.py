@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
+from analogbnn.display.content import Chart, Drawing, ErrorMap, Panel, Series, Table
 from crossbar.cell_kinds import cell_of
 from crossbar.mapping.problem import MappingProblem
 from crossbar.program import Calibration, Place
@@ -17,6 +19,7 @@ from devices.shapes.law import Floats
 
 OFF_TARGET = "conductances off their targets"
 _COLUMNS_NAMED, _MOST_READS, _TILES_DRAWN = 3, 512, 48
+_MAPS_SHOWN, _MOST_POINTS, _MOST_ROWS = 4, 3000, 50
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,11 @@ class MeasuredTiles:
     maps: dict[str, tuple[Floats, Floats]]
 
 
-def measured_tiles(chip: nn.Module, problems: dict[str, list[MappingProblem]]) -> MeasuredTiles | None:
-    """None for simulated silicon. `problems` go by the layers' labels."""
+def _run(trial: Trial) -> MeasuredTiles | None:
+    if not trial.outcome.is_real:
+        return None
+    chip = trial.chip
+    problems = trial.bench.mapper.problems(*trial.setup, trial.bench.sampling)
     found: list[tuple[float, MeasuredTile, tuple[Floats, Floats]]] = []
     for named in (each for each in named_arrays(chip) if each.array.silicon.given and not each.array.is_transposed):
         array = named.array
@@ -98,3 +104,28 @@ def _losses(named: NamedArray, problem: MappingProblem, place: Place, aim: Float
         rows = encoding.rows(reads.x)[:, place.rows]
     sensitivity = problem.sensitivity.repeat_interleave(encoding.column_copies)[place.columns]
     return (problem.coherence * sensitivity * reads.mean_of((rows @ error).square())).double().numpy()
+
+
+def _panels(found: MeasuredTiles, result: Outcome) -> list[Panel]:
+    aims, reals = (1e6 * np.concatenate([pair[side].ravel() for pair in found.maps.values()]) for side in (0, 1))
+    some = np.random.default_rng(0).permutation(len(aims))[:_MOST_POINTS]
+    cells = Series("", aims[some], reals[some], "points", 1)
+    against = Chart("Measured against target", "target G+ - G-, µS", "measured, µS", [cells], diagonal=True)
+    maps: list[Drawing] = [
+        ErrorMap(name, 1e6 * (real - aim), "measured less target, µS") for name, (aim, real) in found.maps.items()
+    ]
+    rows = [
+        (tile.name, f"{tile.share:.0%}", ", ".join(map(str, tile.columns)), tile.gain, f"{tile.scatter:.1%}")
+        for tile in found.tiles[:_MOST_ROWS]
+    ]
+    text = (
+        "The tiles whose errors do the most to the network come first. Columns count from 0 in each tile. The gain is "
+        "the slope of measured against target, and the scatter about that line is a share of the conductance range. "
+        "summary.json has every tile."
+    )
+    table = Table(("tile", "share of the harm", "worst columns", "gain", "scatter"), rows)
+    further = [Panel("Further tiles' errors", charts=maps[_MAPS_SHOWN:], folded=True)] * (len(maps) > _MAPS_SHOWN)
+    return [Panel("Measured conductances", text, [against, *maps[:_MAPS_SHOWN]], [table]), *further]
+
+
+MEASURED_TILES = Analysis("measured", _run, summary=lambda measured: measured.tiles, panels=_panels)

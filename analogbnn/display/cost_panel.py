@@ -4,8 +4,8 @@ import math
 from dataclasses import astuple
 
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, Cost
-from analogbnn.report.content import Chart, Panel, Series, Table
-from analogbnn.report.figures import plural, show, show_si
+from analogbnn.display.content import Chart, Panel, Series, Table
+from analogbnn.display.figures import plural, show, show_si
 from crossbar.circuits import digital_energy
 from crossbar.constants import OVERRIDES, Constants
 from crossbar.read_cost import Item, merged, total

@@ -5,11 +5,11 @@ import time
 import torch
 from torch import nn
 
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.nn.batches import beside, call
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
-from analogbnn.studies.rounds import USUAL_SAMPLES
-from analogbnn.studies.sampling_options import Sampling
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import active_in
 from crossbar.programming.spec import Spec

@@ -1,0 +1,72 @@
+"""Chip-to-chip variation and yield."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from scipy import stats
+
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.verdicts import Distance
+from analogbnn.display.content import LOG_AXIS_NOTE, Panel, Table
+from analogbnn.display.distances import distance_chart
+from analogbnn.display.figures import show_estimate
+from analogbnn.display.labels import score_name
+from analogbnn.stats.intervals import Spread, spread
+
+
+@dataclass(frozen=True)
+class Yield:
+    """`good` is the yield: the share of chips whose distance on the outputs is within the margin, and that
+    no check finds `different`."""
+
+    distances: list[Distance]
+    spreads: dict[str, Spread]
+    good: float
+    good_low: float
+    good_high: float
+
+
+def _run(trial: Trial) -> Yield | None:
+    if trial.options.chips == 1:
+        return None
+    bench = trial.bench
+    chips = [trial.outcome.analog]
+    for number in range(1, trial.options.chips):
+        further = bench.examine(bench.program(*trial.setup, number), f"chip {number + 1}", most=USUAL_SAMPLES)[0]
+        chips.append(replace(further, draws={}, statistics={}))
+    distances = [chip.comparison.outputs for chip in chips]
+    spreads = {"distance": spread([each.distance for each in distances])}
+    spreads |= {name: spread([chip.scores[name] for chip in chips]) for name in chips[0].scores}
+    return Yield(distances, spreads, *share_within_the_margin(distances))
+
+
+def share_within_the_margin(distances: Sequence[Distance]) -> tuple[float, float, float]:
+    """With its 95% interval, by Clopper and Pearson."""
+    passed = sum(each.distance <= each.margin and each.verdict != "different" for each in distances)
+    good = stats.binomtest(passed, len(distances))
+    low, high = good.proportion_ci()
+    return float(good.statistic), float(low), float(high)
+
+
+def _in_words(chips: Yield) -> str:
+    interval = f"95% interval {chips.good_low:.0%} to {chips.good_high:.0%}"
+    text = f"Of {len(chips.distances)} chips, {chips.good:.0%} have a distance within the margin ({interval})."
+    if unclear := sum(each.verdict == "inconclusive" for each in chips.distances):
+        text += f" The verdict on {unclear} of them is inconclusive, so more samples may move them across it."
+    return text
+
+
+def _panels(chips: Yield, result: Outcome) -> list[Panel]:
+    shown = chips.distances[:25]
+    chart = distance_chart("Chips", [str(k + 1) for k in range(len(shown))], {"": shown})
+    rows = [
+        (score_name(key), show_estimate(each.mean, each.low, each.high), f"{each.std:.2g}")
+        for key, each in chips.spreads.items()
+    ]
+    text = f"{_in_words(chips)} Each is programmed afresh; the other panels show the first."
+    table = Table(("", "mean (95% interval)", "std between chips"), rows)
+    return [Panel("Chip-to-chip variation and yield", f"{text} {LOG_AXIS_NOTE}", [chart], [table])]
+
+
+YIELD = Analysis("chips", _run, panels=_panels, lead=lambda chips, _: [_in_words(chips)])

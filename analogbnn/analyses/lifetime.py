@@ -1,0 +1,124 @@
+"""One chip against time, with and without recalibration."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from torch import nn
+
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.deployment.after_programming import aged, recalibrated
+from analogbnn.display.content import LOG_AXIS_NOTE, Chart, Panel, Series, Table, on_log_axis
+from analogbnn.display.figures import roughly
+from analogbnn.display.labels import main_score, score_name, show_score
+
+_OF_THE_NEW_CHIP = 2.0  # times its distance is allowed, if that is more than the margin
+_UNITS = {"year": 365.25 * 86400, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
+
+
+@dataclass(frozen=True)
+class State:
+    """The distance is on the outputs, and `verdicts` go by level."""
+
+    distance: float
+    verdicts: Mapping[str, str]
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class AtAge:
+    age: float
+    as_it_was: State
+    recalibrated: State
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """A chip that is recalibrated only when its distance has passed `allowed` needs that at each of `recalibrations`.
+    From the age `worn_out` on, that no longer brings it back. Both are among the ages that were tried."""
+
+    ages: list[AtAge]
+    allowed: float
+    recalibrations: list[float]
+    worn_out: float | None
+
+
+def _run(trial: Trial) -> Lifetime | None:
+    if not (ages := trial.options.ages):
+        return None
+    bench, chip = trial.bench, trial.chip
+    new = trial.outcome.analog.comparison.outputs
+    typical = bench.subject.with_calibration().calibration
+    allowed = max(new.margin, _OF_THE_NEW_CHIP * new.distance)
+
+    def state(other: nn.Module, label: str) -> State:
+        with warnings.catch_warnings(action="ignore"):
+            found = bench.examine(other, label, most=USUAL_SAMPLES)[0]
+        verdicts = {level: each.verdict for level, each in found.comparison.levels.items()}
+        return State(found.comparison.outputs.distance, verdicts, found.scores)
+
+    rows, recalibrations, worn_out = [], list[float](), None
+    maintained = chip
+    for age in sorted({*ages}):
+        older = aged(chip, age)
+        mended = recalibrated(older, typical)
+        row = AtAge(age, state(older, f"chip at {age:g} s"), state(mended, f"recalibrated chip at {age:g} s"))
+        rows.append(row)
+        if worn_out is not None:
+            continue
+        now = row.as_it_was if maintained is chip else state(aged(maintained, age), f"maintained chip at {age:g} s")
+        if now.distance > allowed and row.recalibrated.distance > allowed:
+            worn_out = age
+        elif now.distance > allowed:
+            maintained = mended
+            recalibrations.append(age)
+    return Lifetime(rows, allowed, recalibrations, worn_out)
+
+
+def _in_words(found: Lifetime) -> str:
+    within = f"a distance of {roughly(found.allowed)}"
+    parts = []
+    if found.recalibrations:
+        parts.append(f"To stay within {within}, recalibrate it before {', '.join(map(_age, found.recalibrations))}.")
+    if found.worn_out is not None:
+        parts.append(f"By {_age(found.worn_out)}, recalibration no longer keeps it within {within}; program it again.")
+    return " ".join(parts) or f"It stays within {within} for {_age(found.ages[-1].age)}, with no recalibration."
+
+
+def _panels(found: Lifetime, result: Outcome) -> list[Panel]:
+    margin, key = result.analog.comparison.outputs.margin, main_score(result.software.scores)
+    level = result.leading[0]
+    ages = [max(row.age, 1.0) for row in found.ages]
+    sides = {
+        "as it was calibrated": [row.as_it_was for row in found.ages],
+        "recalibrated at that age": [row.recalibrated for row in found.ages],
+    }
+
+    def chart(title: str, value: Callable[[State], float], line: tuple[str, float], log_y: bool) -> Chart:
+        series = [
+            Series(name, ages, [*map(value, own)], "markers", k) for k, (name, own) in enumerate(sides.items(), 1)
+        ]
+        series.append(Series(line[0], ages, [line[1]] * len(ages), "dashed"))
+        return Chart(title, "seconds since programming", "", series, log_x=True, log_y=log_y, legend_below=True)
+
+    def cell(state: State) -> str:
+        score = f"; {score_name(key, result.task)} {show_score(key, state.scores[key])}" if key else ""
+        return f"{state.verdicts[level]}, {roughly(state.distance)}{score}"
+
+    charts = [chart("Distance on the outputs", lambda s: on_log_axis(s.distance, margin), ("margin", margin), True)]
+    if key:
+        software = "software", result.software.scores[key]
+        charts.append(chart(score_name(key, result.task), lambda state: state.scores[key], software, False))
+    rows = [(_age(row.age), cell(row.as_it_was), cell(row.recalibrated)) for row in found.ages]
+    text = f"The same silicon at each age. {_in_words(found)} Only these ages were tried. {LOG_AXIS_NOTE}"
+    return [Panel("Lifetime", text, charts, [Table(("age", *sides), rows)])]
+
+
+def _age(seconds: float) -> str:
+    unit = next((name for name, length in _UNITS.items() if seconds >= 0.995 * length), "second")
+    count = f"{seconds / _UNITS[unit]:.3g}"
+    return f"{count} {unit}{'s' * (count != '1')}"
+
+
+LIFETIME = Analysis("lifetime", _run, panels=_panels, lead=lambda lifetime, _: [_in_words(lifetime)])

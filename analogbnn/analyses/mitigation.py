@@ -1,0 +1,78 @@
+"""What hardware-aware training or recalibration gains."""
+
+from dataclasses import dataclass, replace
+
+from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.sides import Chip, Side
+from analogbnn.comparing.testbench import Testbench
+from analogbnn.display.content import Panel, Table
+from analogbnn.display.distances import with_interval
+from analogbnn.display.labels import score_name, show_change, show_score
+from analogbnn.tasks.scoring import Change
+
+_AIMS = {"nll": 0.02, "calibration_error": 0.01}
+
+
+@dataclass(frozen=True)
+class Mitigation:
+    """`software` is the unconstrained network, `before` is that network on the chip, and `changes` go from that
+    software network to the mitigated chip."""
+
+    software: Side
+    before: Chip
+    changes: dict[str, Change]
+    trained_for_device: bool
+    kl_weight: float | None
+
+
+def _run(trial: Trial) -> Mitigation | None:
+    bench, outcome = trial.bench, trial.outcome
+    unconstrained = bench.subject.unconstrained
+    if unconstrained is None and (outcome.is_real or not bench.sampling.recalibrate):
+        return None
+    subject = replace(bench.subject, network=bench.network if unconstrained is None else unconstrained, chip=None)
+    plain = Testbench(subject, bench.sampling.replace(recalibrate=False), bench.progress, hardware=trial.setup.hardware)
+    before, _ = plain.examine(plain.program(*trial.setup), "chip before mitigation", most=USUAL_SAMPLES)
+    software = plain.software(before.comparison.samples)
+    changes = plain.scorer.changes(software, outcome.analog)
+    return Mitigation(software, before, changes, unconstrained is not None, outcome.provenance.kl_weight)
+
+
+def _summary(mitigation: Mitigation) -> dict[str, object]:
+    return {
+        "software": mitigation.software.scores,
+        "kl_weight": mitigation.kl_weight,
+        "before": mitigation.before.summary,
+        "changes": mitigation.changes,
+    }
+
+
+def _findings(mitigation: Mitigation, result: Outcome) -> list[str]:
+    parts = [
+        f"its {score_name(name)} changes by {show_change(name, change)}, "
+        f"which {'meets' if change.change <= aim else 'misses'} the aim of at most {show_score(name, aim)}"
+        for name, aim in _AIMS.items()
+        if name in mitigation.changes
+        for change in [mitigation.changes[name]]
+    ]
+    if not parts:
+        return [f"Before mitigation the chip lay at {with_interval(mitigation.before.comparison.outputs)}."]
+    return [f"The chip after mitigation, against the unconstrained software network: {'; '.join(parts)}."]
+
+
+def _panels(mitigation: Mitigation, result: Outcome) -> list[Panel]:
+    after = result.analog
+    sides = mitigation.software, mitigation.before, after
+    rows: list[tuple] = [
+        (score_name(key), *(show_score(key, side.scores[key], change) for side in sides), show_change(key, change))
+        for key, change in mitigation.changes.items()
+    ]
+    distances = (with_interval(chip.comparison.outputs) for chip in (mitigation.before, after))
+    rows.append(("distance from its own software network", "", *distances, ""))
+    header = ("", "unconstrained software", "chip before", "chip after", "after less software (95% interval)")
+    text = "Before is the unconstrained network; after is with hardware-aware training or recalibration."
+    return [Panel("Before and after", text, tables=[Table(header, rows)])]
+
+
+MITIGATION = Analysis("remedy", _run, summary=_summary, panels=_panels, findings=_findings)

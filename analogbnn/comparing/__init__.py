@@ -1,0 +1,1 @@
+"""A software network and its chips, sampled on the same inputs, and the verdicts between them."""

@@ -1,0 +1,1 @@
+"""What reports are made of: panels, charts, and the words for figures and scores."""

@@ -16,7 +16,7 @@ from scipy import stats
 from torch.nn import functional
 
 import devices
-from analogbnn.zoo.mnist.mnist_data import load_mnist
+from analogbnn.zoo.mnist import load_mnist
 from calibration_data.measured import rram_4k, tsinghua_chips
 from crossbar import Array, Hardware
 from crossbar.tiling import split_evenly

@@ -13,8 +13,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from analogbnn.cli.command_line import command_line
-from analogbnn.cli.flags import Flags
+from analogbnn.cli.flags import Flags, command_line
 from analogbnn.display.content import Table
 from analogbnn.display.figures import show
 from analogbnn.progress import Progress

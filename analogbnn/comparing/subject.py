@@ -1,18 +1,20 @@
-"""What a study is of: a trained network, its task and its data."""
+"""What a study is of: a trained network, its task and its data. A mapping errs less on its own calibration inputs, so
+the test inputs are kept out of those."""
 
+import hashlib
 import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from torch import nn
 
-from analogbnn.comparing.overlap import without_test_inputs
 from analogbnn.deployment.after_programming import recalibrated
 from analogbnn.deployment.chip_layers import options_of
 from analogbnn.deployment.defaults import calibration_size, on_some
 from analogbnn.digests import digest
-from analogbnn.nn.batches import Inputs
-from analogbnn.nn.examples import Data, Examples, first_example
+from analogbnn.nn.batches import Inputs, tensors_in, token_mask
+from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.outputs import about_other_outputs
 from analogbnn.tasks.embeddings import Embeddings
@@ -144,3 +146,32 @@ class Subject:
 
 def _enough_of(typical: Data) -> Data:
     return typical.sample(calibration_size(first_example(typical).inputs, from_the_test_set=False), seed=0)
+
+
+def without_test_inputs(typical: Data, test: Data) -> Data | None:
+    """None unless most of them are left."""
+    tested = {key for part in test.parts() for key in _keys(part)}
+
+    def places_of_others(part: Examples) -> torch.Tensor:
+        return torch.tensor([key not in tested for key in _keys(part)]).nonzero()[:, 0]
+
+    left = sum(len(places_of_others(part)) for part in typical.parts())
+    if left == len(typical):
+        return typical
+    if 2 * left <= len(typical):
+        return None
+    if isinstance(typical, Examples):
+        return typical[places_of_others(typical)]
+    return Stream(lambda seed: (part[kept] for part in typical.parts(seed) if len(kept := places_of_others(part))))
+
+
+def _keys(part: Examples) -> list[bytes]:
+    """One for each input, whatever its type and its padding."""
+    mask = token_mask(part.inputs)
+    digests = [hashlib.sha256() for _ in range(len(part))]
+    for values in tensors_in(part.inputs):
+        is_by_token = mask is not None and values.shape[:2] == mask.shape
+        for number, row in enumerate(values.detach().cpu()):
+            tokens = row[mask[number].cpu()] if mask is not None and is_by_token else row
+            digests[number].update(tokens.to(torch.float32).numpy().tobytes())
+    return [digest.digest() for digest in digests]

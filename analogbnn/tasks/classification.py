@@ -15,8 +15,7 @@ from analogbnn.nn.outputs import main_output
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
-from analogbnn.tasks import selective
-from analogbnn.tasks.likelihoods import mixture_nll
+from analogbnn.tasks.likelihoods import at_coverage, mixture_nll
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs
 from devices.errors import InputError
@@ -171,7 +170,7 @@ class Classification(Task):
             "brier": statistics["brier"].mean(),
             "calibration_error": float(np.average(np.abs(confidence - accuracy), weights=sizes)),
             "coverage_90": (statistics["mass_before_target"] < 0.9).mean(),
-            "accuracy_at_80": selective.at_coverage(statistics["correct"], -statistics["confidence"]),
+            "accuracy_at_80": at_coverage(statistics["correct"], -statistics["confidence"]),
             "epistemic_entropy": statistics["epistemic"].mean(),
             "aleatoric_entropy": statistics["aleatoric"].mean(),
         }

@@ -1,4 +1,4 @@
-"""Log-likelihoods and calibration figures that several tasks share."""
+"""Log-likelihoods, and the figures of calibration and selective prediction that several tasks share."""
 
 import numpy as np
 import torch
@@ -7,6 +7,7 @@ from scipy import special
 from analogbnn.stats.tally import Terms
 
 _BINS = 10
+COVERAGE = 0.8
 
 
 def log_normal(z: torch.Tensor, mean: torch.Tensor | float = 0.0, std: torch.Tensor | float = 1.0) -> torch.Tensor:
@@ -41,3 +42,8 @@ def binned_reliability(each: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean stated probability and the observed frequency, in each bin that is not empty."""
     counts, stated, seen = each.sum(0)
     return stated[counts > 0] / counts[counts > 0], seen[counts > 0] / counts[counts > 0]
+
+
+def at_coverage(values: np.ndarray, uncertainty: np.ndarray, coverage: float = COVERAGE) -> float:
+    """The mean of the values over that share of the examples which has the least uncertainty."""
+    return float(values[np.argsort(uncertainty, kind="stable")[: max(1, round(coverage * len(values)))]].mean())

@@ -14,8 +14,7 @@ from analogbnn.nn.outputs import output_of
 from analogbnn.stats.energy_distance import MARGIN, distance_scale
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
-from analogbnn.tasks import selective
-from analogbnn.tasks.likelihoods import distance_terms, mixture_nll
+from analogbnn.tasks.likelihoods import at_coverage, distance_terms, mixture_nll
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs, sample_variance
@@ -157,7 +156,7 @@ class Regression(Task):
             "crps": statistics["crps"].mean(),
             "calibration_error": np.abs(coverage - LEVELS).mean(),
             "coverage_90": coverage[LEVELS == 0.9].item(),
-            "mae_at_80": selective.at_coverage(statistics["absolute_error"], self.uncertainty(statistics)),
+            "mae_at_80": at_coverage(statistics["absolute_error"], self.uncertainty(statistics)),
             "epistemic_std": np.sqrt(statistics["epistemic"].mean()),
             "aleatoric_std": np.sqrt(statistics["aleatoric"].mean()),
         }

@@ -1,4 +1,4 @@
-"""The built-in models, a folder for each model or paper. This table needs no torch, so that help can list them."""
+"""The built-in models, a file or a folder for each. This table needs no torch, so that help can list them."""
 
 from typing import NamedTuple
 
@@ -11,13 +11,13 @@ class Entry(NamedTuple):
 
 
 MODELS = {
-    "digits": Entry("digits.digits_model"),
+    "digits": Entry("digits"),
     "regression": Entry("patel.regression_model"),
     "utkface": Entry("utkface.utkface_model"),
     "utkface-resnet": Entry("utkface.resnet_model"),
-    "mnist": Entry("mnist.mnist_model"),
-    "beijing": Entry("beijing.beijing_model"),
-    "sst2": Entry("sst2.sst2_model"),
+    "mnist": Entry("mnist"),
+    "beijing": Entry("beijing"),
+    "sst2": Entry("sst2"),
     **dict.fromkeys(("uci-concrete", "uci-energy"), Entry("uci.uci_model", ("split",))),
     **dict.fromkeys(("sine", "lorenz", "burgers", "kdv", "ks"), Entry("barnn.forecast_models", ("set",))),
     "smiles": Entry("barnn.smiles_model", ("set",)),

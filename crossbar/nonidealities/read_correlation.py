@@ -1,4 +1,4 @@
-"""Reads that follow each other faster than the noise changes. engines/correlated.py draws them."""
+"""Reads that follow each other faster than the noise changes. engines/exact.py draws them."""
 
 from crossbar.nonidealities.nonideality import NonIdeality, Timing
 from crossbar.programming.spec import Spec

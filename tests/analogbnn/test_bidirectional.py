@@ -10,7 +10,7 @@ import analogbnn
 import devices
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.tasks.monte_carlo import draw
-from analogbnn.zoo.bvae.objectives import total_correlation
+from analogbnn.zoo.bvae.autoencoding import total_correlation
 from crossbar import Hardware
 
 MTJ = devices.load("mtj")

@@ -11,14 +11,14 @@ from torch import nn
 
 import analogbnn
 from analogbnn.digests import digest
+from analogbnn.tasks.likelihoods import at_coverage
 from analogbnn.tasks.scoring import auroc
-from analogbnn.tasks.selective import at_coverage
-from analogbnn.zoo.beijing.beijing_data import LEVEL, load_beijing
+from analogbnn.zoo.beijing import LEVEL, load_beijing
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.datasets.sources import Source, locate
-from analogbnn.zoo.mnist.mnist_data import load_mnist
+from analogbnn.zoo.mnist import load_mnist
 from analogbnn.zoo.model_options import Options
-from analogbnn.zoo.sst2.sst2_data import load_sst2
+from analogbnn.zoo.sst2 import load_sst2
 from analogbnn.zoo.uci.uci_data import load_uci
 
 SMALL = "--inputs", 12, "--samples", 12

@@ -18,12 +18,12 @@ from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving import trials as trials_module
-from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
+from analogbnn.studies.solving.sheet import last_passing
 from analogbnn.studies.solving.trials import Trials
 from crossbar import Array, Hardware
 from crossbar.nonidealities import Setup

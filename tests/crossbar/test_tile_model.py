@@ -6,7 +6,7 @@ import torch
 
 import devices
 from analogbnn.nn.operations.operation import Dense
-from analogbnn.training.reachable import Reachable
+from analogbnn.training.hardware_aware import Reachable
 from crossbar import Hardware
 from crossbar.mapping.attribution import loss_at_its_age, losses_by_cause
 from crossbar.mapping.commissioning import commissioned

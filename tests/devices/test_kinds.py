@@ -12,7 +12,7 @@ from devices.cards.sections import arrhenius
 from devices.cards.spectrum import Terms
 from devices.fitting import slow_noise
 from devices.fitting.ramps import is_ramp
-from devices.fitting.telegraph import find_switching
+from devices.fitting.slow_noise import find_switching
 
 QUICK = {"unit": "uS", "family": "gaussian"}
 

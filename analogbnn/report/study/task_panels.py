@@ -10,9 +10,8 @@ from analogbnn.display.content import Chart, Panel, Series, Style
 from analogbnn.studies.results import Study
 from analogbnn.tasks.classification import BINS, Classification, probabilities, reliability
 from analogbnn.tasks.language_modelling import LanguageModelling
-from analogbnn.tasks.likelihoods import binned_reliability
+from analogbnn.tasks.likelihoods import at_coverage, binned_reliability
 from analogbnn.tasks.regression import LEVELS, Regression
-from analogbnn.tasks.selective import at_coverage
 from analogbnn.tasks.task import Draws, Statistics, Task
 
 IMPORTANCE_SAMPLED = (

@@ -1,6 +1,7 @@
 """The specification sheet: each quantity's limit with all else ideal, and limits that hold together."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.studies.solving.bisection import last_passing
 from analogbnn.studies.solving.chip_to_chip import Devices, degrees_of_freedom, devices_of, loss_within
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Confirmation, Trials
@@ -26,6 +26,7 @@ _CONFIRMATIONS = 3
 _CEILINGS, _BESIDE_THE_CEILING = ladder(8, 0.004), ("levels", "output noise")
 _UNSATURATED = 8.0  # a load up to this still goes as the square of an error
 _MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
+_GUESSES = 3
 
 
 @dataclass(frozen=True)
@@ -226,3 +227,21 @@ def _judged(
         return Requirement(name, unit, bound, needs, together, has, name == "correlation time" or None, any_tried=True)
     enough, enough_together = (None if each is None else each <= 1 for each in (alone, joint))
     return Requirement(name, unit, bound, needs, together, has, enough, enough_together, alone, any_tried)
+
+
+def last_passing(score: Callable[[int], float], count: int, threshold: float, start: int, growth: float) -> int:
+    """The last of range(count) whose score is at most the threshold, or -1.
+
+    It is a bisection, whose first few cuts go where the score would cross if it grew by `growth` a step.
+    """
+    passes, fails, place, cuts = -1, count, start, 0
+    while fails - passes > 1:
+        place = min(max(place, passes + 1), fails - 1)
+        found = score(place)
+        cuts = cuts + 1
+        passes, fails = (place, fails) if found <= threshold else (passes, place)
+        if cuts <= _GUESSES and 0 < found < math.inf:
+            place += math.floor(math.log(threshold / found, growth))
+        else:
+            place = (passes + fails) // 2
+    return passes

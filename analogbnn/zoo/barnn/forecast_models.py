@@ -11,7 +11,6 @@ from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.barnn.barnn import Barnn
 from analogbnn.zoo.barnn.forecasting import Forecasting
-from analogbnn.zoo.barnn.fourier_operator import FourierOperator
 from analogbnn.zoo.barnn.waves import HORIZON, POINTS, WINDOW, load_equation, load_lorenz, load_sines
 from analogbnn.zoo.model import Model, perceptron, refuse_data
 from analogbnn.zoo.model_options import Options
@@ -20,6 +19,37 @@ from devices.settings import Settings
 FEATURES = 8
 _CHOSEN: dict[str, dict[str, Any]] = {"lorenz": {"kl": 1e-6}}  # on validation data
 _CHANGES = {"burgers": 0.01, "kdv": 0.01, "ks": 0.1}  # about a step's, in root mean square
+
+
+class _Spectral(nn.Module):
+    """Mixes the channels of each low mode. It is deterministic and digital."""
+
+    def __init__(self, width: int, modes: int) -> None:
+        super().__init__()
+        self.mixing = nn.Parameter(torch.randn(modes, width, width, 2) / (2 * width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        low = torch.fft.rfft(x, dim=1)[:, : len(self.mixing)].transpose(0, 1)
+        return torch.fft.irfft((low @ torch.view_as_complex(self.mixing)).transpose(0, 1), x.shape[1], dim=1)
+
+
+class FourierOperator(nn.Module):
+    """A Fourier neural operator (Li et al. 2021), from a periodic field of (batch, points) to the next state, by its
+    increment in units of `change`. The linear layers are pointwise."""
+
+    def __init__(self, width: int, depth: int, modes: int, change: float) -> None:
+        super().__init__()
+        self.lift = nn.Linear(1, width)
+        self.project = nn.Linear(width, 1)
+        self.change = change
+        self.spectral = nn.ModuleList(_Spectral(width, modes) for _ in range(depth))
+        self.pointwise = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+
+    def forward(self, state: torch.Tensor) -> torch.Tensor:
+        x = self.lift(state[..., None])
+        for spectral, pointwise in zip(self.spectral, self.pointwise, strict=True):
+            x = nn.functional.gelu(spectral(x) + pointwise(x))
+        return state + self.change * self.project(x)[..., 0]
 
 
 class Variant(Settings):

@@ -1,7 +1,11 @@
-"""Modelling binary data with a variational autoencoder."""
+"""Modelling binary data with a variational autoencoder.
+
+Each objective takes (network, inputs, beta, size of the training set), and gives a loss for each input.
+"""
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +13,7 @@ import numpy as np
 import torch
 from scipy import special
 from torch import nn
+from torch.nn import functional
 
 from analogbnn.nn.examples import Examples
 from analogbnn.stats.tally import Terms
@@ -16,14 +21,63 @@ from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks.likelihoods import (
     binned,
     binned_calibration_error,
+    log_normal,
     mixture_nll,
 )
 from analogbnn.tasks.task import Draws, Statistics, Task
-from analogbnn.zoo.bvae.objectives import OBJECTIVES, log_weight
 from devices.errors import InputError
 from devices.settings import unknown
 
+PARTICLES = 5
+Objective = Callable[[Any, torch.Tensor, float, int], torch.Tensor]
 _SIDE = 8
+
+
+def log_likelihood(logits: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return -functional.binary_cross_entropy_with_logits(logits, x, reduction="none").flatten(1).sum(1)
+
+
+def log_weight(network: Any, x: torch.Tensor, z: torch.Tensor, mean: torch.Tensor, std: torch.Tensor) -> torch.Tensor:
+    """ln p(x | z) p(z) / q(z | x)"""
+    return log_likelihood(network.decoder(z), x) + (log_normal(z) - log_normal(z, mean, std)).sum(1)
+
+
+def _beta(network: Any, x: torch.Tensor, beta: float, examples: int) -> torch.Tensor:
+    """-ln p(x | z) + beta KL(q || p)"""
+    mean, std = network.encode(x)
+    divergence = ((mean.square() + std.square() - 1) / 2 - std.log()).sum(1)
+    return beta * divergence - log_likelihood(network.decoder(network.latent(mean, std)), x)
+
+
+def _beta_tc(network: Any, x: torch.Tensor, beta: float, examples: int) -> torch.Tensor:
+    """The negative ELBO, with beta - 1 more times the total correlation (Chen et al. 2018)."""
+    mean, std = network.encode(x)
+    z = network.latent(mean, std)
+    return (beta - 1) * total_correlation(z, mean, std, examples) - log_weight(network, x, z, mean, std)
+
+
+def total_correlation(z: torch.Tensor, mean: torch.Tensor, std: torch.Tensor, examples: int) -> torch.Tensor:
+    """ln q(z) - sum_d ln q(z_d). In the mixture q, a sample's own example counts once, and the batch's others stand for
+    the rest of the training set."""
+    others = (examples - 1) / examples / max(len(z) - 1, 1)
+    shares = z.new_full((len(z), len(z)), math.log(others)).fill_diagonal_(-math.log(examples))
+    each = log_normal(z[:, None], mean, std)
+    return (shares + each.sum(2)).logsumexp(1) - (shares[..., None] + each).logsumexp(1).sum(1)
+
+
+def _importance_weighted(network: Any, x: torch.Tensor, beta: float, examples: int) -> torch.Tensor:
+    """-ln of the mean weight of several samples (Burda, Grosse and Salakhutdinov 2016)."""
+    repeated, mean, std = (each.repeat_interleave(PARTICLES, dim=0) for each in (x, *network.encode(x)))
+    weights = log_weight(network, repeated, network.latent(mean, std), mean, std)
+    return math.log(PARTICLES) - weights.view(len(x), PARTICLES).logsumexp(1)
+
+
+OBJECTIVES: dict[str, Objective] = {
+    "plain": lambda network, x, _, examples: _beta(network, x, 1.0, examples),
+    "beta": _beta,
+    "beta-tc": _beta_tc,
+    "iwae": _importance_weighted,
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

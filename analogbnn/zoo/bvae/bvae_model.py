@@ -12,10 +12,10 @@ from analogbnn.nn.examples import Examples
 from analogbnn.nn.latent import MOST_CELLS
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Splits
+from analogbnn.zoo import digits
 from analogbnn.zoo.bvae.autoencoding import Autoencoding
 from analogbnn.zoo.bvae.bidirectional_vae import BidirectionalVAE
-from analogbnn.zoo.digits import digits_model
-from analogbnn.zoo.mnist.mnist_data import load_mnist
+from analogbnn.zoo.mnist import load_mnist
 from analogbnn.zoo.model import Model, perceptron
 from analogbnn.zoo.model_options import Options
 from devices.errors import InputError
@@ -52,7 +52,7 @@ def make(name: str, options: Options) -> Model:
 
     def load(given: Path | None) -> Problem:
         mnist = variant.images == "mnist"
-        data = _binarised(load_mnist(given) if mnist else digits_model.load(given).data, by_draws=mnist)
+        data = _binarised(load_mnist(given) if mnist else digits.load(given).data, by_draws=mnist)
         return Problem(Autoencoding(objective=variant.objective, beta=variant.beta, picture=(side, side)), data)
 
     epochs = epochs * (5 if variant.large else 1)

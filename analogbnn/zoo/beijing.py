@@ -1,15 +1,20 @@
-"""Beijing PM2.5: the next hour from the last 24."""
+"""Air pollution one hour ahead, by a two-layer LSTM."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 
 from analogbnn.nn.examples import Examples
-from analogbnn.training.splits import Shift, Splits
+from analogbnn.tasks.regression import Regression
+from analogbnn.training.loop import Training
+from analogbnn.training.splits import Problem, Shift, Splits
 from analogbnn.zoo.datasets.sources import Download, Source, locate
 from analogbnn.zoo.datasets.tables import column_of, numbers_in, read_table, words_in
+from analogbnn.zoo.model import Model
+from analogbnn.zoo.model_options import Options
 from devices.errors import InputError
 
 HOURS, FEATURES = 24, 14
@@ -53,3 +58,28 @@ def load_beijing(given: Path | None) -> Splits:
 
 def _mix_hours(windows: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     return windows[torch.rand(len(windows), HOURS, generator=generator).argsort(0), torch.arange(HOURS)]
+
+
+class _Forecaster(nn.Module):
+    """The head gives the change from the last hour, and the noise level."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(FEATURES, 64, num_layers=2, batch_first=True), nn.Linear(64, 2)
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        last = windows[:, -1, :1] * LEVEL / STEP
+        return self.head(self.lstm(windows)[0][:, -1]) + nn.functional.pad(last, (0, 1))
+
+
+def make(name: str, options: Options) -> Model:
+    return Model(
+        name=name,
+        description="An LSTM of 2 x 64 that forecasts Beijing's PM2.5 (Liang et al. 2015) an hour ahead, "
+        "from 24 hours.",
+        load=lambda given: Problem(Regression(scale=STEP, unit="PM2.5 (µg/m³)"), load_beijing(given)),
+        build=_Forecaster,
+        training=Training(epochs=6, batch_size=256, learning_rate=1e-2, kl_weight=0.03, epochs_a_check=6),
+        initial_std=0.01,
+        prior_std=0.3,
+    )

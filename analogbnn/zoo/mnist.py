@@ -1,4 +1,4 @@
-"""MNIST, in the IDX format."""
+"""The wide network of the low-rank paper (arXiv 2602.00387), on MNIST."""
 
 import gzip
 import io
@@ -9,12 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from analogbnn.nn.examples import Examples
-from analogbnn.training.splits import Splits
+from analogbnn.tasks.classification import Classification
+from analogbnn.training.loop import Training
+from analogbnn.training.splits import Problem, Splits
 from analogbnn.zoo.datasets.archives import MAX_MEMBER_BYTES, one_file
 from analogbnn.zoo.datasets.preparation import TURNED
 from analogbnn.zoo.datasets.sources import Download, Source, locate
+from analogbnn.zoo.model import Model, perceptron
+from analogbnn.zoo.model_options import Options
 from devices.errors import InputError
 
 SOURCE = Source(
@@ -59,3 +64,15 @@ def _idx(root: Path, stem: str, each: tuple[int, ...]) -> np.ndarray:
     if (magic, tuple(sizes), len(values)) != (0x801 + len(each), each, count * math.prod(each)):
         raise InputError(f"{member.place}: it is cut short, or is no IDX file of MNIST's sizes; replace it")
     return values.reshape(count, *each)
+
+
+def make(name: str, options: Options) -> Model:
+    return Model(
+        name=name,
+        description="A 784-1200-1200-10 network on MNIST (LeCun, Cortes and Burges).",
+        load=lambda given: Problem(Classification(), load_mnist(given)),
+        build=lambda: perceptron((784, 1200, 1200, 10), nn.ReLU),
+        training=Training(epochs=10, batch_size=256, learning_rate=3e-3, kl_weight=0.01, epochs_a_check=5),
+        initial_std=0.005,
+        prior_std=0.1,
+    )

@@ -1,1 +1,0 @@
-"""An LSTM that forecasts air pollution."""

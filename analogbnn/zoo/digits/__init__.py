@@ -1,1 +1,0 @@
-"""Handwritten digits, the default model."""

@@ -1,1 +1,0 @@
-"""A small Transformer on SST-2."""

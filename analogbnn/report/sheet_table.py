@@ -1,21 +1,25 @@
 """The specification sheet of `solve`, and what it says of the device."""
 
+from dataclasses import replace
+
 from analogbnn.display.content import Table
 from analogbnn.display.figures import show_si
 from analogbnn.display.labels import non_ideality
-from analogbnn.studies.solving.sheet import SHARE_OF_CHIPS, Requirement
+from analogbnn.studies.solving.limits import share_of_chips
+from analogbnn.studies.solving.quantities import QUANTITIES
+from analogbnn.studies.solving.sheet import Requirement, requirement
 from analogbnn.studies.solving.solution import Solution
 from crossbar.nonidealities import BY_NAME
 from crossbar.nonidealities.drift import YEAR
 
 
 def about_the_device(result: Solution) -> str:
-    missed = [each for each in result.sheet if _is_enough(each) is False]
+    missed = [each for each in _rows(result) if _is_enough(each) is False]
     if not missed:
         meets = "The device meets each limit for which it has a figure"
         return f"{meets}." if result.hardware else f"{meets}, but those leave out the converters."
     names = ", ".join(f"{each.quantity}{_by_how_much(each)}" for each in missed)
-    text = f"With one cell a weight, the device misses: {names}."
+    text = f"{'The' if result.for_design else 'With one cell a weight, the'} device misses: {names}."
     short = {each.quantity for each in missed}
     if result.hardware and short - {"correlation time", "drift"}:
         text += " The design was simulated with the device as it is, and needs no better one."
@@ -45,16 +49,20 @@ def about_the_change(result: Solution) -> str | None:
 
 
 def about_the_sheet(result: Solution) -> str:
+    confirmation = result.for_design or result.together
+    circuit = "one slice, no spares and perfect converters"
+    if result.for_design:
+        circuit = "the recommended design. It is the cheapest, so it leaves the device little room"
     together = {
         "equivalent": "One chip with all the limits together was confirmed by simulation",
         "inconclusive": "The simulation of one chip with all the limits together is inconclusive",
         "different": "No set of limits was confirmed together",
-    }[result.together["verdict"]]
-    if left_out := result.together["left_out"]:
+    }[confirmation["verdict"]]
+    if left_out := confirmation["left_out"]:
         together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
     return (
-        "The limits are the tile model's, for one slice, no copies and perfect converters. They hold all at once, "
-        f"and are set for {max(SHARE_OF_CHIPS, result.goal.chip_yield or 0):.0%} of chips. {together}. "
+        f"The limits are the tile model's, for {circuit}. They hold all at once, "
+        f"and are set for {share_of_chips(result.goal):.0%} of chips. {together}. "
         f"Drift is the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's "
         "limit is a third of the time between reads, and the device's is a third of its wait for independent noise."
     )
@@ -69,7 +77,7 @@ def _life(result: Solution) -> str:
 
 
 def sheet_table(result: Solution, units: bool) -> Table:
-    """One limit a row: that of the set which holds together, if one was confirmed."""
+    """One limit a row: the design's, or else that of the set which holds together, if one was confirmed."""
 
     def row(each: Requirement) -> list[str]:
         has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
@@ -80,7 +88,23 @@ def sheet_table(result: Solution, units: bool) -> Table:
         return [name + " / range" * (each.unit == "of the range"), _needs(each), has, enough]
 
     header = ["Specification sheet" if units else "", "needs", "device has", "enough", *["measured in"] * units]
-    return Table(header, [*map(row, result.sheet)])
+    return Table(header, [*map(row, _rows(result))])
+
+
+def _rows(result: Solution) -> list[Requirement]:
+    """For a design, its own limits take the place of those for one cell a weight."""
+
+    def for_the_design(row: Requirement) -> Requirement:
+        if row.quantity == "correlation time":
+            return row
+        if row.for_design is None:  # the design was confirmed with as much as the device has
+            return replace(row, needs=row.has, needs_together=None, enough=True, enough_together=None, any_tried=False)
+        any_tried = row.for_design == QUANTITIES[row.quantity].ladder[-1]
+        return requirement(row.quantity, row.unit, str(row.bound), row.for_design, None, row.has, any_tried)
+
+    if not result.for_design:
+        return result.sheet
+    return [for_the_design(row) for row in result.sheet if row.for_design or row.has or row.unit in ("", "seconds")]
 
 
 def _limit(row: Requirement) -> float | None:

@@ -16,14 +16,16 @@ import devices
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.cost import prediction_cost
+from analogbnn.report.sheet_table import about_the_device
 from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
-from analogbnn.studies.solving.sheet import last_passing
+from analogbnn.studies.solving.limits import last_passing
+from analogbnn.studies.solving.quantities import QUANTITIES, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Trials
 from crossbar import Array, Hardware
 from crossbar.nonidealities import Setup
@@ -135,6 +137,23 @@ def test_the_written_hardware_is_the_design_and_holds_on_another_seed(linear, so
     assert again.summary["cost"]["energy"] == pytest.approx(found.cost.energy, rel=1e-9, abs=0)
     page = (folder / "report.html").read_text()
     assert page.index("Specification sheet") < page.index("<ul>") and "Published chips that" in page
+
+
+def test_the_designs_limits_allow_the_device_as_it_is_and_hold_together_but_not_far_beyond(linear, solved):
+    found = solved[0]
+    limits = found.requirements.for_design.dropna()
+    assert limits["levels"] <= 16 and limits["output noise"] >= (found.hardware.output_noise or 0)
+    assert "misses" not in about_the_device(found)
+
+    def distance(programming_error):
+        setup = Setup(MTJ, found.hardware)
+        spec = specify(*setup)
+        for name, amount in (dict(limits) | {"programming error": programming_error}).items():
+            setup = varied_by(name, spec).with_amount(float(amount), setup, spec)
+        chip = analogbnn.deploy(linear[0], *setup, linear[2], seed=5)
+        return analogbnn.compare(linear[0], chip, linear[1], 400).outputs.distance
+
+    assert distance(limits["programming error"]) < MARGIN < distance(30 * limits["programming error"])
 
 
 def test_a_printed_solution_has_its_energy_and_all_its_columns(solved):

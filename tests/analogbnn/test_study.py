@@ -16,11 +16,11 @@ from torch.utils.data import DataLoader, TensorDataset
 import analogbnn
 import devices
 from analogbnn.cli import chip_run
+from analogbnn.comparing import duration, samples
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.nn.examples import Examples
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.first_screen import headline, tone
-from analogbnn.studies import duration, samples
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine

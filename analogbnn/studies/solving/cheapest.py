@@ -13,6 +13,7 @@ from analogbnn.deployment.design import Losses, summed
 from analogbnn.deployment.digital_cost import whole_chip, with_waiting
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
+from analogbnn.studies.solving.design_limits import design_limits
 from analogbnn.studies.solving.front import Front, Point
 from analogbnn.studies.solving.least_change import changed, least_change
 from analogbnn.studies.solving.quantities import ideal_setup
@@ -106,6 +107,7 @@ def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
     return {
         "hardware" if works else "nearest": point.hardware.model_dump(mode="json"),
         "confirmation": confirmation.record,
+        "for_design": design_limits(trials, chosen, allowed) if works else None,
         "samplers": [each.figures(trials) for each in searches],
         "causes": causes,
         "change": _changed_device(trials, setup, chosen, allowed) if by_the_model else None,

@@ -1,39 +1,38 @@
-"""The specification sheet: each quantity's limit with all else ideal, and limits that hold together."""
+"""What a device must meet with one cell a weight: each limit with all else ideal, and limits that hold together."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.chip_to_chip import Devices, degrees_of_freedom, devices_of, loss_within
+from analogbnn.studies.solving.limits import (
+    Limit,
+    last_passing,
+    limit_of,
+    share_of_chips,
+    simulated_load,
+    too_slow_to_confirm,
+)
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Confirmation, Trials
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
-from crossbar.nonidealities.ir_drop import IrDrop
 from crossbar.nonidealities.noise_levels import NoiseLevels
 from crossbar.nonidealities.nonideality import Timing, ladder
 from crossbar.nonidealities.programming_error import ProgrammingError
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 
-SHARE_OF_CHIPS = 0.99  # by the tile model, which leaves room for its own error
 _CONFIRMATIONS = 3
 _CEILINGS, _BESIDE_THE_CEILING = ladder(8, 0.004), ("levels", "output noise")
-_UNSATURATED = 8.0  # a load up to this still goes as the square of an error
-_MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
-_GUESSES = 3
 
 
 @dataclass(frozen=True)
 class Requirement:
     """`needs` is the limit with all else ideal, and `needs_together` one of a set. `any_tried` says that the worst
     value tried still passed. `has` is None where neither the card nor the hardware says. A `factor` above 1 is that by
-    which the device misses `needs`."""
+    which the device misses `needs`. `for_design` is the limit on the recommended circuit, if there is one."""
 
     quantity: str
     unit: str = ""
@@ -45,13 +44,7 @@ class Requirement:
     enough_together: bool | None = None
     factor: float | None = None
     any_tried: bool = False
-
-
-class Limit(NamedTuple):
-    """`value` is None if none passes."""
-
-    value: float | None
-    is_worst_tried: bool
+    for_design: float | None = None
 
 
 def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
@@ -77,27 +70,19 @@ class Sheet:
         self.spec = specify(*setup)
         usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
         self.design = trials.bench.design(*usual)
-        self.share_of_chips = min(max(SHARE_OF_CHIPS, trials.goal.chip_yield or 0), 0.999)
+        self.share_of_chips = share_of_chips(trials.goal)
         self.loss_at = cache(self._loss_at)
         self.ceiling: Limit | None = None
 
     def limit(self, name: str, allowed: float, share: float = 1.0) -> Limit:
-        """That takes a `share` of the `allowed` loss. Between two rungs it is interpolated in logarithms."""
-        quantity = QUANTITIES[name]
-        rungs = QUANTITIES[name].ladder
+        """That takes a `share` of the `allowed` loss."""
 
         def load_at(rung: int) -> float:
             if varied_by(name, self.spec).is_modelled:
-                return self.loss_at(name, rungs[rung]) / allowed
-            return self._simulated(name, rung)
+                return self.loss_at(name, QUANTITIES[name].ladder[rung]) / allowed
+            return simulated_load(self.trials, self.spec, name, rung)
 
-        start = int(np.abs(np.log(np.divide(rungs, quantity.usual))).argmin())
-        if (rung := last_passing(load_at, len(rungs), share, start, growth=2)) < 0:
-            return Limit(None, is_worst_tried=False)
-        ends = range(rung, min(rung + 2, len(rungs)))
-        loads = np.log([max(load_at(end), 1e-9) for end in ends])
-        value = math.exp(np.interp(math.log(share), loads, np.log([rungs[end] for end in ends])))
-        return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(ends) == 1)
+        return limit_of(name, load_at, share)
 
     def find_the_ceiling(self, allowed: float) -> None:
         """How loud tunable noise cells must be. A quieter one costs the means some of their range, which shows only
@@ -141,8 +126,7 @@ class Sheet:
         matter = [name for name in QUANTITIES if not self.limit(name, allowed, 0.01).is_worst_tried]
         limits = {name: self.limit(name, allowed, 1 / len(matter) if name in matter else 0.01) for name in QUANTITIES}
         values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
-        tiles = sum(each.best.tiles for each in self.design.candidates.values())
-        left_out = [IrDrop.quantity.name] if tiles > _MOST_TILES_WITH_WIRES else []
+        left_out = too_slow_to_confirm(self.design)
         setup = self._with({name: value for name, value in values.items() if name not in left_out})
         return values, left_out, self.trials.confirm(setup, attempt, with_yield=False)
 
@@ -152,17 +136,19 @@ class Sheet:
             needs, any_tried = self.limit(name, allowed)
             bound = "at least" if quantity.more_is_better else "at most"
             has = varied_by(name, spec).amount(spec)
-            found.append(_judged(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
+            found.append(requirement(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
         if self.ceiling:
             has = spec.noise_range.maximum / spec.span if spec.noise_range else None
             needs, any_tried = self.ceiling
             unit = "loudest std over the conductance range"
-            found.append(_judged("noise ceiling", unit, "at least", needs, needs if together else None, has, any_tried))
+            found.append(
+                requirement("noise ceiling", unit, "at least", needs, needs if together else None, has, any_tried)
+            )
         # Reads that are three correlation times apart correlate by 0.05.
         longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
         has = correlation_time(spec.device, spec.hardware)
         any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
-        found.append(_judged("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
+        found.append(requirement("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
         for kind in (each for each in active_anywhere(*self.setup) if each.of_the_card):
             found.append(Requirement(kind.term, enough=self._passes_as_it_is(kind, allowed)))
         return found
@@ -192,18 +178,6 @@ class Sheet:
         losses = self._by_layer(setup)
         return loss_within(self.share_of_chips, losses, self._devices, kind.share_of_devices(spec), self._freedom)
 
-    def _simulated(self, name: str, rung: int) -> float:
-        """The load of a quantity that only changes the cells' noise, over what is allowed. A small load would be lost
-        in sampling, so it is halved for each rung from a large one, which overstates it. It counts twice, for the
-        chips that are worse."""
-        if not self.trials.bench.is_stochastic:
-            return 0.0
-        rungs = QUANTITIES[name].ladder
-        for known in range(len(rungs) - 3, -1, -2):
-            if (load := self.trials.load(with_amounts({name: rungs[known]}, self.spec), most=1)) < _UNSATURATED:
-                break
-        return 2 * max(load, SURE_SHARE / 2) / SURE_SHARE * 2.0 ** (rung - known) if rung <= known else math.inf
-
     def _passes_as_it_is(self, kind: type[NonIdeality], allowed: float) -> bool:
         """By the tile model, and then in a trial."""
         device, hardware = with_only(kind, *self.setup)
@@ -212,7 +186,7 @@ class Sheet:
         return self._mean_loss(alone) <= allowed and self.trials.load(alone) <= 1
 
 
-def _judged(
+def requirement(
     name: str, unit: str, bound: str, needs: float | None, together: float | None, has: float | None, any_tried: bool
 ) -> Requirement:
     def factor(limit: float | None) -> float | None:
@@ -227,21 +201,3 @@ def _judged(
         return Requirement(name, unit, bound, needs, together, has, name == "correlation time" or None, any_tried=True)
     enough, enough_together = (None if each is None else each <= 1 for each in (alone, joint))
     return Requirement(name, unit, bound, needs, together, has, enough, enough_together, alone, any_tried)
-
-
-def last_passing(score: Callable[[int], float], count: int, threshold: float, start: int, growth: float) -> int:
-    """The last of range(count) whose score is at most the threshold, or -1.
-
-    It is a bisection, whose first few cuts go where the score would cross if it grew by `growth` a step.
-    """
-    passes, fails, place, cuts = -1, count, start, 0
-    while fails - passes > 1:
-        place = min(max(place, passes + 1), fails - 1)
-        found = score(place)
-        cuts = cuts + 1
-        passes, fails = (place, fails) if found <= threshold else (passes, place)
-        if cuts <= _GUESSES and 0 < found < math.inf:
-            place += math.floor(math.log(threshold / found, growth))
-        else:
-            place = (passes + fails) // 2
-    return passes

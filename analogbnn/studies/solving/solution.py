@@ -19,8 +19,9 @@ class Solution:
     """`hardware` is the cheapest circuit found, and `cost` that of one prediction on it; both are None if none works.
 
     Then `nearest` is the best circuit, and `change` the least change to the device with which a design would pass.
-    `confirmation` has the circuit's verdicts on inputs and seeds that the search did not see, and `together` those of
-    the limits that hold together. `causes` gives each non-ideality's share of the margin, if no circuit works or a
+    `confirmation` has the circuit's verdicts on inputs and seeds that the search did not see. `together` has those of
+    the limits for one cell a weight, and `for_design` those of the limits on that circuit, unless they failed.
+    `causes` gives each non-ideality's share of the margin, if no circuit works or a
     budget was asked for. `samplers` has the tile model's figures for read noise and for programmed copies, and `tried`
     has points of the chosen one's front. Drift is over the `life`, in seconds, at the `temperature`.
     """
@@ -32,6 +33,7 @@ class Solution:
     sampling: Sampling
     sheet: list[Requirement]
     together: dict[str, Any]
+    for_design: dict[str, Any] | None
     life: float
     temperature: float | None
     margin: float
@@ -67,6 +69,7 @@ class Solution:
             "sampling": self.sampling.model_dump(),
             "requirements": self.sheet,
             "together": self.together,
+            "for_design": self.for_design,
             "life": self.life,
             "temperature": self.temperature,
             "margin": self.margin,
@@ -91,7 +94,7 @@ class Solution:
         return "".join(table.to_html(na_rep="-", float_format=_three_digits) for table in self._tables())
 
     def _tables(self) -> list[pd.DataFrame]:
-        sheet = self.requirements[["bound", "needs", "needs_together", "has", "enough", "factor"]]
+        sheet = self.requirements[["bound", "for_design", "needs", "needs_together", "has", "enough", "factor"]]
         if not (self.hardware and self.cost):
             return [sheet, pd.DataFrame({"no circuit works; share of the margin": self.causes})]
         units = {"energy": "J", "area": "m²", "latency": "s"}

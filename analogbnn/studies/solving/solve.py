@@ -151,6 +151,8 @@ def run_solve(
         Hardware.model_validate(design[key]) if key in design else None for key in ("hardware", "nearest")
     )
     cautions = [*subject.provenance.cautions, *design["confirmation"]["warnings"]]
+    for_design = design["for_design"]
+    limits = for_design["limits"] if for_design else {}
     temperature = None
     if device.drift:
         temperature = working.temperature if device.drift.activation_energy else device.drift.temperature
@@ -160,8 +162,9 @@ def run_solve(
         given=given,
         goal=goal,
         sampling=sampling,
-        sheet=[Requirement(**row) for row in sheet["sheet"]],
+        sheet=[Requirement(**row | {"for_design": limits.get(row["quantity"])}) for row in sheet["sheet"]],
         together=sheet["together"],
+        for_design=for_design,
         life=life(specify(device, working)),
         temperature=temperature,
         margin=design["confirmation"][goal.level]["margin"],

@@ -1,0 +1,86 @@
+"""Finding the amount of one quantity that takes a given share of the loss."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from analogbnn.deployment.design import Design
+from analogbnn.stats.checks import SURE_SHARE
+from analogbnn.studies.solving.goal import Goal
+from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
+from analogbnn.studies.solving.trials import Trials
+from crossbar.nonidealities.ir_drop import IrDrop
+from crossbar.programming.spec import Spec
+
+_SHARE_OF_CHIPS = 0.99  # by the tile model, which leaves room for its own error
+_UNSATURATED = 8.0  # a load up to this still goes as the square of an error
+_MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
+_GUESSES = 3
+
+
+class Limit(NamedTuple):
+    """`value` is None if none passes."""
+
+    value: float | None
+    is_worst_tried: bool
+
+
+def share_of_chips(goal: Goal) -> float:
+    """That a limit is set for."""
+    return min(max(_SHARE_OF_CHIPS, goal.chip_yield or 0), 0.999)
+
+
+def limit_of(name: str, load_at: Callable[[int], float], share: float, is_a_rise: bool = False) -> Limit:
+    """Where the load, at a rung of the quantity's ladder, reaches the `share`. Between two rungs it goes as a power.
+    One that `is_a_rise` from the device's own amount does not, but is convex, so a straight line errs on the safe side.
+    """
+    quantity = QUANTITIES[name]
+    rungs = quantity.ladder
+    start = int(np.abs(np.log(np.divide(rungs, quantity.usual))).argmin())
+    if (rung := last_passing(load_at, len(rungs), share, start, growth=2)) < 0:
+        return Limit(None, is_worst_tried=False)
+    ends = range(rung, min(rung + 2, len(rungs)))
+    loads, amounts = [max(load_at(end), 1e-9) for end in ends], [rungs[end] for end in ends]
+    if is_a_rise:
+        value = float(np.interp(share, loads, amounts))
+    else:
+        value = math.exp(np.interp(math.log(share), np.log(loads), np.log(amounts)))
+    return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(ends) == 1)
+
+
+def simulated_load(trials: Trials, spec: Spec, name: str, rung: int) -> float:
+    """The load of a quantity that only changes the cells' noise, over what is allowed. A small load would be lost
+    in sampling, so it is halved for each rung from a large one, which overstates it. It counts twice, for the
+    chips that are worse."""
+    if not trials.bench.is_stochastic:
+        return 0.0
+    rungs = QUANTITIES[name].ladder
+    for known in range(len(rungs) - 3, -1, -2):
+        if (load := trials.load(with_amounts({name: rungs[known]}, spec), most=1)) < _UNSATURATED:
+            break
+    return 2 * max(load, SURE_SHARE / 2) / SURE_SHARE * 2.0 ** (rung - known) if rung <= known else math.inf
+
+
+def last_passing(score: Callable[[int], float], count: int, threshold: float, start: int, growth: float) -> int:
+    """The last of range(count) whose score is at most the threshold, or -1.
+
+    It is a bisection, whose first few cuts go where the score would cross if it grew by `growth` a step.
+    """
+    passes, fails, place, cuts = -1, count, start, 0
+    while fails - passes > 1:
+        place = min(max(place, passes + 1), fails - 1)
+        found = score(place)
+        cuts = cuts + 1
+        passes, fails = (place, fails) if found <= threshold else (passes, place)
+        if cuts <= _GUESSES and 0 < found < math.inf:
+            place += math.floor(math.log(threshold / found, growth))
+        else:
+            place = (passes + fails) // 2
+    return passes
+
+
+def too_slow_to_confirm(design: Design) -> list[str]:
+    """The quantities that a simulated chip goes without."""
+    return [IrDrop.quantity.name] if design.total("tiles") > _MOST_TILES_WITH_WIRES else []

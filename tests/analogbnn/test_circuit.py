@@ -1,5 +1,6 @@
 """A chip is granted nothing that no circuit supplies, and it carries its design."""
 
+import json
 import os
 import sys
 
@@ -7,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 import analogbnn
 import devices
@@ -119,9 +119,10 @@ def test_the_study_of_a_deployed_and_stored_chip_is_the_direct_study(options, tm
     own = {name: options[name] for name in options.keys() & {"seed", "task"}}
     chip = analogbnn.load_chip(tmp_path / "chip.h5", network(1))
     given = analogbnn.study(model, NEW, y, chip=chip, chips=3, **QUICK, **own).summary
+    # Some processors round the two calibrations differently, in their last bit.
+    nearly = json.loads(json.dumps(direct), parse_float=lambda text: pytest.approx(float(text), rel=1e-4))
     for key in ("outputs", "analog", "steps", "cost", "chips", "causes"):
-        # Some processors round the two calibrations differently, in their last bit.
-        assert tree_leaves(given[key]) == pytest.approx(tree_leaves(direct[key]), rel=1e-4), key
+        assert given[key] == nearly[key], key
 
 
 def test_a_chip_of_other_weights_is_refused():

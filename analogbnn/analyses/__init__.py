@@ -18,7 +18,7 @@ from analogbnn.analyses.shifted_inputs import DETECTION, SHIFTED
 from analogbnn.analyses.size import SIZE
 from analogbnn.analyses.with_copies import WITH_COPIES
 
-# They run, and are shown, in this order.
+# They are shown in this order. They run in it too, but those that need the chip go first.
 ANALYSES: tuple[Analysis[Any], ...] = (
     ERROR_BUDGET,
     MEASURED_TILES,

@@ -35,10 +35,9 @@ def _run(trial: Trial) -> Ablations | None:
     if not trial.options.budget:
         return None
     bench, chip, design, setup = trial.bench, trial.chip, trial.design, trial.setup
-    options = bench.sampling.replace(distil=False)
 
     def judge(other: Setup, label: str) -> Comparison:
-        return bench.rounds.judge(bench.program(*other, options=options, design=design), label, USUAL_SAMPLES)[1]
+        return bench.rounds.judge(bench.variant(*other, design), label, USUAL_SAMPLES)[1]
 
     effects = [
         Ablation(

@@ -14,10 +14,12 @@ from analogbnn.display.figures import show_estimate
 from analogbnn.display.labels import score_name
 from analogbnn.stats.intervals import Spread, spread
 
+_GOOD_YIELD = 0.9
+
 
 @dataclass(frozen=True)
 class Yield:
-    """`good` is the yield: the share of chips whose distance on the outputs is within the margin, and that
+    """`good` is the yield: the share of chips whose distance at the study's level is within the margin, and that
     no check finds `different`."""
 
     distances: list[Distance]
@@ -35,7 +37,7 @@ def _run(trial: Trial) -> Yield | None:
     for number in range(1, trial.options.chips):
         further = bench.examine(bench.program(*trial.setup, number), f"chip {number + 1}", most=USUAL_SAMPLES)[0]
         chips.append(replace(further, draws={}, statistics={}))
-    distances = [chip.comparison.outputs for chip in chips]
+    distances = [chip.comparison.leading(trial.outcome.level)[1] for chip in chips]
     spreads = {"distance": spread([each.distance for each in distances])}
     spreads |= {name: spread([chip.scores[name] for chip in chips]) for name in chips[0].scores}
     return Yield(distances, spreads, *share_within_the_margin(distances))
@@ -57,6 +59,11 @@ def _in_words(chips: Yield) -> str:
     return text
 
 
+def _losses(chips: Yield, result: Outcome) -> list[str]:
+    is_lucky = chips.good < _GOOD_YIELD and result.leading[1].verdict != "different"
+    return [f"But only {chips.good:.0%} of such chips pass."] if is_lucky else []
+
+
 def _panels(chips: Yield, result: Outcome) -> list[Panel]:
     shown = chips.distances[:25]
     chart = distance_chart("Chips", [str(k + 1) for k in range(len(shown))], {"": shown})
@@ -69,4 +76,4 @@ def _panels(chips: Yield, result: Outcome) -> list[Panel]:
     return [Panel("Chip-to-chip variation and yield", f"{text} {LOG_AXIS_NOTE}", [chart], [table])]
 
 
-YIELD = Analysis("chips", _run, panels=_panels, lead=lambda chips, _: [_in_words(chips)])
+YIELD = Analysis("chips", _run, panels=_panels, losses=_losses, lead=lambda chips, _: [_in_words(chips)])

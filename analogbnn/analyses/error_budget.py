@@ -17,7 +17,7 @@ from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET, Measur
 from analogbnn.comparing.sides import Chip
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
-from analogbnn.deployment.chip_layers import is_connected, maps_by_label, options_of
+from analogbnn.deployment.chip_layers import is_connected, maps_by_label
 from analogbnn.deployment.design import Design, Losses, summed
 from analogbnn.display.content import Heatmap, Panel, Table
 from analogbnn.display.figures import roughly
@@ -155,11 +155,9 @@ def _gains_without(
     bench: Testbench, design: Design, setup: Setup, suspects: list[type[NonIdeality]], distance: float
 ) -> Losses:
     """On the same chip, with the same random numbers. Without its ADCs it has none of their errors either."""
-    given = bench.subject.chip
-    options = bench.sampling.replace(distil=False, seed=(bench.sampling if given is None else options_of(given)).seed)
     gains = {}
     for kind in suspects:
-        chip = bench.program(*without([kind], *setup), options=options, design=design)
+        chip = bench.variant(*without([kind], *setup), design)
         left = bench.rounds.judge(chip, f"chip without {kind.term}", most=1)[1].outputs
         del chip  # before the next is programmed
         gains[kind.name] = min(max(distance - (left.distance if left.high is None else left.high), 0.0), distance)

@@ -86,6 +86,12 @@ def _in_words(found: Lifetime) -> str:
     return " ".join(parts) or f"It stays within {within} for {_age(found.ages[-1].age)}, with no recalibration."
 
 
+def _losses(found: Lifetime, result: Outcome) -> list[str]:
+    level, new = result.leading
+    failed = [row.age for row in found.ages if row.as_it_was.verdicts[level] == "different"]
+    return [f"By {_age(failed[0])} it is different."] if failed and new.verdict != "different" else []
+
+
 def _panels(found: Lifetime, result: Outcome) -> list[Panel]:
     margin, key = result.analog.comparison.outputs.margin, main_score(result.software.scores)
     level = result.leading[0]
@@ -121,4 +127,4 @@ def _age(seconds: float) -> str:
     return f"{count} {unit}{'s' * (count != '1')}"
 
 
-LIFETIME = Analysis("lifetime", _run, panels=_panels, lead=lambda lifetime, _: [_in_words(lifetime)])
+LIFETIME = Analysis("lifetime", _run, panels=_panels, losses=_losses, lead=lambda lifetime, _: [_in_words(lifetime)])

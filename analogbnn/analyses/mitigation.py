@@ -31,7 +31,8 @@ def _run(trial: Trial) -> Mitigation | None:
     unconstrained = bench.subject.unconstrained
     if unconstrained is None and (outcome.is_real or not bench.sampling.recalibrate):
         return None
-    subject = replace(bench.subject, network=bench.network if unconstrained is None else unconstrained, chip=None)
+    network = bench.network if unconstrained is None else unconstrained
+    subject = replace(bench.subject.with_calibration(), network=network, test=bench.test, chip=None)
     plain = Testbench(subject, bench.sampling.replace(recalibrate=False), bench.progress, hardware=trial.setup.hardware)
     before, _ = plain.examine(plain.program(*trial.setup), "chip before mitigation", most=USUAL_SAMPLES)
     software = plain.software(before.comparison.samples)

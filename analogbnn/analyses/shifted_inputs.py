@@ -54,10 +54,10 @@ def _observe(bench: Testbench, network: nn.Module, name: str, comparison: Compar
 
 
 def _on_shifted(bench: Testbench, network: nn.Module, name: str) -> Statistics:
-    return bench.scorer.statistics(network, _shifted(bench), bench.seed("shifted"), f"{name} on shifted inputs")
+    return bench.scorer.statistics(network, shifted_examples(bench), bench.seed("shifted"), f"{name} on shifted inputs")
 
 
-def _shifted(bench: Testbench) -> Data:
+def shifted_examples(bench: Testbench) -> Data:
     """Shifted inputs, with dummy targets."""
     shift = bench.subject.shifted
     seed = bench.seed("shifted")

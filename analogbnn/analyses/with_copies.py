@@ -4,8 +4,10 @@ import warnings
 from dataclasses import dataclass
 
 from analogbnn.analyses.analysis import Analysis, Outcome, Trial
-from analogbnn.analyses.shifted_inputs import SHIFTED
+from analogbnn.analyses.shifted_inputs import SHIFTED, shifted_examples
 from analogbnn.comparing.comparison import Reference
+from analogbnn.comparing.testbench import Testbench
+from analogbnn.nn.examples import Data
 from crossbar import Hardware
 from devices.errors import InputError
 
@@ -15,7 +17,8 @@ KEPT = 0.8, 1.25  # the shares of the epistemic uncertainty that count as kept
 
 @dataclass(frozen=True)
 class WithCopies:
-    """Of the same circuit, mapped anew, and simulated with one sample from each copy."""
+    """Of the same circuit, mapped anew, and simulated with one sample from each copy, on inputs of the kind
+    on which the chip loses its uncertainty."""
 
     copies: int
     uncertainty_kept: float
@@ -35,17 +38,20 @@ def in_copies(hardware: Hardware, count: int) -> Hardware:
     return hardware.replace(copies=count, layers=layers, **of_read_noise)
 
 
-def _loses_uncertainty(outcome: Outcome) -> bool:
+def _where_uncertainty_is_lost(bench: Testbench, outcome: Outcome) -> Data | None:
     comparison, shifted = outcome.analog.comparison, outcome.record(SHIFTED)
     if comparison.uncertainty_kept is None:
-        return False
-    return comparison.uncertainty_kept < KEPT[0] or comparison.loses_samples or bool(shifted and shifted.is_lost)
+        return None
+    if comparison.uncertainty_kept < KEPT[0] or comparison.loses_samples:
+        return bench.examples
+    return shifted_examples(bench) if shifted and shifted.is_lost else None
 
 
 def _run(trial: Trial) -> WithCopies | None:
     """None too for a network or a chip that can take no copies."""
     bench = trial.bench
-    if not trial.outcome.has_hardware or bench.holds_weights or not _loses_uncertainty(trial.outcome):
+    inputs = _where_uncertainty_is_lost(bench, trial.outcome)
+    if inputs is None or not trial.outcome.has_hardware or bench.holds_weights:
         return None
     device, hardware = trial.setup
     hardware = in_copies(hardware, USUAL_COPIES)
@@ -56,7 +62,7 @@ def _run(trial: Trial) -> WithCopies | None:
     except InputError:
         return None
     settings = USUAL_COPIES, 1, bench.task, options.seed, bench.progress
-    found = Reference(bench.reference, bench.examples, *settings, yardstick=False).judge(chip, "chip with copies")[1]
+    found = Reference(bench.reference, inputs, *settings, yardstick=False).judge(chip, "chip with copies")[1]
     cost = bench.cost(chip)
     return WithCopies(USUAL_COPIES, found.uncertainty_kept or 0.0, found.outputs.distance, cost.energy, cost.area)
 

@@ -12,7 +12,7 @@ from analogbnn.comparing.scorer import Scorer
 from analogbnn.comparing.sides import Chip, Side
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.array_map import MappingOptions
-from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, setup_of
+from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, options_of, setup_of
 from analogbnn.deployment.cost import Cost, cost_of, placed_arrays
 from analogbnn.deployment.defaults import analog_layers, prediction_samples
 from analogbnn.deployment.design import Design
@@ -152,6 +152,11 @@ class Testbench:
         if number:
             options = options.replace(seed=derive(options.seed, "chip", number))
         return self.mapper.program(device, hardware, options, design)
+
+    def variant(self, device: Device, hardware: Hardware, design: Design | None) -> nn.Module:
+        """The study's own chip, with its seed, on another device or hardware. It is not distilled."""
+        own = self.sampling if self.subject.chip is None else options_of(self.subject.chip)
+        return self.program(device, hardware, 0, self.sampling.replace(distil=False, seed=own.seed), design)
 
     def plain_chip(self, device: Device, hardware: Hardware, design: Design | None = None) -> nn.Module:
         """With the nearest levels, and nothing else. A `design` says which layers."""

@@ -1,31 +1,28 @@
 """The specification sheet of `solve`, and what it says of the device."""
 
-from dataclasses import replace
-
 from analogbnn.display.content import Table
 from analogbnn.display.figures import show_si
 from analogbnn.display.labels import non_ideality
 from analogbnn.studies.solving.limits import share_of_chips
-from analogbnn.studies.solving.quantities import QUANTITIES
-from analogbnn.studies.solving.sheet import Requirement, requirement
-from analogbnn.studies.solving.solution import Solution
+from analogbnn.studies.solving.sheet import CORRELATION_TIME
+from analogbnn.studies.solving.solution import SheetRow, Solution
 from crossbar.nonidealities import BY_NAME
 from crossbar.nonidealities.drift import YEAR
 
 
 def about_the_device(result: Solution) -> str:
-    missed = [each for each in _rows(result) if _is_enough(each) is False]
+    missed = [each for each in result.specification if each.enough is False]
     if not missed:
         meets = "The device meets each limit for which it has a figure"
         return f"{meets}." if result.hardware else f"{meets}, but those leave out the converters."
     names = ", ".join(f"{each.quantity}{_by_how_much(each)}" for each in missed)
     text = f"{'The' if result.for_design else 'With one cell a weight, the'} device misses: {names}."
     short = {each.quantity for each in missed}
-    if result.hardware and short - {"correlation time", "drift"}:
+    if result.hardware and short - {CORRELATION_TIME, "drift"}:
         text += " The design was simulated with the device as it is, and needs no better one."
     if "drift" in short and result.hardware and not result.hardware.age:
         text += " The design is for a new chip; give an `age` for an old one."
-    if result.hardware and "correlation time" in short:
+    if result.hardware and CORRELATION_TIME in short:
         waits = "The chip waits between reads for independent noise."
         text += f" {'Its samples are correlated, and so worth less.' if result.given.read_interval else waits}"
     return text
@@ -56,13 +53,13 @@ def about_the_sheet(result: Solution) -> str:
     together = {
         "equivalent": "One chip with all the limits together was confirmed by simulation",
         "inconclusive": "The simulation of one chip with all the limits together is inconclusive",
-        "different": "No set of limits was confirmed together",
+        "different": "Each holds alone, but no set of limits was confirmed together",
     }[confirmation["verdict"]]
     if left_out := confirmation["left_out"]:
         together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
     return (
-        f"The limits are the tile model's, for {circuit}. They hold all at once, "
-        f"and are set for {share_of_chips(result.goal):.0%} of chips. {together}. "
+        f"The limits are the tile model's, for {circuit}. They "
+        f"are set for {share_of_chips(result.goal):.0%} of chips. {together}. "
         f"Drift is the rms change over {_life(result)}, which `age` and `temperature` set. The correlation time's "
         "limit is a third of the time between reads, and the device's is a third of its wait for independent noise."
     )
@@ -77,63 +74,30 @@ def _life(result: Solution) -> str:
 
 
 def sheet_table(result: Solution, units: bool) -> Table:
-    """One limit a row: the design's, or else that of the set which holds together, if one was confirmed."""
-
-    def row(each: Requirement) -> list[str]:
+    def row(each: SheetRow) -> list[str]:
         has = "some" if not each.bound else "not stated" if each.has is None else _figure(each.has, each.unit)
-        enough = {True: "yes", False: f"no{_by_how_much(each, ',')}", None: "-"}[_is_enough(each)]
+        enough = {True: "yes", False: f"no{_by_how_much(each, ',')}", None: "-"}[each.enough]
         name = f"drift in {_life(result)}" if each.quantity == "drift" else each.quantity
         if units:
             return [name, _needs(each), has, enough, each.unit if each.unit != "seconds" else ""]
         return [name + " / range" * (each.unit == "of the range"), _needs(each), has, enough]
 
     header = ["Specification sheet" if units else "", "needs", "device has", "enough", *["measured in"] * units]
-    return Table(header, [*map(row, _rows(result))])
+    return Table(header, [*map(row, result.specification)])
 
 
-def _rows(result: Solution) -> list[Requirement]:
-    """For a design, its own limits take the place of those for one cell a weight."""
-
-    def for_the_design(row: Requirement) -> Requirement:
-        if row.quantity == "correlation time":
-            return row
-        if row.for_design is None:  # the design was confirmed with as much as the device has
-            return replace(row, needs=row.has, needs_together=None, enough=True, enough_together=None, any_tried=False)
-        any_tried = row.for_design == QUANTITIES[row.quantity].ladder[-1]
-        return requirement(row.quantity, row.unit, str(row.bound), row.for_design, None, row.has, any_tried)
-
-    if not result.for_design:
-        return result.sheet
-    return [for_the_design(row) for row in result.sheet if row.for_design or row.has or row.unit in ("", "seconds")]
-
-
-def _limit(row: Requirement) -> float | None:
-    return row.needs and (row.needs_together or row.needs)
-
-
-def _is_free(row: Requirement) -> bool:
-    """Whether any value that was tried will do, beside the other limits too."""
-    return row.any_tried and _limit(row) == row.needs
-
-
-def _needs(row: Requirement) -> str:
+def _needs(row: SheetRow) -> str:
     if not row.bound:
         return "-"
-    if (limit := _limit(row)) is None:
+    if row.limit is None:
         return "none passes"
-    if _is_free(row):
-        return "any" if row.quantity == "correlation time" else "any tried"
-    return f"{'≥' if row.bound == 'at least' else '≤'} {_figure(limit, row.unit)}"
+    if row.is_free:
+        return "any" if row.quantity == CORRELATION_TIME else "any tried"
+    return f"{'≥' if row.bound == 'at least' else '≤'} {_figure(row.limit, row.unit)}"
 
 
-def _is_enough(row: Requirement) -> bool | None:
-    return row.enough if row.enough_together is None else row.enough_together
-
-
-def _by_how_much(row: Requirement, before: str = "") -> str:
-    if not (row.has and (limit := _limit(row))):
-        return ""
-    return f"{before} by {_times(limit / row.has if row.bound == 'at least' else row.has / limit)}"
+def _by_how_much(row: SheetRow, before: str = "") -> str:
+    return f"{before} by {_times(row.factor)}" if row.factor else ""
 
 
 def _figure(value: float, unit: str) -> str:

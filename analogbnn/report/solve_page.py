@@ -97,7 +97,7 @@ def _about_the_samplers(result: Solution) -> list[str]:
     way = f"{other['copies']} programmed copies" if other["copies"] else "the device's read noise"
     figures = " and ".join(show_cost(name, other[name]) for name in ("energy", "area"))
     outcome = f"take {figures}" if other["load"] <= 1 else f"use {other['load']:.2g} times the margin at best"
-    sheet = " The sheet is for that way." if design.copies and not result.given.copies else ""
+    sheet = " The sheet is for that way." if design.copies and not (result.given.copies or result.for_design) else ""
     return [f"By the tile model, sampling with {way} would {outcome}.{sheet}"]
 
 

@@ -100,7 +100,7 @@ def changes(task: Task, reference: Statistics, other: Statistics, seed: int) -> 
         before, after = (task.scores({k: v[chosen] for k, v in side.items()}) for side in (reference, other))
         return np.array([after[name] - before[name] for name in before])
 
-    size = len(next(iter(reference.values())))
+    (size,) = {len(values) for side in (reference, other) for values in side.values()}  # the examples are paired
     if size < 2:
         raise InputError("scores need at least 2 labelled examples; give more, or leave out y to compare the outputs")
     if not task.scores(reference):

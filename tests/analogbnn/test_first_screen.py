@@ -11,6 +11,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.analyses.chip_yield import YIELD
 from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.report.study.study_page import study_page
 from crossbar import Hardware
@@ -64,8 +65,27 @@ def test_a_tolerance_or_a_level_that_cannot_be_judged_is_refused(refused):
     assert "SCORE=CHANGE" in refused("deploy", "--tolerance", "1%")
 
 
-def test_the_yield_is_on_the_first_screen():
-    assert any(text.startswith("Of 3 chips") for text in study_page(studied(None, 200, chips=3)).lead)
+def test_the_yield_is_of_the_headlines_level_and_a_low_one_is_in_the_headline():
+    result = studied(0.05, chips=3)
+    assert any(text.startswith("Of 3 chips, 100%") for text in study_page(result).lead)
+    assert studied(0.05, chips=3, level="outputs").record(YIELD).good == 0
+    lucky = replace(result, records={YIELD.name: replace(result.record(YIELD), good=0.3)})
+    assert "only 30% of such chips" in study_page(lucky).headline and "such chips" not in study_page(result).headline
+
+
+def test_a_chip_that_will_not_last_says_so_in_its_headline():
+    model = nn.Linear(8, 2)  # its threshold moves as the weights drift, since the bias does not
+    model.weight.data, model.bias.data = classifier().weight.data, torch.tensor([5.6, -5.6])
+    hardware = Hardware(output_noise=None, drift_compensation=False)
+    result = analogbnn.study(model, X[:2000], Y[:2000], "pcm", hardware, X[2000:], optimise=False, ages=[1, 3e7])
+    assert "By 347 days it is different." in study_page(result).headline
+
+
+def test_a_given_chip_and_its_unconstrained_network_are_scored_on_the_same_examples():
+    chip = analogbnn.deploy(classifier(), devices.load("mtj"), calibration=X[2000:])
+    noisy = torch.where(torch.arange(200) % 3 == 0, 1 - Y[:200], Y[:200])
+    summary = analogbnn.study(classifier(), X[:200], noisy, chip=chip, unconstrained=classifier()).summary
+    assert summary["remedy"]["software"]["accuracy"] == summary["software"]["accuracy"] == pytest.approx(133 / 200)
 
 
 def test_poor_calibration_inputs_are_named_and_no_other_remedy_is():

@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -156,9 +157,35 @@ def test_the_designs_limits_allow_the_device_as_it_is_and_hold_together_but_not_
     assert distance(limits["programming error"]) < MARGIN < distance(30 * limits["programming error"])
 
 
-def test_a_printed_solution_has_its_energy_and_all_its_columns(solved):
+@pytest.mark.parametrize(
+    ("card", "hardware"),
+    [("pcm", Hardware()), ("enode", Hardware()), ("mtj", Hardware(mapping="offset")), ("mtj", Hardware(slices=3))],
+    ids=["intrinsic", "uneven levels", "offset", "slices"],
+)
+def test_any_kind_of_cell_gets_a_designs_limits_that_it_meets(card, hardware):
+    network, x = nn.Linear(8, 2), torch.randn(400, 8)
+    options = {"calibration": x[200:], "optimise": False, "level": "decisions", "task": "classification"}
+    network.bias.data = torch.tensor([5.0, 0.0])  # so that any circuit keeps the decisions
+    found = analogbnn.solve(network, x[:200], device=card, hardware=hardware, keep=["slices", "tiles"], **options)
+    rows = {row.quantity: row for row in found.specification}
+    assert found.for_design and ("noise range" in found.for_design["limits"]) == (card == "mtj")
+    assert rows["output noise"].limit >= 0.1 and rows["programming error"].enough is not False
+
+
+def test_copies_need_no_quick_noise(solved):
+    slow = [
+        replace(row, has=1.0, enough=False, enough_together=False) if row.unit == "seconds" else row
+        for row in solved[0].sheet
+    ]
+    by_read_noise = replace(solved[0], sheet=slow)
+    by_copies = replace(by_read_noise, hardware=Hardware(copies=20))
+    assert "misses: correlation time" in about_the_device(by_read_noise) and "misses" not in about_the_device(by_copies)
+
+
+def test_a_printed_solution_has_its_energy_and_the_designs_limits(solved):
     text = repr(solved[0])
-    assert f"{solved[0].cost.energy:.3g} J" in text and "needs_together" in text
+    limit = solved[0].requirements.for_design["programming error"]
+    assert f"{solved[0].cost.energy:.3g} J" in text and f"{limit:.3g}" in text
 
 
 def test_the_headline_says_when_slow_noise_makes_a_prediction_slow(solved, tmp_path):

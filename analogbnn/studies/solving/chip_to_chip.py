@@ -14,8 +14,12 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.design import Design
 from analogbnn.deployment.sensitivity import output_weights
 from analogbnn.deployment.software_read import SoftwareRead, with_maps
+from analogbnn.studies.solving.quantities import varied_by
 from analogbnn.tasks.monte_carlo import draw
 from crossbar.mapping.attribution import importance
+from crossbar.nonidealities import Setup
+from crossbar.nonidealities.nonideality import Timing
+from crossbar.programming.spec import specify
 
 _DRAWS, _INPUTS, _ERROR = 8, 48, 1e-3  # the last is a share of a column's largest weight
 _CHIPS, _COSTS, _MANY = 8000, 20_000, 50
@@ -67,6 +71,23 @@ def devices_of(design: Design) -> dict[str, Devices]:
         weights = each.count * rows * problem.all_outputs * len(of_columns) // len(problem.sensitivity)
         found[tied.first.label] = Devices(2 * weights, costs / costs.mean() if costs.any() else np.ones(1))
     return found
+
+
+class ChipToChip:
+    """The loss that a `share_of_chips` of one design stay within."""
+
+    def __init__(self, bench: Testbench, design: Design, share_of_chips: float) -> None:
+        self.share_of_chips = share_of_chips
+        self.devices = devices_of(design)
+        self.freedom = degrees_of_freedom(bench)
+
+    def loss(self, name: str, setup: Setup, losses: dict[str, float]) -> float:
+        """`losses` are each layer's mean, from the quantity of that `name`."""
+        spec = specify(*setup)
+        kind = varied_by(name, spec)
+        if kind.timing is not Timing.CHIP:
+            return sum(losses.values())
+        return loss_within(self.share_of_chips, losses, self.devices, kind.share_of_devices(spec), self.freedom)
 
 
 def loss_within(

@@ -1,7 +1,7 @@
 """Finding the amount of one quantity that takes a given share of the loss."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,31 +32,32 @@ def share_of_chips(goal: Goal) -> float:
     return min(max(_SHARE_OF_CHIPS, goal.chip_yield or 0), 0.999)
 
 
-def limit_of(name: str, load_at: Callable[[int], float], share: float, is_a_rise: bool = False) -> Limit:
-    """Where the load, at a rung of the quantity's ladder, reaches the `share`. Between two rungs it goes as a power.
+def limit_of(
+    name: str, rungs: Sequence[float], load_at: Callable[[float], float], share: float, is_a_rise: bool = False
+) -> Limit:
+    """The amount of that quantity whose load is the `share`. Between two of the `rungs` the load goes as a power.
     One that `is_a_rise` from the device's own amount does not, but is convex, so a straight line errs on the safe side.
     """
-    quantity = QUANTITIES[name]
-    rungs = quantity.ladder
-    start = int(np.abs(np.log(np.divide(rungs, quantity.usual))).argmin())
-    if (rung := last_passing(load_at, len(rungs), share, start, growth=2)) < 0:
+    start = int(np.abs(np.log(np.divide(rungs, QUANTITIES[name].usual))).argmin())
+    if (rung := last_passing(lambda place: load_at(rungs[place]), len(rungs), share, start, growth=2)) < 0:
         return Limit(None, is_worst_tried=False)
-    ends = range(rung, min(rung + 2, len(rungs)))
-    loads, amounts = [max(load_at(end), 1e-9) for end in ends], [rungs[end] for end in ends]
+    amounts = rungs[rung : rung + 2]
+    loads = [max(load_at(amount), 1e-9) for amount in amounts]
     if is_a_rise:
         value = float(np.interp(share, loads, amounts))
     else:
         value = math.exp(np.interp(math.log(share), np.log(loads), np.log(amounts)))
-    return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(ends) == 1)
+    return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(amounts) == 1)
 
 
-def simulated_load(trials: Trials, spec: Spec, name: str, rung: int) -> float:
+def simulated_load(trials: Trials, spec: Spec, name: str, amount: float) -> float:
     """The load of a quantity that only changes the cells' noise, over what is allowed. A small load would be lost
     in sampling, so it is halved for each rung from a large one, which overstates it. It counts twice, for the
     chips that are worse."""
     if not trials.bench.is_stochastic:
         return 0.0
     rungs = QUANTITIES[name].ladder
+    rung = rungs.index(amount)
     for known in range(len(rungs) - 3, -1, -2):
         if (load := trials.load(with_amounts({name: rungs[known]}, spec), most=1)) < _UNSATURATED:
             break

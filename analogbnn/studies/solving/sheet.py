@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
-from analogbnn.studies.solving.chip_to_chip import Devices, degrees_of_freedom, devices_of, loss_within
+from analogbnn.studies.solving.chip_to_chip import ChipToChip
 from analogbnn.studies.solving.limits import (
     Limit,
     last_passing,
@@ -19,11 +19,12 @@ from analogbnn.studies.solving.trials import Confirmation, Trials
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
 from crossbar.nonidealities.noise_levels import NoiseLevels
-from crossbar.nonidealities.nonideality import Timing, ladder
+from crossbar.nonidealities.nonideality import ladder
 from crossbar.nonidealities.programming_error import ProgrammingError
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 
+CORRELATION_TIME = "correlation time"
 _CONFIRMATIONS = 3
 _CEILINGS, _BESIDE_THE_CEILING = ladder(8, 0.004), ("levels", "output noise")
 
@@ -70,19 +71,19 @@ class Sheet:
         self.spec = specify(*setup)
         usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
         self.design = trials.bench.design(*usual)
-        self.share_of_chips = share_of_chips(trials.goal)
+        self.chips = ChipToChip(trials.bench, self.design, share_of_chips(trials.goal))
         self.loss_at = cache(self._loss_at)
         self.ceiling: Limit | None = None
 
     def limit(self, name: str, allowed: float, share: float = 1.0) -> Limit:
         """That takes a `share` of the `allowed` loss."""
 
-        def load_at(rung: int) -> float:
+        def load_at(amount: float) -> float:
             if varied_by(name, self.spec).is_modelled:
-                return self.loss_at(name, QUANTITIES[name].ladder[rung]) / allowed
-            return simulated_load(self.trials, self.spec, name, rung)
+                return self.loss_at(name, amount) / allowed
+            return simulated_load(self.trials, self.spec, name, amount)
 
-        return limit_of(name, load_at, share)
+        return limit_of(name, QUANTITIES[name].ladder, load_at, share)
 
     def find_the_ceiling(self, allowed: float) -> None:
         """How loud tunable noise cells must be. A quieter one costs the means some of their range, which shows only
@@ -136,47 +137,29 @@ class Sheet:
             needs, any_tried = self.limit(name, allowed)
             bound = "at least" if quantity.more_is_better else "at most"
             has = varied_by(name, spec).amount(spec)
-            found.append(requirement(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
+            found.append(_judged(name, quantity.unit, bound, needs, together.get(name), has, any_tried))
         if self.ceiling:
             has = spec.noise_range.maximum / spec.span if spec.noise_range else None
             needs, any_tried = self.ceiling
             unit = "loudest std over the conductance range"
-            found.append(
-                requirement("noise ceiling", unit, "at least", needs, needs if together else None, has, any_tried)
-            )
+            found.append(_judged("noise ceiling", unit, "at least", needs, needs if together else None, has, any_tried))
         # Reads that are three correlation times apart correlate by 0.05.
         longest = (spec.hardware.read_interval or spec.hardware.cost.read_time) / 3
         has = correlation_time(spec.device, spec.hardware)
         any_will_do = spec.hardware.cost.samples == 1  # one sample needs no independent reads
-        found.append(requirement("correlation time", "seconds", "at most", longest, longest, has, any_will_do))
+        found.append(_judged(CORRELATION_TIME, "seconds", "at most", longest, longest, has, any_will_do))
         for kind in (each for each in active_anywhere(*self.setup) if each.of_the_card):
             found.append(Requirement(kind.term, enough=self._passes_as_it_is(kind, allowed)))
         return found
 
-    @cached_property
-    def _freedom(self) -> float:
-        return degrees_of_freedom(self.trials.bench)
-
-    @cached_property
-    def _devices(self) -> dict[str, Devices]:
-        return devices_of(self.design)
-
-    def _by_layer(self, setup: Setup) -> dict[str, float]:
-        return self.design.losses(setup)
-
     def _mean_loss(self, setup: Setup) -> float:
-        return sum(self._by_layer(setup).values())
+        return sum(self.design.losses(setup).values())
 
     def _loss_at(self, name: str, amount: float) -> float:
         """That most chips stay within."""
         self.trials.bench.progress("Finding the limits", [*QUANTITIES].index(name), len(QUANTITIES))
         setup = self._with({name: amount})
-        spec = specify(*setup)
-        kind = varied_by(name, spec)
-        if kind.timing is not Timing.CHIP:
-            return self._mean_loss(setup)
-        losses = self._by_layer(setup)
-        return loss_within(self.share_of_chips, losses, self._devices, kind.share_of_devices(spec), self._freedom)
+        return self.chips.loss(name, setup, self.design.losses(setup))
 
     def _passes_as_it_is(self, kind: type[NonIdeality], allowed: float) -> bool:
         """By the tile model, and then in a trial."""
@@ -186,7 +169,7 @@ class Sheet:
         return self._mean_loss(alone) <= allowed and self.trials.load(alone) <= 1
 
 
-def requirement(
+def _judged(
     name: str, unit: str, bound: str, needs: float | None, together: float | None, has: float | None, any_tried: bool
 ) -> Requirement:
     def factor(limit: float | None) -> float | None:
@@ -198,6 +181,6 @@ def requirement(
         return Requirement(name, unit, bound, None, None, has, enough=False, enough_together=False)
     alone, joint = factor(needs), factor(together)
     if any_tried and alone and alone > 1:  # the device lies beyond all that was tried
-        return Requirement(name, unit, bound, needs, together, has, name == "correlation time" or None, any_tried=True)
+        return Requirement(name, unit, bound, needs, together, has, name == CORRELATION_TIME or None, any_tried=True)
     enough, enough_together = (None if each is None else each <= 1 for each in (alone, joint))
     return Requirement(name, unit, bound, needs, together, has, enough, enough_together, alone, any_tried)

@@ -1,17 +1,57 @@
 """The result of `solve`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.deployment.cost import Cost
+from analogbnn.deployment.digital_cost import WAITING
 from analogbnn.serialising import plain, versions
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.sheet import Requirement
+from analogbnn.studies.solving.sheet import CORRELATION_TIME, Requirement
 from crossbar import Hardware
+from crossbar.read_cost import Item
 from devices import Device
+
+
+@dataclass(frozen=True)
+class SheetRow:
+    """One limit. A row without a `bound` has no scale, and passes or fails as it is. With one, `limit` is None if no
+    value passes. It `is_free` if any value that was tried will do."""
+
+    quantity: str
+    unit: str
+    bound: str | None
+    limit: float | None
+    has: float | None
+    enough: bool | None
+    is_free: bool = False
+
+    @property
+    def factor(self) -> float | None:
+        """Above 1, that by which the device misses the limit."""
+        if not (self.limit and self.has):
+            return None
+        return self.limit / self.has if self.bound == "at least" else self.has / self.limit
+
+
+def _for_one_cell(row: Requirement) -> SheetRow:
+    """The limit that holds together with the others, if such a set was confirmed."""
+    limit = row.needs and (row.needs_together or row.needs)
+    enough = row.enough if row.enough_together is None else row.enough_together
+    return SheetRow(row.quantity, row.unit, row.bound, limit, row.has, enough, row.any_tried and limit == row.needs)
+
+
+def _for_the_design(row: Requirement, worst_tried: list[str]) -> SheetRow:
+    """What has no limit of its own was confirmed with as much as the device has."""
+    if row.for_design is None:
+        return SheetRow(row.quantity, row.unit, row.bound, row.has, row.has, enough=True)
+    judged = SheetRow(row.quantity, row.unit, row.bound, row.for_design, row.has, None, row.quantity in worst_tried)
+    if row.has is None or (judged.is_free and (judged.factor or 0) > 1):  # then it lies beyond all that was tried
+        return judged
+    return replace(judged, enough=(judged.factor or 0) <= 1)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,8 +90,23 @@ class Solution:
 
     @property
     def requirements(self) -> pd.DataFrame:
-        """The specification sheet."""
+        """Every kind of limit. Its `enough` and `factor` are for one cell a weight."""
         return pd.DataFrame(map(asdict, self.sheet)).set_index("quantity")
+
+    @property
+    def specification(self) -> list[SheetRow]:
+        """The sheet that is shown: for the recommended design, or without one for one cell a weight."""
+        if not (self.for_design and self.hardware and self.cost):
+            return [*map(_for_one_cell, self.sheet)]
+        rows = []
+        for row in self.sheet:
+            if row.quantity == CORRELATION_TIME:
+                copies_never_wait = self.hardware.copies and not self.cost.items.get(WAITING, Item()).time
+                timing = _for_one_cell(row)
+                rows.append(replace(timing, enough=True, is_free=True) if copies_never_wait else timing)
+            elif row.for_design or row.has or not row.bound:
+                rows.append(_for_the_design(row, self.for_design["worst_tried"]))
+        return rows
 
     @property
     def front(self) -> pd.DataFrame:
@@ -94,7 +149,7 @@ class Solution:
         return "".join(table.to_html(na_rep="-", float_format=_three_digits) for table in self._tables())
 
     def _tables(self) -> list[pd.DataFrame]:
-        sheet = self.requirements[["bound", "for_design", "needs", "needs_together", "has", "enough", "factor"]]
+        sheet = pd.DataFrame(map(asdict, self.specification)).set_index("quantity")[["bound", "limit", "has", "enough"]]
         if not (self.hardware and self.cost):
             return [sheet, pd.DataFrame({"no circuit works; share of the margin": self.causes})]
         units = {"energy": "J", "area": "m²", "latency": "s"}

@@ -21,7 +21,7 @@ from .nn.latent import Latent as Latent
 from .nn.low_rank import weight_covariance as weight_covariance
 from .nn.network import kl as kl
 from .nn.network import mean_weights as mean_weights
-from .report.writing import write_report as write_report
+from .report.result_folder import write_report as write_report
 from .studies.grids.sweep import sweep as sweep
 from .studies.learning import learn as learn
 from .studies.solving.solve import solve as solve

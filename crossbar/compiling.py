@@ -19,7 +19,10 @@ if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
 _LAUNCH = threading.Lock()  # the workqueue pool aborts when two threads enter it
 _FEWEST_TO_SHARE = 1 << 15
 _HELPERS = hashlib.sha256(
-    b"".join((Path(__file__).parent / f"engines/{n}.py").read_bytes() for n in ("layout", "vectors", "rows", "kernel"))
+    b"".join(
+        (Path(__file__).parent / f"engines/{name}.py").read_bytes()
+        for name in ("layout", "vectors", "inner_loops", "kernel")
+    )
 )
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from crossbar.cells import Cells
 from crossbar.engines import Engine
-from crossbar.engines.products import product
+from crossbar.engines.matrix_product import product
 from crossbar.fused_read import FusedRead, can_fuse
 from crossbar.nonidealities import active_in
 from crossbar.program import Calibration, Program, TileInputs

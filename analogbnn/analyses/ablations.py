@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
@@ -30,11 +30,11 @@ class Ablations:
     layers: dict[str, Comparison]
 
 
-def _run(trial: Trial) -> Ablations | None:
+def _run(study: StudyContext) -> Ablations | None:
     """Every chip has the recipes of the study's design."""
-    if not trial.options.budget:
+    if not study.options.budget:
         return None
-    bench, chip, design, setup = trial.bench, trial.chip, trial.design, trial.setup
+    bench, chip, design, setup = study.bench, study.chip, study.design, study.setup
 
     def judge(other: Setup, label: str) -> Comparison:
         return bench.rounds.judge(bench.variant(*other, design), label, USUAL_SAMPLES)[1]

@@ -10,7 +10,7 @@ from torch import nn
 
 from analogbnn.comparing.samples import Samples
 from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.sides import Chip, Side
+from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Provenance
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison, Distance, Level
@@ -52,7 +52,7 @@ class Outcome:
     examples: dict[str, int | None]
     targets: np.ndarray | None
     software: Side
-    chips: dict[str, Chip]
+    chips: dict[str, ChipResult]
     placement: dict[str, str]
     compute: str
     asked: str | None  # the level that the user named
@@ -70,7 +70,7 @@ class Outcome:
         return self.records.get(analysis.name)
 
     @property
-    def analog(self) -> Chip:
+    def analog(self) -> ChipResult:
         """The chip that the verdict is about."""
         return [*self.chips.values()][-1]
 
@@ -95,7 +95,7 @@ class Outcome:
 
 
 @dataclass
-class Trial:
+class StudyContext:
     """What an analysis runs on. The `outcome` has the records of those that ran before it. `observed` holds what each
     analysis saw of each network, from the software to the chip. Without hardware there is no `design`."""
 
@@ -131,7 +131,7 @@ class Analysis(Generic[Record]):
     """
 
     name: str
-    run: Callable[[Trial], Record | None]
+    run: Callable[[StudyContext], Record | None]
     summary: Callable[[Record], object] | None = lambda record: record
     panels: Callable[[Record, Outcome], Iterable[Panel]] = _nothing
     losses: Callable[[Record, Outcome], Iterable[str]] = _nothing

@@ -1,14 +1,14 @@
 """Whether the software network beats a guess that ignores the inputs."""
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.nn.examples import all_targets
 
 _LEAST_GAIN = 0.02  # in nats an example
 
 
-def _run(trial: Trial) -> float | None:
+def _run(study: StudyContext) -> float | None:
     """The guess's NLL."""
-    bench = trial.bench
+    bench = study.bench
     if bench.task is None or bench.example.targets is None:
         return None
     known, targets = (all_targets(data).numpy() for data in (bench.subject.train or bench.test, bench.test))

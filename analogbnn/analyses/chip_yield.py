@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from scipy import stats
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.display.content import LOG_AXIS_NOTE, Panel, Table
@@ -29,15 +29,15 @@ class Yield:
     good_high: float
 
 
-def _run(trial: Trial) -> Yield | None:
-    if trial.options.chips == 1:
+def _run(study: StudyContext) -> Yield | None:
+    if study.options.chips == 1:
         return None
-    bench = trial.bench
-    chips = [trial.outcome.analog]
-    for number in range(1, trial.options.chips):
-        further = bench.examine(bench.program(*trial.setup, number), f"chip {number + 1}", most=USUAL_SAMPLES)[0]
+    bench = study.bench
+    chips = [study.outcome.analog]
+    for number in range(1, study.options.chips):
+        further = bench.examine(bench.program(*study.setup, number), f"chip {number + 1}", most=USUAL_SAMPLES)[0]
         chips.append(replace(further, draws={}, statistics={}))
-    distances = [chip.comparison.leading(trial.outcome.level)[1] for chip in chips]
+    distances = [chip.comparison.leading(study.outcome.level)[1] for chip in chips]
     spreads = {"distance": spread([each.distance for each in distances])}
     spreads |= {name: spread([chip.scores[name] for chip in chips]) for name in chips[0].scores}
     return Yield(distances, spreads, *share_within_the_margin(distances))

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from analogbnn.analyses.analysis import IDEAL, Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import IDEAL, Analysis, Outcome, StudyContext
 from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET, MeasuredTiles, on_its_targets
-from analogbnn.comparing.sides import Chip
+from analogbnn.comparing.sides import ChipResult
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.chip_layers import is_connected, maps_by_label
@@ -62,18 +62,18 @@ class ErrorBudget:
     suggestion: Suggestion | None
 
 
-def _run(trial: Trial) -> ErrorBudget | None:
-    if trial.design is None:
+def _run(study: StudyContext) -> ErrorBudget | None:
+    if study.design is None:
         return None
-    outcome = trial.outcome
-    given = trial.bench, trial.design, trial.setup, outcome.analog
+    outcome = study.outcome
+    given = study.bench, study.design, study.setup, outcome.analog
     if outcome.is_real:
         return _of_real_silicon(*given, outcome.record(MEASURED_TILES))
     return _of_simulated_silicon(*given, outcome.chips[IDEAL].comparison.outputs)
 
 
 def _of_simulated_silicon(
-    bench: Testbench, design: Design, setup: Setup, chip: Chip, of_shape: Distance
+    bench: Testbench, design: Design, setup: Setup, chip: ChipResult, of_shape: Distance
 ) -> ErrorBudget:
     """`of_shape` is the ideal device's distance."""
     measured = chip.comparison.outputs
@@ -110,7 +110,7 @@ def _of_simulated_silicon(
 
 
 def _of_real_silicon(
-    bench: Testbench, design: Design, setup: Setup, chip: Chip, tiles: MeasuredTiles | None
+    bench: Testbench, design: Design, setup: Setup, chip: ChipResult, tiles: MeasuredTiles | None
 ) -> ErrorBudget:
     """Measured conductances get what the chip gains on its targets. No other cause gets more than the tile model gives
     it, and what is left stays unexplained."""

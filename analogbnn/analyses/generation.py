@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.display.content import Panel, Picture, Table
@@ -38,8 +38,8 @@ def _inputs(bench: Testbench, network: nn.Module) -> Inputs:
     return beside(network, next(bench.examples.parts()).inputs)
 
 
-def _by_network(name: str, trial: Trial) -> dict[str, Any] | None:
-    return trial.observed[name] if trial.observed[name]["software"] else None
+def _by_network(name: str, study: StudyContext) -> dict[str, Any] | None:
+    return study.observed[name] if study.observed[name]["software"] else None
 
 
 def _picture_panels(pictures: dict[str, _Pictures], result: Outcome) -> list[Panel]:

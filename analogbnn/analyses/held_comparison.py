@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison
@@ -33,12 +33,12 @@ def can_hold(bench: Testbench) -> bool:
     return is_possible and not bench.holds_weights and max(layer.reads for layer in bench.workload.layers.values()) > 1
 
 
-def _run(trial: Trial) -> HeldComparison | None:
+def _run(study: StudyContext) -> HeldComparison | None:
     """To save time several inputs share a draw, which leaves each one's distribution as it is."""
-    bench = trial.bench
-    if not can_hold(bench) or trial.outcome.analog.comparison.uncertainty_kept is None:
+    bench = study.bench
+    if not can_hold(bench) or study.outcome.analog.comparison.uncertainty_kept is None:
         return None
-    samples = {name: each for name, each in trial.samples.items() if not has_correlated_reads(each.network)}
+    samples = {name: each for name, each in study.samples.items() if not has_correlated_reads(each.network)}
     seed = bench.seed("held")
     label = "network with held weights"
     held = Held(bench.network, math.ceil(len(bench.examples) / _GROUPS))

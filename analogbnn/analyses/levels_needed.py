@@ -2,7 +2,7 @@
 
 import bisect
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.stats.energy_distance import MARGIN
 from crossbar.mapping.steps.means import Rounding
 from crossbar.nonidealities import Setup
@@ -22,17 +22,17 @@ def _has_unknown_levels(setup: Setup) -> bool:
     return card.programming is None or len(card.programming.std.conductance) <= _FEW_STATES
 
 
-def _run(trial: Trial) -> int | None:
+def _run(study: StudyContext) -> int | None:
     """By the tile model: the fewest that take only half of what the distance leaves of the margin."""
-    design, setup = trial.design, trial.setup
-    comparison = trial.outcome.analog.comparison
+    design, setup = study.design, study.setup
+    comparison = study.outcome.analog.comparison
     is_hopeless = all(each.verdict == "different" for each in comparison.levels.values())
     if design is None or is_hopeless or not _has_unknown_levels(setup):
         return None
     distance = max(comparison.outputs.distance, 0.0)
 
     def loss(levels: int | None) -> float:
-        steps = [Rounding()] if levels and trial.bench.sampling.optimise else []
+        steps = [Rounding()] if levels and study.bench.sampling.optimise else []
         found = design.outcomes(setup.with_hardware(levels=levels), lambda each: each.recipe.plus(*steps))
         return sum(each.loss for each in found)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.deployment.after_programming import aged, recalibrated
 from analogbnn.display.content import LOG_AXIS_NOTE, Chart, Panel, Series, Table, on_log_axis
@@ -18,7 +18,7 @@ _UNITS = {"year": 365.25 * 86400, "day": 86400, "hour": 3600, "minute": 60, "sec
 
 
 @dataclass(frozen=True)
-class State:
+class Condition:
     """The distance is on the outputs, and `verdicts` go by level."""
 
     distance: float
@@ -29,8 +29,8 @@ class State:
 @dataclass(frozen=True)
 class AtAge:
     age: float
-    as_it_was: State
-    recalibrated: State
+    as_it_was: Condition
+    recalibrated: Condition
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,19 @@ class Lifetime:
     worn_out: float | None
 
 
-def _run(trial: Trial) -> Lifetime | None:
-    if not (ages := trial.options.ages):
+def _run(study: StudyContext) -> Lifetime | None:
+    if not (ages := study.options.ages):
         return None
-    bench, chip = trial.bench, trial.chip
-    new = trial.outcome.analog.comparison.outputs
+    bench, chip = study.bench, study.chip
+    new = study.outcome.analog.comparison.outputs
     typical = bench.subject.with_calibration().calibration
     allowed = max(new.margin, _OF_THE_NEW_CHIP * new.distance)
 
-    def state(other: nn.Module, label: str) -> State:
+    def state(other: nn.Module, label: str) -> Condition:
         with warnings.catch_warnings(action="ignore"):
             found = bench.examine(other, label, most=USUAL_SAMPLES)[0]
         verdicts = {level: each.verdict for level, each in found.comparison.levels.items()}
-        return State(found.comparison.outputs.distance, verdicts, found.scores)
+        return Condition(found.comparison.outputs.distance, verdicts, found.scores)
 
     rows, recalibrations, worn_out = [], list[float](), None
     maintained = chip
@@ -101,14 +101,14 @@ def _panels(found: Lifetime, result: Outcome) -> list[Panel]:
         "recalibrated at that age": [row.recalibrated for row in found.ages],
     }
 
-    def chart(title: str, value: Callable[[State], float], line: tuple[str, float], log_y: bool) -> Chart:
+    def chart(title: str, value: Callable[[Condition], float], line: tuple[str, float], log_y: bool) -> Chart:
         series = [
             Series(name, ages, [*map(value, own)], "markers", k) for k, (name, own) in enumerate(sides.items(), 1)
         ]
         series.append(Series(line[0], ages, [line[1]] * len(ages), "dashed"))
         return Chart(title, "seconds since programming", "", series, log_x=True, log_y=log_y, legend_below=True)
 
-    def cell(state: State) -> str:
+    def cell(state: Condition) -> str:
         score = f"; {score_name(key, result.task)} {show_score(key, state.scores[key])}" if key else ""
         return f"{state.verdicts[level]}, {roughly(state.distance)}{score}"
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.display.content import Chart, Drawing, ErrorMap, Panel, Series, Table
 from crossbar.cell_kinds import cell_of
@@ -44,11 +44,11 @@ class MeasuredTiles:
     maps: dict[str, tuple[Floats, Floats]]
 
 
-def _run(trial: Trial) -> MeasuredTiles | None:
-    if not trial.outcome.is_real:
+def _run(study: StudyContext) -> MeasuredTiles | None:
+    if not study.outcome.is_real:
         return None
-    chip = trial.chip
-    problems = trial.bench.mapper.problems(*trial.setup, trial.bench.sampling)
+    chip = study.chip
+    problems = study.bench.mapper.problems(*study.setup, study.bench.sampling)
     found: list[tuple[float, MeasuredTile, tuple[Floats, Floats]]] = []
     for named in (each for each in named_arrays(chip) if each.array.silicon.given and not each.array.is_transposed):
         array = named.array

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sides import Chip, Side
+from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.distances import with_interval
@@ -20,21 +20,21 @@ class Mitigation:
     software network to the mitigated chip."""
 
     software: Side
-    before: Chip
+    before: ChipResult
     changes: dict[str, Change]
     trained_for_device: bool
     kl_weight: float | None
 
 
-def _run(trial: Trial) -> Mitigation | None:
-    bench, outcome = trial.bench, trial.outcome
+def _run(study: StudyContext) -> Mitigation | None:
+    bench, outcome = study.bench, study.outcome
     unconstrained = bench.subject.unconstrained
     if unconstrained is None and (outcome.is_real or not bench.sampling.recalibrate):
         return None
     network = bench.network if unconstrained is None else unconstrained
     subject = replace(bench.subject.with_calibration(), network=network, test=bench.test, chip=None)
-    plain = Testbench(subject, bench.sampling.replace(recalibrate=False), bench.progress, hardware=trial.setup.hardware)
-    before, _ = plain.examine(plain.program(*trial.setup), "chip before mitigation", most=USUAL_SAMPLES)
+    plain = Testbench(subject, bench.sampling.replace(recalibrate=False), bench.progress, hardware=study.setup.hardware)
+    before, _ = plain.examine(plain.program(*study.setup), "chip before mitigation", most=USUAL_SAMPLES)
     software = plain.software(before.comparison.samples)
     changes = plain.scorer.changes(software, outcome.analog)
     return Mitigation(software, before, changes, unconstrained is not None, outcome.provenance.kl_weight)
@@ -47,6 +47,14 @@ def _summary(mitigation: Mitigation) -> dict[str, object]:
         "before": mitigation.before.summary,
         "changes": mitigation.changes,
     }
+
+
+def _lead(mitigation: Mitigation, result: Outcome) -> list[str]:
+    before, after = mitigation.before.comparison.outputs, result.analog.comparison.outputs
+    if after.verdict == "equivalent" or after.distance < before.distance:
+        return []
+    remedy = "Hardware-aware training" if mitigation.trained_for_device else "Recalibration"
+    return [f"{remedy} did not help: without it the distance is {with_interval(before)}."]
 
 
 def _findings(mitigation: Mitigation, result: Outcome) -> list[str]:
@@ -76,4 +84,4 @@ def _panels(mitigation: Mitigation, result: Outcome) -> list[Panel]:
     return [Panel("Before and after", text, tables=[Table(header, rows)])]
 
 
-MITIGATION = Analysis("remedy", _run, summary=_summary, panels=_panels, findings=_findings)
+MITIGATION = Analysis("remedy", _run, summary=_summary, panels=_panels, lead=_lead, findings=_findings)

@@ -2,15 +2,15 @@
 
 from dataclasses import asdict
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.deployment.diagnosis import Diagnosis, diagnose
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.figures import rounded, show_distance
 from analogbnn.display.labels import by_layer
 
 
-def _run(trial: Trial) -> dict[str, Diagnosis]:
-    return diagnose(trial.chip, trial.bench.examples, seed=trial.bench.sampling.seed)
+def _run(study: StudyContext) -> dict[str, Diagnosis]:
+    return diagnose(study.chip, study.bench.examples, seed=study.bench.sampling.seed)
 
 
 def _summary(diagnoses: dict[str, Diagnosis]) -> list[dict[str, object]]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.defaults import calibration_size
@@ -72,9 +72,9 @@ def shifted_examples(bench: Testbench) -> Data:
     return Stream(lambda _: [Examples(each, target.expand(count(each), *target.shape[1:])) for each in inputs])
 
 
-def _run(trial: Trial) -> OutOfDistribution | None:
-    task, shift = trial.bench.task, trial.bench.subject.shifted
-    usual, shifted = trial.outcome.sides, trial.observed[SHIFTED.name]
+def _run(study: StudyContext) -> OutOfDistribution | None:
+    task, shift = study.bench.task, study.bench.subject.shifted
+    usual, shifted = study.outcome.sides, study.observed[SHIFTED.name]
     if task is None or None in shifted.values():
         return None
     description = shift.description if isinstance(shift, Shift) else "the one that was given"
@@ -126,12 +126,12 @@ def _panels(shifted: OutOfDistribution, result: Outcome) -> list[Panel]:
     return [Panel("Out of distribution", text, charts, [Table(("", "AUROC"), rows)])]
 
 
-def _detection(trial: Trial) -> dict[str, Detection]:
+def _detection(study: StudyContext) -> dict[str, Detection]:
     """Whether a classifier's posterior tells `errors` and `shifted` inputs apart better than its plain softmax does."""
-    bench = trial.bench
+    bench = study.bench
     if not (find(bench.network, MeanFieldMap) and isinstance(bench.task, Classification) and bench.scorer.scored):
         return {}
-    usual, shifted = trial.outcome.software.statistics, trial.observed[SHIFTED.name]["software"]
+    usual, shifted = study.outcome.software.statistics, study.observed[SHIFTED.name]["software"]
     with mean_weights(bench.network):
         plain = bench.scorer.statistics(bench.network, bench.test, bench.seed("scores"), "mean weights")
         plain_shifted = shifted and _on_shifted(bench, bench.network, "mean weights")

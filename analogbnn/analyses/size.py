@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.analyses.shape_risk import worst_of_each_layer
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.cost import Cost
@@ -58,9 +58,9 @@ def parameter_count(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters() if parameter not in noise)
 
 
-def _run(trial: Trial) -> Size:
-    bench, placement = trial.bench, trial.outcome.placement
-    device, hardware = trial.setup
+def _run(study: StudyContext) -> Size:
+    bench, placement = study.bench, study.outcome.placement
+    device, hardware = study.setup
     network = bench.network
     factors = {
         each.label: Factors(each.rank, parameter_count(each), parameter_count(each.merged()), each.energies)

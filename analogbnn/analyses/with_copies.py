@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 
-from analogbnn.analyses.analysis import Analysis, Outcome, Trial
+from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.analyses.shifted_inputs import SHIFTED, shifted_examples
 from analogbnn.comparing.comparison import Reference
 from analogbnn.comparing.testbench import Testbench
@@ -47,13 +47,13 @@ def _where_uncertainty_is_lost(bench: Testbench, outcome: Outcome) -> Data | Non
     return shifted_examples(bench) if shifted and shifted.is_lost else None
 
 
-def _run(trial: Trial) -> WithCopies | None:
+def _run(study: StudyContext) -> WithCopies | None:
     """None too for a network or a chip that can take no copies."""
-    bench = trial.bench
-    inputs = _where_uncertainty_is_lost(bench, trial.outcome)
-    if inputs is None or not trial.outcome.has_hardware or bench.holds_weights:
+    bench = study.bench
+    inputs = _where_uncertainty_is_lost(bench, study.outcome)
+    if inputs is None or not study.outcome.has_hardware or bench.holds_weights:
         return None
-    device, hardware = trial.setup
+    device, hardware = study.setup
     hardware = in_copies(hardware, USUAL_COPIES)
     bench, options = bench.for_hardware(hardware), bench.sampling.replace(distil=False, write_verify=False)
     try:

@@ -66,8 +66,8 @@ def fit(
     given: dict[str, Any] = locals().copy()
     import devices
     from analogbnn.report.destination import REPORT, check_destination
+    from devices.fitting.fit_options import Options
     from devices.fitting.fitting import fit_any
-    from devices.fitting.options import Options
     from devices.reading.measurement_files import read_measurements
     from devices.reading.table import Layout
     from devices.reading.units import in_seconds

@@ -87,7 +87,7 @@ def complain(message: str) -> None:
 def publish(result: object, folder: Path, context: Any, of_this_result: dict[str, object] | None = None) -> None:
     """Write a result's folder, and print the report's first screen. `context` is the running command's.
     The next command takes the options `of_this_result` in the place of those that were typed."""
-    from analogbnn.report.writing import report_of, write
+    from analogbnn.report.result_folder import report_of, write
 
     report = flags.in_report(report_of(result))
     if step := report.page.next_step:

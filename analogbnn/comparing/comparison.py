@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 from torch import nn
 
-from analogbnn.comparing.samples import Samples
-from analogbnn.comparing.tallying import Source, Tallies, tallied
+from analogbnn.comparing.samples import Samples, Source, Tallies, tallied
 from analogbnn.comparing.verdicts import NO_VERDICT, Comparison, Distance
 from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads
 from analogbnn.deployment.clipping import about_clipping, counting_clipped

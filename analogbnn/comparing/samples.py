@@ -1,7 +1,9 @@
-"""A network's Monte Carlo samples, in bounded memory."""
+"""A network's Monte Carlo samples, in bounded memory, and the tallies that the checks take of them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
@@ -9,12 +11,15 @@ from torch import nn
 from analogbnn.deployment.chip_layers import has_correlated_reads
 from analogbnn.nn.examples import Data
 from analogbnn.progress import Progress
-from analogbnn.stats.tally import JACKKNIFE_GROUPS
+from analogbnn.stats.tally import JACKKNIFE_GROUPS, Tally, Terms, jackknife_masks
 from analogbnn.tasks.monte_carlo import Order, draw_blocks
 from analogbnn.tasks.task import Draws, Task
 from crossbar.streams import derive
 
 KEPT_VALUES = 20_000_000
+_INPUTS_AT_A_TIME = 250
+
+Tallies = dict[str, dict[str, Tally]]  # by level, then by name
 
 
 @dataclass
@@ -99,3 +104,41 @@ class Samples:
             self._kept.append(draws)
         else:
             self._full = True
+
+
+class Source(NamedTuple):
+    """Draws `by_runs` come from runs in which the inputs share their noise."""
+
+    blocks: Iterable[Draws]
+    by_runs: bool = False
+
+
+def tallied(terms: Callable[..., dict[str, Terms]], *sources: Source) -> Tallies:
+    """`terms` takes the draws of each source. What runs share is found by a jackknife over the runs."""
+    tallies: Tallies = defaultdict(lambda: defaultdict(Tally))
+    any_by_runs = any(source.by_runs for source in sources)
+    for blocks in zip(*(source.blocks for source in sources), strict=True):
+        for start in range(0, _shape(blocks[0])[0], _INPUTS_AT_A_TIME):
+            inputs = slice(start, start + _INPUTS_AT_A_TIME)
+            sides = [{name: values[inputs] for name, values in block.items()} for block in blocks]
+            subsets = [terms(*each) for each in _jackknife(sides, sources)] if any_by_runs else []
+            for level, whole in terms(*sides).items():
+                for name, values in whole.items():
+                    tallies[level][name].add(values, [each[level][name] for each in subsets] if any_by_runs else None)
+    return tallies
+
+
+def _shape(draws: Draws) -> tuple[int, ...]:
+    return next(iter(draws.values())).shape
+
+
+def _jackknife(sides: list[Draws], sources: Iterable[Source]) -> Iterable[tuple[Draws, ...]]:
+    """The sides with each group left out in turn. One that is not by runs, and has too few for that, stays whole."""
+
+    def subsets(draws: Draws, by_runs: bool) -> Iterable[Draws]:
+        masks = jackknife_masks(_shape(draws)[1])
+        if not masks and not by_runs:
+            return [draws] * JACKKNIFE_GROUPS
+        return ({name: values[:, mask] for name, values in draws.items()} for mask in masks)
+
+    return zip(*(subsets(side, source.by_runs) for side, source in zip(sides, sources, strict=True)), strict=False)

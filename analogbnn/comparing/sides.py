@@ -27,7 +27,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Chip(Side):
+class ChipResult(Side):
     """`mapping` has the steps that each layer kept."""
 
     hardware: Hardware

@@ -22,7 +22,7 @@ from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.metrics import Metrics
 from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.task import Task
-from analogbnn.training.loop import Check
+from analogbnn.training.loop import Validation
 from analogbnn.training.splits import Problem, Shift
 from devices.errors import InputError
 
@@ -34,7 +34,7 @@ class Provenance:
     name: str
     description: str
     training: dict[str, Any] | None = None
-    history: list[Check] = field(default_factory=list)
+    history: list[Validation] = field(default_factory=list)
     cautions: tuple[str, ...] = ()
     train_noise: str = "gaussian"
     kl_weight: float | None = None  # that of its last training, which hardware-aware training may have lowered

@@ -9,7 +9,7 @@ from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.scorer import Scorer
-from analogbnn.comparing.sides import Chip, Side
+from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, options_of, setup_of
@@ -164,14 +164,14 @@ class Testbench:
 
     def examine(
         self, chip: nn.Module, label: str, rounds: Rounds | None = None, most: int | None = None
-    ) -> tuple[Chip, Samples]:
+    ) -> tuple[ChipResult, Samples]:
         """The distances are from the software network, or from the reference of other `rounds`."""
         side = self.scorer.side(chip, label)
         arrays = arrays_by_label(chip)
         maps = maps_by_label(chip)
         amend = None if rounds else partial(self.scorer.with_the_test_set, self.rounds, side)
         samples, comparison = (rounds or self.rounds).judge(chip, label, most, amend)
-        found = Chip(
+        found = ChipResult(
             draws=samples.as_read().kept(),
             statistics=side.statistics,
             scores=side.scores,

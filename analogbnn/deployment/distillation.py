@@ -11,8 +11,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from analogbnn.deployment.chip_programming import LayerPrograms, Programs
 from analogbnn.deployment.deployment_plan import TiedLayers
-from analogbnn.deployment.programming import LayerPrograms, Programs
 from analogbnn.deployment.sensitivity import output_weights
 from analogbnn.deployment.software_read import SoftwareRead, with_maps
 from analogbnn.nn.batches import Inputs, beside

@@ -8,13 +8,13 @@ from torch import nn
 
 from analogbnn.cache import cache_folder, file_key
 from analogbnn.deployment.array_map import ArrayMap, MappingOptions
+from analogbnn.deployment.chip_programming import Programs, programmed, programs_in, programs_of
 from analogbnn.deployment.defaults import bypassed_layers, task_of
 from analogbnn.deployment.deployment_plan import DeploymentPlan, check_layer_settings, tied_layers_of
 from analogbnn.deployment.design import Design, Designer
 from analogbnn.deployment.distillation import distilled
 from analogbnn.deployment.memory import check_memory, release_freed_memory
 from analogbnn.deployment.network_check import NetworkCheck
-from analogbnn.deployment.programming import Programs, programmed, programs_in, programs_of
 from analogbnn.deployment.sensitivity import Sensitivities, problems_of, sensitivities, unseen_examples
 from analogbnn.deployment.software_read import with_maps
 from analogbnn.nn.conversion.convert import as_layers

@@ -11,8 +11,8 @@ from torch import nn
 
 from crossbar import Array
 from crossbar.base_hardware import BaseHardware
+from crossbar.engines.inverse_cdf import normal_score_table
 from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
-from crossbar.engines.table import normal_score_table
 from crossbar.nonidealities.output_noise import output_noise
 from crossbar.program import Place
 from crossbar.quantisation import largest_code

@@ -25,7 +25,7 @@ from analogbnn.nn.loaders import as_data
 from analogbnn.nn.network import find
 from analogbnn.report.destination import EXPORTED, REPORT, check_destination
 from analogbnn.report.export_page import Export
-from analogbnn.report.writing import write_report
+from analogbnn.report.result_folder import write_report
 from crossbar.layouts.encoding import rotation_blocks
 from crossbar.program import Calibration
 from crossbar.quantisation import largest_code

@@ -11,7 +11,7 @@ from analogbnn.display.content import Chart, NextStep, Page, Panel, Report, Seri
 from analogbnn.report.device_panel import device_panel, pulse_chart
 from analogbnn.report.fit_charts import shown
 from analogbnn.report.fit_page import SOLVE_NEXT, about_the_changes, common_summary, input_panel
-from analogbnn.report.writing import hardware_file
+from analogbnn.report.result_folder import hardware_file
 from devices.cards.device import card_file
 from devices.fitting.fitting import CurveFit
 

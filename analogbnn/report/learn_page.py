@@ -36,7 +36,7 @@ def report(result: Learning) -> Report:
         title=f"{result.name}, trained on {result.device.name}",
         headline=(
             f"It trains to {name} {show_score(result.score, ours)} by {best}, where floating point has "
-            f"{show_score(result.score, theirs)}."
+            f"{show_score(result.score, theirs)}. That algorithm has the least loss on held-out examples."
         ),
         tone="good" if result.sign * (theirs - ours) <= _NEAR * abs(theirs) and not missing else "open",
         table=table,

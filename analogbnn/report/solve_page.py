@@ -21,9 +21,9 @@ from analogbnn.display.figures import plural, show_distance, show_si
 from analogbnn.display.labels import LEVELS, about_other_levels, non_ideality, score_name, show_score
 from analogbnn.report.destination import DESIGNS, FRONT
 from analogbnn.report.device_panel import origin_caution
+from analogbnn.report.result_folder import hardware_file
 from analogbnn.report.sheet_table import about_the_change, about_the_device, about_the_sheet, sheet_table
 from analogbnn.report.study.card_gaps import OPTIMISTIC, assumptions, what_the_spec_lacks
-from analogbnn.report.writing import hardware_file
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.solving.solution import Solution, circuit_settings

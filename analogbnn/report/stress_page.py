@@ -7,7 +7,7 @@ from typing import Any
 
 from analogbnn.display.content import LOG_AXIS_NOTE, Chart, NextStep, Page, Panel, Report, Series, Table, on_log_axis
 from analogbnn.display.figures import plural, show, show_distance
-from analogbnn.report.writing import csv_file
+from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.tails import FEWEST_POOLED, TAIL_MARGIN

@@ -20,7 +20,7 @@ from analogbnn.display.cost_panel import ENERGY_NOTE
 from analogbnn.display.figures import show, show_distance, show_si
 from analogbnn.display.labels import LEVELS, score_name, show_score
 from analogbnn.report.device_panel import origin_caution
-from analogbnn.report.writing import csv_file
+from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.grids.grid import is_number

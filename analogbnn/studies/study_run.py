@@ -11,11 +11,20 @@ import numpy as np
 from torch import nn
 
 from analogbnn.analyses import ANALYSES
-from analogbnn.analyses.analysis import IDEAL, NEAREST, REALISTIC, UNLIMITED, Analysis, Outcome, StudyOptions, Trial
+from analogbnn.analyses.analysis import (
+    IDEAL,
+    NEAREST,
+    REALISTIC,
+    UNLIMITED,
+    Analysis,
+    Outcome,
+    StudyContext,
+    StudyOptions,
+)
 from analogbnn.analyses.held_comparison import can_hold
 from analogbnn.comparing.comparison import about_dropout
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sides import Chip
+from analogbnn.comparing.sides import ChipResult
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import NO_VERDICT
 from analogbnn.deployment.chip_layers import about_scatter, has_real_silicon
@@ -48,13 +57,13 @@ def run_study(
     bench = bench.for_hardware(hardware)
     _check(bench, options)
     analyses = () if options.brief else ANALYSES
-    trial = _compared(bench, device, hardware, options, baseline, analyses)
-    for caution in trial.outcome.cautions:
+    study = _compared(bench, device, hardware, options, baseline, analyses)
+    for caution in study.outcome.cautions:
         warnings.warn(caution, stacklevel=5)
-    _analyse(trial, [each for each in analyses if each.needs_the_chip])
-    trial.free_the_chip()
-    _analyse(trial, [each for each in analyses if not each.needs_the_chip])
-    return Study(**vars(replace(trial.outcome, seconds=time.monotonic() - start)))
+    _analyse(study, [each for each in analyses if each.needs_the_chip])
+    study.free_the_chip()
+    _analyse(study, [each for each in analyses if not each.needs_the_chip])
+    return Study(**vars(replace(study.outcome, seconds=time.monotonic() - start)))
 
 
 def _check(bench: Testbench, options: StudyOptions) -> None:
@@ -67,10 +76,10 @@ def _check(bench: Testbench, options: StudyOptions) -> None:
     bench.scorer.check(options.tolerance)
 
 
-def _analyse(trial: Trial, analyses: Sequence[Analysis]) -> None:
+def _analyse(study: StudyContext, analyses: Sequence[Analysis]) -> None:
     for analysis in analyses:
-        if (record := analysis.run(trial)) is not None:
-            trial.outcome = replace(trial.outcome, records=trial.outcome.records | {analysis.name: record})
+        if (record := analysis.run(study)) is not None:
+            study.outcome = replace(study.outcome, records=study.outcome.records | {analysis.name: record})
 
 
 def _circuits(device: Device, hardware: Hardware | None, optimise: bool, brief: bool) -> dict[str, Hardware]:
@@ -90,7 +99,7 @@ def _compared(
     options: StudyOptions,
     baseline: tuple[Device, Hardware] | None,
     analyses: Sequence[Analysis],
-) -> Trial:
+) -> StudyContext:
     circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief)
     rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
     design = bench.design(device, hardware) if hardware and not options.brief else None
@@ -109,11 +118,11 @@ def _compared(
     for analysis, observe in observers.items():
         observed[analysis] = {"software": observe(bench, bench.reference, "software", comparison)} | observed[analysis]
     samples = {"software": bench.rounds.at(comparison.samples).samples} | samples
-    return Trial(bench, options, _outcome(bench, device, options, chips, chip), design, observed, chip, samples)
+    return StudyContext(bench, options, _outcome(bench, device, options, chips, chip), design, observed, chip, samples)
 
 
 def _outcome(
-    bench: Testbench, device: Device, options: StudyOptions, chips: dict[str, Chip], chip: nn.Module
+    bench: Testbench, device: Device, options: StudyOptions, chips: dict[str, ChipResult], chip: nn.Module
 ) -> Outcome:
     """`chip` is the network of the last of the `chips`."""
     subject = bench.subject

@@ -13,7 +13,7 @@ from analogbnn.nn.low_rank import LowRankLayer, posterior_of
 from analogbnn.nn.network import evaluating, find, learned_layers
 from analogbnn.nn.operations.operation import Operation
 from analogbnn.nn.posterior import Proportional
-from analogbnn.training.loop import Check, Training
+from analogbnn.training.loop import Training, Validation
 from crossbar.cell_kinds import cell_of
 from crossbar.layouts.encoding import Encoding
 from crossbar.model.tile_model import TileModel, drawn
@@ -125,7 +125,7 @@ def _without_targets(weights: WeightModel, full_scale: torch.Tensor) -> Program:
 class Trained:
     network: nn.Module
     settings: Training
-    history: list[Check]
+    history: list[Validation]
 
     @property
     def validation_nll(self) -> float:
@@ -133,7 +133,7 @@ class Trained:
 
 
 def fine_tuned(
-    start: Trained, settings: Training, spec: Spec, run: Callable[[nn.Module, Training], list[Check]]
+    start: Trained, settings: Training, spec: Spec, run: Callable[[nn.Module, Training], list[Validation]]
 ) -> Trained:
     """A copy that `run` has trained on under the device's limits.
 

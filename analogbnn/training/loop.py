@@ -48,7 +48,7 @@ class Training(Settings):
 
 
 @dataclass(frozen=True)
-class Check:
+class Validation:
     epoch: int
     loss: float
     validation: dict[str, float]
@@ -72,7 +72,7 @@ def maximise_elbo(
     checkpoint: Path | None = None,
     progress: Progress = silent,
     origin: dict[str, str | None] | None = None,
-) -> list[Check]:
+) -> list[Validation]:
     """Train in place, and return the validation history.
 
     With a `checkpoint`, a run that was interrupted goes on from it and ends with the very same weights; a finished one
@@ -85,11 +85,11 @@ def maximise_elbo(
             loss = _run_epoch(network, task, data, settings, optimiser, epoch, progress)
         if (epoch + 1) % settings.epochs_a_check and epoch + 1 < settings.epochs:
             continue
-        history.append(Check(epoch + 1, loss, _validate(network, task, data.validation, settings.seed)))
+        history.append(Validation(epoch + 1, loss, _validate(network, task, data.validation, settings.seed)))
         if checkpoint:
             _save(checkpoint, network, optimiser if epoch + 1 < settings.epochs else None, history, origin)
     network.eval()
-    return history or [Check(0, math.nan, _validate(network, task, data.validation, settings.seed))]
+    return history or [Validation(0, math.nan, _validate(network, task, data.validation, settings.seed))]
 
 
 def _validate(network: nn.Module, task: Task, validation: Data, seed: int) -> dict[str, float]:
@@ -153,7 +153,7 @@ def _has_bfloat16() -> bool:
 
 
 def _save(
-    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer | None, history: list[Check], origin: object
+    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer | None, history: list[Validation], origin: object
 ) -> None:
     tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items() if optimiser else ():
@@ -161,7 +161,7 @@ def _save(
     save_checkpoint(path, tensors, {"history": [asdict(check) for check in history], "origin": origin})
 
 
-def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> list[Check]:
+def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> list[Validation]:
     tensors, record = load_checkpoint(path)
     weights: dict[str, torch.Tensor] = {}
     state: dict[str, Any] = copy.deepcopy(optimiser.state_dict())
@@ -177,4 +177,4 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) ->
     except RuntimeError:
         raise InputError(f"{path}: it holds another network; delete it to train again") from None
     optimiser.load_state_dict(state)
-    return [Check(**check) for check in record["history"]]
+    return [Validation(**check) for check in record["history"]]

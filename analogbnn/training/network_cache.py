@@ -9,7 +9,7 @@ from torch import nn
 from analogbnn.cache import cache_folder, file_key
 from analogbnn.digests import digest
 from analogbnn.progress import Progress
-from analogbnn.training.loop import Check, Training, maximise_elbo
+from analogbnn.training.loop import Training, Validation, maximise_elbo
 from analogbnn.training.splits import Problem
 
 _WAITING = "Waiting for another job that has this network"
@@ -17,10 +17,10 @@ _WAITING = "Waiting for another job that has this network"
 
 def train_once(
     network: nn.Module, problem: Problem, settings: Training, name: str, progress: Progress, label: str
-) -> list[Check]:
+) -> list[Validation]:
     """Train in place, going on from where an earlier run of the very same training stopped."""
 
-    def run(checkpoint: Path | None) -> list[Check]:
+    def run(checkpoint: Path | None) -> list[Validation]:
         return maximise_elbo(network, *problem, settings, checkpoint, lambda _, *steps: progress(label, *steps))
 
     data = problem.data

@@ -22,7 +22,7 @@ from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.monte_carlo import check_size, count_outputs
 from analogbnn.training.hardware_aware import Trained, fine_tuned
-from analogbnn.training.loop import Check, Training
+from analogbnn.training.loop import Training, Validation
 from analogbnn.training.network_cache import train_once
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.finished_models import with_posterior
@@ -81,7 +81,7 @@ def trained_subject(
         return Subject.of_problem(network, problem, provenance)
     if within:
 
-        def run(network: nn.Module, own: Training) -> list[Check]:
+        def run(network: nn.Module, own: Training) -> list[Validation]:
             label = f"Training for the device, KL weight {own.kl_weight:.2g}"
             return train_once(network, problem, own, _file_name(model), progress, label)
 

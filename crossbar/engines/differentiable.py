@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from crossbar.engines.kernel import noise_gradients, noisy_product
-from crossbar.engines.table import inverse_cdf_table
 from devices import Shape
 from devices.errors import InputError
 

@@ -2,8 +2,8 @@
 
 import torch
 
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from crossbar.engines.kernel import unit_draws
-from crossbar.engines.table import inverse_cdf_table
 from devices import Shape
 
 GAUSSIAN = Shape("gaussian")

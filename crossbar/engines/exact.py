@@ -8,8 +8,8 @@ import torch
 from crossbar.cells import Cells
 from crossbar.engines.draws import GAUSSIAN, draws
 from crossbar.engines.engine import Engine
+from crossbar.engines.inverse_cdf import inverse_cdf_table, normal_score_table
 from crossbar.engines.kernel import correlated_product, noisy_product
-from crossbar.engines.table import inverse_cdf_table, normal_score_table
 from crossbar.engines.vectors import LANES
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from crossbar.engines import kernel, layout
-from crossbar.engines.table import inverse_cdf_table
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from devices import Shape
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, (layout.GOLDEN, *layout.MIXERS))

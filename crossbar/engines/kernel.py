@@ -4,7 +4,7 @@ The draw of a cell is a pure function of (key, read, row, column):
 
     a, b = the two halves of SplitMix64's output number `row`, in a stream seeded from (key, read)
     bits = scramble((a | 1) * code(column) + b)      in 32 bits
-    draw = the table's value for `bits`              see table.py
+    draw = the table's value for `bits`              see inverse_cdf.py
 
 So every row of every read has 64 fresh bits, and the terms that one output sums never share any.
 """
@@ -18,7 +18,7 @@ import torch
 
 from crossbar.compiling import compiled, kernel, launch, threads_for
 from crossbar.engines import layout
-from crossbar.engines.rows import (
+from crossbar.engines.inner_loops import (
     add_remembering,
     add_row,
     add_row_of_reads,

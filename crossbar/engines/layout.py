@@ -1,4 +1,4 @@
-"""The constants that the tables, the processor's kernel and the GPU's agree on. table.py explains them."""
+"""The constants that the tables, the processor's kernel and the GPU's agree on. inverse_cdf.py explains them."""
 
 GOLDEN = 0x9E3779B97F4A7C15
 MIXERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB

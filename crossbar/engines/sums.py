@@ -7,9 +7,9 @@ import torch
 from crossbar.cells import Cells
 from crossbar.compiling import compiled, flat, kernel, launch, threads_for
 from crossbar.engines.draws import GAUSSIAN
+from crossbar.engines.inner_loops import fill_row
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from crossbar.engines.kernel import column_codes, row_bits
-from crossbar.engines.rows import fill_row
-from crossbar.engines.table import inverse_cdf_table
 from crossbar.engines.variances import Variances
 from crossbar.engines.vectors import LANES
 from crossbar.streams import derive

@@ -7,14 +7,14 @@ import numpy as np
 
 from devices.cards.device import Device
 from devices.errors import InputError
-from devices.fitting import checks
+from devices.fitting import cautions
 from devices.fitting.candidates import CANDIDATES
+from devices.fitting.fit_options import Options
 from devices.fitting.histogram import count
 from devices.fitting.kinds import CURVES, KINDS, has_a_shape, step_table
 from devices.fitting.kinds.kind import Curves, Job
 from devices.fitting.merging import with_sections
 from devices.fitting.moments import block_count
-from devices.fitting.options import Options
 from devices.fitting.parameters import Parameter, parameters
 from devices.fitting.ranking import FOLDS, Ranked, rank
 from devices.fitting.states import State, by_state
@@ -98,8 +98,8 @@ def fit_measurements(measurements: Measurements, options: Options, card: Device 
     chosen, ranking = rank(histogram, options.family, sum(effective))
     found = parameters(CANDIDATES[chosen.name], chosen.fitted, histogram, sum(effective), job.rng)
     states = [replace(state, moments=state.moments.widened_for(chosen.fitted.shape)) for state in states]
-    gaps = checks.shape_gaps(states)
-    warnings += [*checks.about_readings(states, options), *checks.about_shape(states, chosen, found, gaps)]
+    gaps = cautions.shape_gaps(states)
+    warnings += [*cautions.about_readings(states, options), *cautions.about_shape(states, chosen, found, gaps)]
     job.provenance["note"] = f"Fitted to {histogram.total.sum():,.0f} readings."
     device = with_sections(card, KINDS[options.kind].sections(states, chosen.fitted.shape, job), job)
     return Fit(device, chosen, ranking, found, states, gaps, _once(warnings), measurements, options, job.figures)

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from devices.cards.device import Device
 from devices.errors import InputError
+from devices.fitting.fit_options import Options
 from devices.fitting.fitting import fit_any
-from devices.fitting.options import Options
 from devices.reading.conversion import to_conductance
 from devices.reading.measurements import Measurements, Trace, check_size
 from devices.reading.names import read_heading

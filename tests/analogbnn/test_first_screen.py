@@ -81,6 +81,18 @@ def test_a_chip_that_will_not_last_says_so_in_its_headline():
     assert "By 347 days it is different." in study_page(result).headline
 
 
+def test_a_remedy_that_did_not_help_is_named():
+    broad, narrow = (analogbnn.to_bayesian(classifier(), std) for std in (0.5, 0.01))  # the circuit drowns the second
+
+    def lead(network, unconstrained):
+        options = {"calibration": X[2000:], "optimise": False, "samples": 32}
+        return " ".join(
+            study_page(analogbnn.study(network, X[:100], Y[:100], unconstrained=unconstrained, **options)).lead
+        )
+
+    assert "training did not help" in lead(narrow, broad) and "did not help" not in lead(broad, narrow)
+
+
 def test_a_given_chip_and_its_unconstrained_network_are_scored_on_the_same_examples():
     chip = analogbnn.deploy(classifier(), devices.load("mtj"), calibration=X[2000:])
     noisy = torch.where(torch.arange(200) % 3 == 0, 1 - Y[:200], Y[:200])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from crossbar.engines import kernel
-from crossbar.engines.table import inverse_cdf_table
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from devices import Shape
 
 gpu = pytest.importorskip("crossbar.engines.gpu", reason="Triton is not installed")

@@ -12,9 +12,9 @@ from numba.core.codegen import get_host_cpu_features
 from scipy import stats
 
 from crossbar.engines import draws as unit_cells
+from crossbar.engines.inverse_cdf import inverse_cdf_table
 from crossbar.engines.kernel import noisy_product, unit_draws
 from crossbar.engines.layout import HAS_QUARTICS, IS_SYMMETRIC
-from crossbar.engines.table import inverse_cdf_table
 from devices import Shape
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -10,9 +10,9 @@ from scipy import signal
 import devices
 from devices.cards.sections import arrhenius
 from devices.cards.spectrum import Terms
-from devices.fitting import slow_noise
+from devices.fitting import noise_spectrum
+from devices.fitting.noise_spectrum import find_switching
 from devices.fitting.ramps import is_ramp
-from devices.fitting.slow_noise import find_switching
 
 QUICK = {"unit": "uS", "family": "gaussian"}
 
@@ -79,9 +79,9 @@ def test_white_noise_has_no_spectrum_and_slow_noise_with_no_times_is_still_kept(
 def test_the_allan_variance_of_ar1_noise_is_its_closed_form():
     rho = np.exp(-1 / 20)
     traces = signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], np.random.default_rng(0).normal(size=(50, 4096)))
-    allan = slow_noise.allan_variance(traces[:, 200:])
+    allan = noise_spectrum.allan_variance(traces[:, 200:])
     for time, agrees in ((20.0, True), (30.0, False)):
-        expected = slow_noise._allan_of(Terms(np.array([time]), np.ones(1)), allan.lengths)
+        expected = noise_spectrum._allan_of(Terms(np.array([time]), np.ones(1)), allan.lengths)
         assert (np.abs(np.log(allan.variances / expected)) < 3 / np.sqrt(allan.precision)).all() == agrees
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from crossbar.engines.products import product
+from crossbar.engines.matrix_product import product
 from devices.errors import InputError
 
 _MANY_READS = 128  # fewer do not pay for rearranging the matrix

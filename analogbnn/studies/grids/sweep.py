@@ -48,7 +48,7 @@ _COSTS = {
 }
 
 
-class Point(Settings):
+class SweepPoint(Settings):
     """With `baseline`, the distances are from that chip. `content` is the subject's digest."""
 
     content: str | None
@@ -154,10 +154,12 @@ def sweep(
     check_metric_names(grid, subject.metrics)
     content = None if folder is None else subject.digest()
 
-    def point_of(settings: dict[str, Any]) -> Point:
+    def point_of(settings: dict[str, Any]) -> SweepPoint:
         device, hardware = grid.chip(settings)
         own = Sampling.among({"analog": analog} | settings)
-        return Point(content=content, sampling=own, device=device, hardware=hardware, baseline=grid.baseline(settings))
+        return SweepPoint(
+            content=content, sampling=own, device=device, hardware=hardware, baseline=grid.baseline(settings)
+        )
 
     place = as_path(folder) / "points" if folder is not None and content else None
     work = partial(_of_subject, subject, {})
@@ -245,7 +247,7 @@ def _with_lists(settings: Any) -> Any:
     return [*map(_with_lists, settings)] if isinstance(settings, list | range) else settings
 
 
-def _of_subject(subject: Subject, last: dict[Sampling, Testbench], point: Point) -> dict[str, Any]:
+def _of_subject(subject: Subject, last: dict[Sampling, Testbench], point: SweepPoint) -> dict[str, Any]:
     """Neighbouring points share the software network's samples, which `last` keeps."""
     if point.sampling not in last:
         last.clear()

@@ -19,7 +19,7 @@ _SEARCHED = AdcQuantisation.name, DacQuantisation.name
 
 
 @dataclass(frozen=True)
-class Change:
+class DeviceChange:
     """`needs` is None if the non-ideality must go altogether."""
 
     cause: str
@@ -28,14 +28,14 @@ class Change:
     needs: float | None
 
 
-def least_change(design: Design, start: Setup, allowed: float) -> list[Change]:
+def least_change(design: Design, start: Setup, allowed: float) -> list[DeviceChange]:
     """The largest cause is cut, at least once, until those of the device are within what is allowed."""
 
-    def losses_with(changes: dict[str, Change]) -> Losses:
+    def losses_with(changes: dict[str, DeviceChange]) -> Losses:
         found = summed(design.losses_by_cause(changed(start, changes.values())))
         return {name: loss for name, loss in found.items() if name not in _SEARCHED}
 
-    changes: dict[str, Change] = {}
+    changes: dict[str, DeviceChange] = {}
     losses = losses_with(changes)
     for _ in range(_MOST_STEPS):
         if not losses or (changes and sum(losses.values()) <= allowed):
@@ -46,14 +46,14 @@ def least_change(design: Design, start: Setup, allowed: float) -> list[Change]:
         has = kind.of(start.hardware).amount(specify(*start))
         now = changes[name].needs if name in changes else has
         for needs in dict.fromkeys([_better_amount(kind, now, part / wanted), None]):
-            changes[name] = Change(name, kind.quantity.unit if kind.quantity else "", has, needs)
+            changes[name] = DeviceChange(name, kind.quantity.unit if kind.quantity else "", has, needs)
             losses = losses_with(changes)
             if losses.get(name, 0.0) <= _HELPS * part:
                 break
     return [*changes.values()]
 
 
-def changed(setup: Setup, changes: Iterable[Change]) -> Setup:
+def changed(setup: Setup, changes: Iterable[DeviceChange]) -> Setup:
     spec = specify(*setup)
     for change in changes:
         kind = BY_NAME[change.cause]

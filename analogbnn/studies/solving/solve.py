@@ -7,26 +7,32 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 import devices
+from analogbnn.comparing.comparison import Reference
+from analogbnn.comparing.rounds import USUAL_SAMPLES
+from analogbnn.comparing.samples import Source, tallied
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.subject import Subject
+from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
+from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Check, Evidence, checks_of
+from analogbnn.stats.tally import Terms
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.prediction_samples import samples_needed
 from analogbnn.studies.solving.quantities import at_the_working_temperature
 from analogbnn.studies.solving.sheet import Requirement, find_sheet
 from analogbnn.studies.solving.solution import Solution
 from analogbnn.studies.solving.trials import Confirmation, Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
-from analogbnn.tasks.task import Task
+from analogbnn.tasks.task import Draws, Task
 from crossbar import Hardware
 from crossbar.array import check_setup
 from crossbar.nonidealities import Setup
@@ -41,9 +47,12 @@ from devices.settings import Settings
 
 _FEWEST_EXAMPLES = 20
 _PARTS = {"design": find_design, "sheet": find_sheet}
+_COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50)
+_FOR_A_VARIANCE = 20  # sqrt(2 / 19) is within the variance's margin of a third
+_SHARE_OF_THE_DECISIONS_MARGIN = 1 / 3  # the chip, which is judged against as few samples, takes its own
 
 
-class Job(Settings):
+class SolveJob(Settings):
     """`part` is "design" or "sheet". `content` is the subject's digest."""
 
     part: str
@@ -136,7 +145,7 @@ def run_solve(
     circuits = {"design": working if given.age else working.replace(temperature=given.temperature), "sheet": working}
     folder = trials.folder
     jobs = [
-        Job(part=part, content=trials.content, sampling=sampling, goal=goal, device=device, hardware=circuit)
+        SolveJob(part=part, content=trials.content, sampling=sampling, goal=goal, device=device, hardware=circuit)
         for part, circuit in circuits.items()
     ]
     if workers.processes == 1 and not workers.scheduler:
@@ -181,12 +190,53 @@ def run_solve(
     )
 
 
-def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None, job: Job) -> dict[str, Any]:
+def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None, job: SolveJob) -> dict[str, Any]:
     return _do(Trials(subject() if callable(subject) else subject, job.sampling, job.goal, folder), job)
 
 
-def _do(trials: Trials, job: Job) -> dict[str, Any]:
+def _do(trials: Trials, job: SolveJob) -> dict[str, Any]:
     before = trials.count
     with warnings.catch_warnings(action="ignore"):  # of the many circuits that are tried
         found = _PARTS[job.part](trials, Setup(job.device, job.hardware))
     return plain(found | {"trials": trials.count - before})
+
+
+def samples_needed(bench: Testbench, level: str, reads_wait: bool) -> int:
+    """The fewest with which the software network is near to what it gives with many, in the predictive distribution or
+    in the decisions. The weights' uncertainty needs enough for a variance too. Where `reads_wait` for independent
+    noise, one sample is taken unless it is surely beyond the whole margin."""
+    least = _FOR_A_VARIANCE if level == "outputs" else 1
+    if not bench.is_stochastic:
+        return 1
+    if bench.task is None:
+        return least
+    reference = Reference(
+        bench.network, bench.examples, USUAL_SAMPLES, 1, bench.task, bench.seed("samples"), yardstick=False
+    )
+    single = _against_many(reference, level, 1) if reads_wait and least == 1 else None
+    if single and (single.low or 0.0) <= single.margin:
+        return 1
+    share = _SHARE_OF_THE_DECISIONS_MARGIN if level == "decisions" else 1
+    enough = (
+        count for count in _COUNTS if count >= least and _is_within(_against_many(reference, level, count), share)
+    )
+    return next(enough, USUAL_SAMPLES)
+
+
+def _is_within(check: Check, share: float) -> bool:
+    return check.value <= share * check.margin
+
+
+def _against_many(reference: Reference, level: str, count: int) -> Check:
+    task: Task = reference.task  # type: ignore[assignment]
+
+    def terms(ours: Draws, again: Draws) -> dict[str, Terms]:
+        drawn = again["outputs"].shape[1]
+        if level == "decisions":
+            many = task.decisions(ours, drawn // 2)
+            return {level: task.decision_terms(many, task.decisions(again, min(count, drawn // 2)), many)}
+        chosen = np.random.default_rng(0).permutation(drawn) % count
+        return {level: task.predictive_terms(ours, {name: values[:, chosen] for name, values in again.items()}, again)}
+
+    tallies = tallied(terms, Source(reference.samples), Source(reference.again))[level]
+    return checks_of(Evidence(tallies, {}, USUAL_SAMPLES, RISK_OF_EQUIVALENT), task.predictive_margin)[0]

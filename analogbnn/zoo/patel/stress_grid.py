@@ -67,7 +67,7 @@ class Stress(Settings):
         return self
 
 
-class Point(Settings):
+class StressCase(Settings):
     """`content` stands for a model's data and code, so that no stored point outlives them."""
 
     networks: Networks
@@ -98,7 +98,7 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
         batches = [(device,) for device in settings.devices]
         content = content_of(networks.model, Options(data=networks.data))
     points = [
-        Point(networks=networks, content=content, devices=batch, width=width, depth=depth, seed=seed)
+        StressCase(networks=networks, content=content, devices=batch, width=width, depth=depth, seed=seed)
         for (depth, width), seed, batch in itertools.product(sizes, seeds, batches)
     ]
     outcomes = run_points(_at_point, points, folder, workers, progress)
@@ -117,7 +117,7 @@ def run_stress(settings: Stress, folder: Path, workers: Workers, progress: Progr
     )
 
 
-def _at_point(point: Point) -> dict[str, dict[str, Any]]:
+def _at_point(point: StressCase) -> dict[str, dict[str, Any]]:
     networks = point.networks
     subject = _subject(networks, point.width, point.depth, point.seed)
     # The small networks are cheap, and twice the pool halves the variance of their tails.
@@ -138,6 +138,6 @@ def _subject(
     return trained_subject(model, problem, settings, progress)
 
 
-def _failure(point: Point, outcome: Outcome) -> str:
+def _failure(point: StressCase, outcome: Outcome) -> str:
     which = point.devices[0].name if point.networks.model else f"width {point.width}, depth {point.depth}"
     return f"{which}, seed {point.seed}: {outcome['error']}"

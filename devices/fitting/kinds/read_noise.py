@@ -9,7 +9,7 @@ import numpy as np
 from devices.cards.sections import Correlation, Curve, NoiseRange, ReadNoise
 from devices.errors import InputError
 from devices.fitting.kinds.kind import Job, conductance_range, curve, usable
-from devices.fitting.slow_noise import fit_spectrum
+from devices.fitting.noise_spectrum import fit_spectrum
 from devices.fitting.states import State, analyse, by_state, is_unnamed
 from devices.fitting.structure import refuse_cycles, refuse_ramps
 from devices.fitting.trend import Trend, default_window, find_trend

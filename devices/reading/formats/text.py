@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from bs4 import UnicodeDammit
 
 from devices.errors import InputError
-from devices.reading.grid import HEAD_ROWS, Row, table_from_rows
+from devices.reading.cell_rows import HEAD_ROWS, Row, table_from_rows
 from devices.reading.header import find_header
 from devices.reading.numbers import is_number, read_cell
 from devices.reading.table import Layout, Table, check_bytes

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from devices.reading.grid import table_from_rows
+from devices.reading.cell_rows import table_from_rows
 from devices.reading.numbers import Cell
 from devices.reading.table import Layout, Table, check_bytes
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import stats
 
-from devices.fitting.options import Options
+from devices.fitting.fit_options import Options
 from devices.fitting.parameters import Parameter
 from devices.fitting.ranking import Ranked
 from devices.fitting.states import State

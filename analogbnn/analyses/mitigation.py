@@ -33,7 +33,8 @@ def _run(study: StudyContext) -> Mitigation | None:
         return None
     network = bench.network if unconstrained is None else unconstrained
     subject = replace(bench.subject.with_calibration(), network=network, test=bench.test, chip=None)
-    plain = Testbench(subject, bench.sampling.replace(recalibrate=False), bench.progress, hardware=study.setup.hardware)
+    sampling = bench.sampling.replace(recalibrate=False)
+    plain = Testbench(subject, sampling, bench.progress, bench.level, study.setup.hardware)
     before, _ = plain.examine(plain.program(*study.setup), "chip before mitigation", most=USUAL_SAMPLES)
     software = plain.software(before.comparison.samples)
     changes = plain.scorer.changes(software, outcome.analog)

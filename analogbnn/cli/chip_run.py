@@ -12,11 +12,13 @@ import devices
 from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.cli import terminal
 from analogbnn.comparing.duration import study_seconds
+from analogbnn.comparing.scorer import scored_count
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.after_programming import aged
 from analogbnn.deployment.chip_layers import setup_of
 from analogbnn.deployment.defaults import calibration_size, prediction_samples
+from analogbnn.deployment.workload import software_workload
 from analogbnn.exchange.chip_file import load_chip
 from analogbnn.exchange.conductance_files import measured
 from analogbnn.exchange.sweep_file import subject_named
@@ -142,7 +144,11 @@ class ChipRun:
         laplace = laplace_examples(data.validation) if model.posterior == "laplace" else 0
         is_bayesian = model.posterior != "none"
         samples = prediction_samples(self.hardware, is_bayesian)
-        given = model.build(), data.test, calibration, self.sampling, samples, laplace, is_bayesian
+        network, test = model.build(), data.test
+        if is_bayesian and self.analyses.level != "decisions":
+            work = software_workload(network, test, problem.task, is_stochastic=False)
+            test = test[: scored_count(len(test), samples, work.multiply_adds)]
+        given = network, test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
         seconds = sum(study_seconds(*given, specify(card, circuit)) for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil

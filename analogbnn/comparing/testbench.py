@@ -8,7 +8,7 @@ from torch import nn
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
 from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.scorer import Scorer
+from analogbnn.comparing.scorer import FEWEST_SCORED, Scorer, scored_count
 from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.array_map import MappingOptions
@@ -18,7 +18,7 @@ from analogbnn.deployment.defaults import analog_layers, prediction_samples
 from analogbnn.deployment.design import Design
 from analogbnn.deployment.mapper import Mapper
 from analogbnn.deployment.workload import Workload, software_workload
-from analogbnn.nn.examples import first_example
+from analogbnn.nn.examples import Data, first_example
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.monte_carlo import is_stochastic
@@ -53,8 +53,8 @@ class Testbench:
         if self.task and subject.validation is not None:
             self.task = self.task.fitted(self.network, subject.validation)
         self.holds_out = self._must_hold_out(hardware)
-        self.test = subject.with_calibration().test if self.holds_out else subject.test
-        self.examples = self.test.sample(sampling.inputs, self.seed("test inputs"))
+        self.whole_test = subject.with_calibration().test if self.holds_out else subject.test
+        self.examples = self.whole_test.sample(sampling.inputs, self.seed("test inputs"))
         self.example = first_example(self.examples)
         self.is_stochastic = is_stochastic(self.network, self.task, self.examples)
         self.prediction_samples = prediction_samples(hardware, self.is_stochastic)
@@ -70,6 +70,15 @@ class Testbench:
                 return bench
         self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
         return self._last_sibling
+
+    @cached_property
+    def test(self) -> Data:
+        """The examples that are scored: all, or for a costly Bayesian network some, unless its decisions must hold."""
+        whole = self.whole_test
+        if not self.is_stochastic or self.level == "decisions" or len(whole) <= FEWEST_SCORED:
+            return whole
+        count = max(scored_count(len(whole), self.prediction_samples, self.workload.multiply_adds), len(self.examples))
+        return whole if count == len(whole) else whole.sample(count, self.seed("scored"))
 
     @cached_property
     def reference(self) -> nn.Module:
@@ -95,7 +104,7 @@ class Testbench:
     @cached_property
     def workload(self) -> Workload:
         self.progress("Counting the reads", 0, 1)
-        found = software_workload(self.network, self.test, self.task, self.is_stochastic)
+        found = software_workload(self.network, self.whole_test, self.task, self.is_stochastic)
         self.progress("Counting the reads", 1, 1)
         return found
 

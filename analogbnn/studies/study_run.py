@@ -171,6 +171,9 @@ def _cautions(bench: Testbench, result: Outcome, chip: nn.Module) -> tuple[str, 
     ]
     if result.has_hardware and (uncounted := bench.workload.uncounted):
         found.append(f"The cost leaves out these digital weights, whose use cannot be seen: {', '.join(uncounted)}.")
+    if len(bench.test) < len(bench.whole_test):
+        scored = f"{len(bench.test):,} of the {len(bench.whole_test):,} test examples"
+        found.append(f"To save time, the scores are of {scored}. With `level=decisions` they are of all.")
     if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.test) ** 0.5):
         found.append(
             f"The software network is itself badly calibrated, with a calibration error of {error:.2f}. A chip that "

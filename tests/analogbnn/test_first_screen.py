@@ -93,6 +93,15 @@ def test_a_remedy_that_did_not_help_is_named():
     assert "training did not help" in lead(narrow, broad) and "did not help" not in lead(broad, narrow)
 
 
+def test_a_costly_network_is_scored_on_fewer_examples_unless_its_decisions_must_hold(monkeypatch):
+    monkeypatch.setattr("analogbnn.comparing.scorer._MOST_MULTIPLY_ADDS", 1200 * 10 * 16)
+    bnn = analogbnn.to_bayesian(classifier(), 0.5)
+    options = {"calibration": X[2000:], "optimise": False, "samples": 8, "unconstrained": bnn}
+    with pytest.warns(UserWarning, match="1,200 of the 2,000 test examples"):
+        assert analogbnn.study(bnn, X[:2000], Y[:2000], **options).examples["test"] == 1200
+    assert analogbnn.study(bnn, X[:2000], Y[:2000], level="decisions", **options).examples["test"] == 2000
+
+
 def test_a_given_chip_and_its_unconstrained_network_are_scored_on_the_same_examples():
     chip = analogbnn.deploy(classifier(), devices.load("mtj"), calibration=X[2000:])
     noisy = torch.where(torch.arange(200) % 3 == 0, 1 - Y[:200], Y[:200])

@@ -114,7 +114,7 @@ def _scores(result: Study) -> Panel:
 
     header, rows = ["", *result.sides, "change (95% interval)"], [*map(row, result.software.scores)]
     text = (
-        f"On all {result.examples['test']:,} test examples, with {plural(result.prediction_samples, 'sample')} "
+        f"On {result.examples['test']:,} test examples, with {plural(result.prediction_samples, 'sample')} "
         "a prediction, as for the decisions and the cost; a hardware file's [cost] table sets that. The change is "
         f"from the software network to the {[*result.chips][-1]}, paired by example."
     )

@@ -15,6 +15,7 @@ from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.analyses.chip_yield import share_within_the_margin
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.sampling_options import Sampling
+from analogbnn.comparing.scorer import FEWEST_SCORED
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
@@ -36,7 +37,6 @@ from crossbar.streams import derive
 from devices.errors import InputError
 
 _FEWEST_TO_VALIDATE, _MOST_CHIPS = 100, 100
-_MOST_SCORED = 1000  # examples, where no verdict rests on the scores
 _TRIALS_FOR_A_LEVEL, _LONGEST_JUMP, _NEAR_ENOUGH = 5, 8.0, 1.6
 _FIRST_GUESS = {"outputs": 1, "predictive": 4, "decisions": 8}  # times what the outputs allow
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
@@ -95,7 +95,7 @@ class Trials:
         if inputs is None or len(inputs) < min(_FEWEST_TO_VALIDATE, len(subject.test) // 2):
             inputs = _in_turn(subject.test, True, False)
             self.subject = replace(subject, test=_in_turn(subject.test, False, True))
-        if goal.level != "decisions" and len(self.subject.test) > (most := max(_MOST_SCORED, sampling.inputs)):
+        if goal.level != "decisions" and len(self.subject.test) > (most := max(FEWEST_SCORED, sampling.inputs)):
             self.subject = replace(self.subject, test=self.subject.test.sample(most, derive(sampling.seed, "scored")))
         quick = sampling.replace(engine="gaussian", distil=False, samples=None, seed=derive(sampling.seed, "search"))
         self.bench = Testbench(replace(subject, test=inputs), quick, progress, goal.level, maps_as=self._whole)

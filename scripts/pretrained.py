@@ -28,7 +28,7 @@ from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
-from analogbnn.tasks.task import Task
+from analogbnn.tasks.task import Statistics, Task
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.finished_models import with_posterior
@@ -49,11 +49,15 @@ MODELS = {
     ),
     "distilgpt2": ("distilbert/distilgpt2", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M", "wikitext-2/test.txt", "wikitext-2/valid.txt"),
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "sst2/dev.tsv", "sst2/train.tsv"),
+    "t5": ("google-t5/t5-small", "sst2/dev.tsv", "sst2/train.tsv"),
+    "dinov2": ("facebook/dinov2-small", *IMAGES),
     "resnet18": ("microsoft/resnet-50", *IMAGES),  # for its images; the network is timm's resnet18.a1_in1k
     "resnet50": ("microsoft/resnet-50", *IMAGES),
     "vit": ("google/vit-base-patch16-224", *IMAGES),
 }
-SCORES = "perplexity", "accuracy", "mae", "coverage_90", "nll"
+EMBEDDINGS = "minilm", "dinov2"  # they have no likelihood, and so no Laplace posterior
+SCORES = "perplexity", "accuracy", "mae", "coverage_90", "nll", "cosine", "neighbour_overlap"
 AIHWKIT = "aihwkit", "aihwkit-ranges", "aihwkit-pairs"  # as it is; with calibrated input ranges; with two pairs
 WINDOWS, CALIBRATION_EXAMPLES = 32, 100
 
@@ -61,7 +65,8 @@ WINDOWS, CALIBRATION_EXAMPLES = 32, 100
 def loaded(name: str) -> tuple[Model, Path]:
     hub_name, test, other = MODELS[name]
     data = Path(os.environ["ANALOGBNN_DATA"])
-    return find_model(f"hf:{hub_name}", Options(calibration=data / other, posterior="laplace")), data / test
+    posterior = "none" if name in EMBEDDINGS else "laplace"
+    return find_model(f"hf:{hub_name}", Options(calibration=data / other, posterior=posterior)), data / test
 
 
 def cases(name: str, most: int) -> tuple[Model, Problem, nn.Module, Examples]:
@@ -90,6 +95,7 @@ def figures(name: str, cards: list[str], posteriors: list[str], noises: list[flo
         network = plain if posterior == "none" else with_posterior(model, plain, problem, 0, silent)[0]
         bench = Testbench(replace(Subject.of_problem(network, problem), test=test), Sampling(engine="auto"))
         chips = [(card, noise) for card in cards for noise in noises if card not in AIHWKIT or posterior == "none"]
+        measured: dict[str, Statistics] = {}
         for card, noise in [("software", 0.0), *chips]:
             start, side, spent = time.perf_counter(), network, ""
             if card in AIHWKIT:
@@ -98,7 +104,8 @@ def figures(name: str, cards: list[str], posteriors: list[str], noises: list[flo
                 side, spent = on_our_chip(bench, card, Hardware(output_noise=noise))
             seconds, memory = time.perf_counter() - start, peak_memory()
             assert bench.task
-            found = score(side, bench.task, test, bench.prediction_samples)
+            measured[card] = statistics(side, bench.task, test, bench.prediction_samples)
+            found = bench.task.scores(measured[card]) | bench.task.scores_beside(measured["software"], measured[card])
             scores = ", ".join(f"{key} {found[key]:.4g}" for key in SCORES if key in found)
             del side
             gc.collect()
@@ -124,10 +131,10 @@ def peak_memory() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def score(network: nn.Module, task: Task, test: Examples, samples: int) -> dict[str, float]:
+def statistics(network: nn.Module, task: Task, test: Examples, samples: int) -> Statistics:
     drawn = draw_blocks(network, in_blocks(test, network, task, samples), samples, task, 0)
     parts = [task.statistics(draws, block.targets.numpy()) for block, draws in drawn]
-    return task.scores({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Data | None) -> nn.Module:

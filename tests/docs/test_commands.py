@@ -25,7 +25,7 @@ NEEDS_DATA = (
     "utkface|mnist|sst2 |smiles|code.vae|uci|bvae|bidirectional.py shapes|relaxdata|measurements cards|benchmark"
     "|validate_c"
 )
-SLOW = r"scripts/(?!deploy|example_measurements)|^python -m|^pytest|^dask|--scheduler"
+SLOW = r"scripts/(?!deploy)|^python -m|^pytest|^dask|--scheduler"
 # Where a command's last option wins, these make it small.
 SMALLER = {
     "analogbnn deploy": "--no-optimise",  # the demo's test optimises

@@ -60,7 +60,7 @@ def test_each_way_of_installing_brings_every_file_and_runs_elsewhere(pages, copy
     assert str(site).encode() in shell("python -c 'import crossbar; print(crossbar.__file__)'", away, PYTHONPATH=site)
 
 
-def test_a_shape_a_format_an_effect_and_a_model_each_take_one_file(pages, copy):
+def test_a_shape_a_format_an_effect_a_model_and_an_analysis_each_take_one_file(pages, copy):
     page = pages["docs/extending.md"]
     for name, code in page.files.items():
         (copy / name).parent.mkdir(exist_ok=True)
@@ -76,11 +76,12 @@ def test_a_shape_a_format_an_effect_and_a_model_each_take_one_file(pages, copy):
     for command in page.commands:
         if not command.startswith(("make", "pytest")):
             shell(command, copy, PYTHONPATH=copy)
-    shape, reads, broken, wine = (
+    shape, reads, broken, wine, largest = (
         json.loads((copy / "results" / name / "summary.json").read_text())
-        for name in ("stress", "fit", "broken", "wine")
+        for name in ("stress", "fit", "broken", "wine", "largest")
     )
-    assert len(page.files) == 4 and shape["rows"][0]["shape"] == "triangular:0.2"
+    assert len(page.files) == 5 and shape["rows"][0]["shape"] == "triangular:0.2"
     assert reads["states"][0]["mean"] == pytest.approx(10e-6)
     assert next(iter(broken["causes"])) == "open cells"
     assert wine["analog"]["accuracy"] > 0.8
+    assert largest["largest_layer"] == max(largest["layers"], key=lambda layer: layer["tiles"])["name"]

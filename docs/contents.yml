@@ -1,13 +1,15 @@
 root: README
 subtrees:
-  - caption: Start here
+  - caption: Tutorials
     entries:
       - file: docs/deploying
       - file: docs/probe-station
-      - file: docs/learning
       - file: docs/solve
-      - file: docs/real-chip
+  - caption: Guides
+    entries:
       - file: docs/ideas
+      - file: docs/learning
+      - file: docs/real-chip
   - caption: Networks
     entries:
       - file: docs/pretrained

@@ -49,7 +49,7 @@ def about_the_sheet(result: Solution) -> str:
     confirmation = result.for_design or result.together
     circuit = "one slice, no spares and perfect converters"
     if result.for_design:
-        circuit = "the recommended design. It is the cheapest, so it leaves the device little room"
+        circuit = "the recommended design, which is the cheapest and so leaves the device little room"
     together = {
         "equivalent": "One chip with all the limits together was confirmed by simulation",
         "inconclusive": "The simulation of one chip with all the limits together is inconclusive",

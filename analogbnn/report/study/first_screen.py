@@ -133,8 +133,8 @@ def _about_the_spending(result: Study) -> list[str]:
     if not plain.energy or not cost.energy:
         return []
     return [
-        f"The mapping spends {cost.mapping_energy / plain.mapping_energy:.2g} times the arrays' energy with the "
-        f"nearest levels, on {plural(cost.tiles, 'tile')} for their {plain.tiles:,}."
+        f"The mapping spends {cost.mapping_energy / plain.mapping_energy:.2g} times as much energy in the arrays as "
+        f"rounding to the nearest levels would. It takes {plural(cost.tiles, 'tile')}, where that takes {plain.tiles:,}."
     ]
 
 

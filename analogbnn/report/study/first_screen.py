@@ -134,7 +134,7 @@ def _about_the_spending(result: Study) -> list[str]:
         return []
     return [
         f"The mapping spends {cost.mapping_energy / plain.mapping_energy:.2g} times as much energy in the arrays as "
-        f"rounding to the nearest levels would. It takes {plural(cost.tiles, 'tile')}, where that takes {plain.tiles:,}."
+        f"rounding to the nearest levels would, on {plural(cost.tiles, 'tile')} against {plain.tiles:,}."
     ]
 
 

@@ -12,11 +12,13 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import beside
 from analogbnn.nn.examples import Data, Examples, Stream
 from analogbnn.nn.network import kl
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
+from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.scoring import measure, scores_of
 from analogbnn.tasks.task import Task
 from analogbnn.training.checkpoint import load_checkpoint, save_checkpoint
@@ -94,7 +96,8 @@ def maximise_elbo(
 
 def _validate(network: nn.Module, task: Task, validation: Data, seed: int) -> dict[str, float]:
     task = task.fitted(network, validation)
-    return scores_of(task, measure(network, task, validation, derive(seed, "validation")))
+    samples = prediction_samples(None, is_stochastic(network, task, validation))
+    return scores_of(task, measure(network, task, validation, derive(seed, "validation"), samples))
 
 
 def _batches(data: Splits | TrainingData, size: int, generator: torch.Generator) -> tuple[int, Iterable[Examples]]:

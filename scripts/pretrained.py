@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -27,8 +26,8 @@ from analogbnn.nn.examples import Data, Examples, in_batches
 from analogbnn.nn.network import swapped
 from analogbnn.progress import silent
 from analogbnn.tasks.language_modelling import LanguageModelling
-from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
-from analogbnn.tasks.task import Statistics, Task
+from analogbnn.tasks.scoring import measure
+from analogbnn.tasks.task import Statistics
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.finished_models import with_posterior
@@ -104,7 +103,7 @@ def figures(name: str, cards: list[str], posteriors: list[str], noises: list[flo
                 side, spent = on_our_chip(bench, card, Hardware(output_noise=noise))
             seconds, memory = time.perf_counter() - start, peak_memory()
             assert bench.task
-            measured[card] = statistics(side, bench.task, test, bench.prediction_samples)
+            measured[card] = measure(side, bench.task, test, 0, bench.prediction_samples)
             found = bench.task.scores(measured[card]) | bench.task.scores_beside(measured["software"], measured[card])
             scores = ", ".join(f"{key} {found[key]:.4g}" for key in SCORES if key in found)
             del side
@@ -129,12 +128,6 @@ def on_our_chip(bench: Testbench, card: str, hardware: Hardware) -> tuple[nn.Mod
 def peak_memory() -> float:
     """So far, in GB, as Linux counts it."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def statistics(network: nn.Module, task: Task, test: Examples, samples: int) -> Statistics:
-    drawn = draw_blocks(network, in_blocks(test, network, task, samples), samples, task, 0)
-    parts = [task.statistics(draws, block.targets.numpy()) for block, draws in drawn]
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Data | None) -> nn.Module:

@@ -32,7 +32,9 @@ class SoftwareRead(WeightMap):
     def read(self, vectors: torch.Tensor) -> torch.Tensor:
         """From (..., groups x inputs) to (..., groups x outputs)."""
         y = self.moments(vectors.flatten(0, -2))
-        drawn = y.mean if self.variance is None else y.mean + y.fresh.sqrt() * torch.randn_like(y.mean)
+        drawn = y.mean
+        if self.variance is not None:  # from the processor's generator, so that a GPU finds the same ranges
+            drawn = drawn + y.fresh.sqrt() * torch.randn(drawn.shape, dtype=drawn.dtype).to(drawn.device)
         return drawn.reshape(*vectors.shape[:-1], drawn.shape[1])
 
     def moments(self, x: torch.Tensor) -> Moments:

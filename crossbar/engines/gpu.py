@@ -14,12 +14,13 @@ from devices import Shape
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = map(tl.constexpr, (layout.GOLDEN, *layout.MIXERS))
 _SCRAMBLE, _BY_TERM, _PIECES = map(tl.constexpr, (layout.SCRAMBLE, layout.BY_TERM, layout.PIECES))
-_BODY_BIT, _MANTISSA, _ONE = map(tl.constexpr, (layout.BODY_BIT, layout.MANTISSA, layout.ONE))
+_BODY_BIT, _SIGNED_MANTISSA, _ONE = map(tl.constexpr, (layout.BODY_BIT, layout.SIGN | layout.MANTISSA, layout.ONE))
 # How a draw finds its coefficients: from the segments alone, by loading the quartics, or from its warp's registers.
 _SEGMENTS, _LOADED, _SHUFFLED = map(tl.constexpr, range(3))
 _WORDS_A_LAUNCH = 1 << 23
 _MOST_TABLES = 32
-_TILE, _WIDEST, _WARPS = 1024, 128, 1
+# Draws that a warp makes at once. The fast path's take many registers each, which would leave room for few warps.
+_TILE, _SHUFFLED_TILE, _WIDEST, _WARPS = 1024, 256, 128, 1
 _OPTIONS = {"enable_fp_fusion": True}  # the default before Triton 3.10; 3.9 warns unless it is told
 _tables: dict[tuple[int, torch.device], tuple[np.ndarray, torch.Tensor]] = {}
 
@@ -50,7 +51,7 @@ def _row_words(
 
 @triton.jit
 def _own_coefficient(table: tl.tensor, term: tl.constexpr, path: tl.constexpr) -> tl.tensor:
-    """Each of a warp's 32 threads holds one piece's."""
+    """Each of a warp's 32 threads holds one slot's."""
     lane = 0
     if path == _SHUFFLED:
         lane = tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r,r", [tl.program_id(0)], tl.int32, True, 1)
@@ -59,16 +60,45 @@ def _own_coefficient(table: tl.tensor, term: tl.constexpr, path: tl.constexpr) -
 
 @triton.jit
 def _coefficient(
-    table: tl.tensor, own: tl.tensor, term: tl.constexpr, piece: tl.tensor, path: tl.constexpr
+    table: tl.tensor, own: tl.tensor, term: tl.constexpr, slot: tl.tensor, path: tl.constexpr
 ) -> tl.tensor:
     if path == _SHUFFLED:
-        held = tl.broadcast_to(own, piece.shape)
+        held = tl.broadcast_to(own, slot.shape)
         found = tl.inline_asm_elementwise(
-            "shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=f,f,r", [held, piece], tl.float32, True, 1
+            "shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=f,f,r", [held, slot], tl.float32, True, 1
         )
     else:
-        found = tl.load(table + _BY_TERM + term * _PIECES + piece)
+        found = tl.load(table + _BY_TERM + term * _PIECES + slot % _PIECES)
     return found
+
+
+@triton.jit
+def _both(first: tl.tensor, second: tl.tensor) -> tl.tensor:
+    return first & second
+
+
+@triton.jit
+def _with_tails(draw: tl.tensor, position: tl.tensor, table: tl.tensor, path: tl.constexpr) -> tl.tensor:
+    """One draw in 2^14 lies beyond the quartics. On the fast path the whole warp asks once whether it has any, and
+    loads them in assembly, since Triton would move the addresses to another layout."""
+    bits = position.to(tl.int32, bitcast=True)
+    if path == _SHUFFLED:
+        if tl.reduce(bits, None, _both) & _BODY_BIT == 0:
+            draw = tl.inline_asm_elementwise(
+                """{ .reg .pred p; .reg .f32 a, b; .reg .u32 r; .reg .u64 q;
+                mov.b32 r, $2; shr.u32 r, r, 16; mad.wide.u32 q, r, 8, $3; setp.eq.u32 p, $4, 0;
+                @p ld.global.nc.v2.f32 {a, b}, [q]; fma.rn.f32 a, b, $2, a; selp.f32 $0, a, $1, p; }""",
+                "=f,f,f,l,r",
+                [draw, position, tl.broadcast_to(table.to(tl.int64), draw.shape), bits & _BODY_BIT],
+                tl.float32,
+                True,
+                1,
+            )
+    else:
+        outside = bits & _BODY_BIT == 0
+        segment = table + 2 * (bits >> 16 & 0xFFFF)
+        draw = tl.where(outside, tl.fma(tl.load(segment + 1, outside, 0), position, tl.load(segment, outside, 0)), draw)
+    return draw
 
 
 @triton.jit
@@ -82,10 +112,7 @@ def _draw(
     c3: tl.tensor,
     path: tl.constexpr,
 ) -> tl.tensor:
-    """Loads are inline assembly on the fast path, where Triton would move their addresses to another layout.
-
-    c0 to c3 are the thread's own coefficients. Triton 3.2 cannot pass a tuple.
-    """
+    """c0 to c3 are the thread's own coefficients. Triton 3.2 cannot pass a tuple."""
     bits = word.to(tl.uint32) * code.to(tl.uint32) + (word >> 32).to(tl.uint32)
     bits = (bits ^ (bits >> 16)) * _SCRAMBLE
     position = (bits ^ (bits >> 16)).to(tl.int32, bitcast=True).to(tl.float32)
@@ -95,31 +122,16 @@ def _draw(
         intercept, slope = segment.to(tl.int32), (segment >> 32).to(tl.int32)
         draw = tl.fma(slope.to(tl.float32, bitcast=True), position, intercept.to(tl.float32, bitcast=True))
     else:
-        piece = ((bits >> 23) & 31 ^ (bits >> 27) & 16).to(tl.int32)
-        mantissa = (bits & _MANTISSA | _ONE).to(tl.float32, bitcast=True)
-        last = _coefficient(table, c3, 3, piece, path)
-        draw = tl.fma((last.to(tl.uint32, bitcast=True) << 16).to(tl.float32, bitcast=True), mantissa, last)
-        draw = tl.fma(draw, mantissa, _coefficient(table, c2, 2, piece, path))
-        draw = tl.fma(draw, mantissa, _coefficient(table, c1, 1, piece, path))
-        draw = tl.fma(draw, mantissa, _coefficient(table, c0, 0, piece, path))
-        draw = tl.where(position < 0, -draw, draw)
-        outside = (bits & _BODY_BIT) == 0
-        if path == _SHUFFLED:
-            draw = tl.inline_asm_elementwise(
-                """{ .reg .pred p; .reg .f32 a, b; .reg .u32 r; .reg .u64 q;
-                setp.ne.u32 p, $4, 0; mov.b32 r, $2; shr.u32 r, r, 16; mad.wide.u32 q, r, 8, $3;
-                @p ld.global.nc.v2.f32 {a, b}, [q]; fma.rn.f32 a, b, $2, a; selp.f32 $0, a, $1, p; }""",
-                "=f,f,f,l,r",
-                [draw, position, tl.broadcast_to(table.to(tl.int64), draw.shape), outside.to(tl.int32)],
-                tl.float32,
-                True,
-                1,
-            )
-        else:
-            segment = table + 2 * (bits >> 16).to(tl.int32)
-            draw = tl.where(
-                outside, tl.fma(tl.load(segment + 1, outside, 0), position, tl.load(segment, outside, 0)), draw
-            )
+        signed = bits & _SIGNED_MANTISSA | _ONE
+        slot = ((bits >> 23) + (signed >> 27)).to(tl.int32)
+        signed = signed.to(tl.float32, bitcast=True)
+        mantissa = tl.abs(signed)
+        last = _coefficient(table, c3, 3, slot, path)
+        draw = tl.fma((last.to(tl.uint32, bitcast=True) << 16).to(tl.float32, bitcast=True), signed, last)
+        draw = tl.fma(draw, mantissa, _coefficient(table, c2, 2, slot, path))
+        draw = tl.fma(draw, mantissa, _coefficient(table, c1, 1, slot, path))
+        draw = tl.fma(draw, mantissa, _coefficient(table, c0, 0, slot, path))
+        draw = _with_tails(draw, position, table, path)
     return draw
 
 
@@ -149,9 +161,11 @@ def _accumulate(
     c2, c3 = _own_coefficient(table, 2, path), _own_coefficient(table, 3, path)
     total = tl.zeros((tall, wide), out.dtype.element_ty)
     for row in range(rows):
+        # All loads come first, so that the draws are made while they are under way.
+        scales, means = tl.load(scale + row * columns + cell), tl.load(mean + row * columns + cell)
+        inputs = tl.load(x + first + row)
         draw = _draw(tl.load(words + first + row), code, table, c0, c1, c2, c3, path).to(total.dtype)
-        weight = tl.fma(tl.load(scale + row * columns + cell), draw, tl.load(mean + row * columns + cell))
-        total = tl.fma(tl.load(x + first + row), weight, total)
+        total = tl.fma(inputs, tl.fma(scales, draw, means), total)
     tl.store(out + read.to(tl.int64) * columns + column, total, (read < reads) & (column < columns))
 
 
@@ -207,7 +221,7 @@ def noisy_product(
     path = _path(table, x) if path is None else path
     rows, columns = mean.shape
     out = x.new_empty(len(x), mean.shape[1])
-    tall, wide = _tile(columns)
+    tall, wide = _tile(columns, _SHUFFLED_TILE if path == _SHUFFLED else _TILE)
     cells = (mean.contiguous(), scale.contiguous())
     size = max(1, _WORDS_A_LAUNCH // rows)
     with torch.cuda.device_of(x):
@@ -228,7 +242,7 @@ def noise_gradients(
     rows, columns = scale.shape
     of_x = torch.empty_like(x)
     of_scale = torch.zeros_like(scale)
-    tall, wide = _tile(columns)
+    tall, wide = _tile(columns, _TILE)
     size = max(1, _WORDS_A_LAUNCH // rows)
     blocks = triton.cdiv(columns, wide)
     shares = max(1, min(2048 // (rows * blocks), triton.cdiv(len(x), tall)))
@@ -256,11 +270,18 @@ def _noise(
     if (id(table), x.device) not in _tables:
         if len(_tables) >= _MOST_TABLES:
             _tables.clear()
-        _tables[id(table), x.device] = (
-            table,
-            torch.tensor(table, device=x.device),
-        )  # the array is kept, so its id is too
+        _tables[id(table), x.device] = table, _in_slots(table).to(x.device)  # the array is kept, so its id is too
     return words, _codes(columns, x.device), _tables[id(table), x.device][1]
+
+
+def _in_slots(table: np.ndarray) -> torch.Tensor:
+    """The table, with its quartics as `_draw` finds them in fewest instructions: each times its side's sign, and moved
+    on by the exponent's bits that a signed mantissa adds to its number."""
+    moved = torch.tensor(table).flatten()
+    terms = moved[layout.BY_TERM :][: layout.TERMS * layout.PIECES].view(layout.TERMS, layout.PIECES)
+    terms[:, : layout.PIECES // 2] *= -1
+    terms.copy_(terms.roll(layout.ONE >> 27, 1))
+    return moved
 
 
 @lru_cache(maxsize=64)
@@ -268,9 +289,9 @@ def _codes(columns: int, place: torch.device) -> torch.Tensor:
     return torch.tensor(kernel.column_codes(columns).view(np.int32), device=place)
 
 
-def _tile(columns: int) -> tuple[int, int]:
+def _tile(columns: int, draws: int) -> tuple[int, int]:
     wide = min(_WIDEST, max(16, triton.next_power_of_2(columns)))
-    return _TILE // wide, wide
+    return draws // wide, wide
 
 
 def _path(table: np.ndarray, x: torch.Tensor) -> int:

@@ -16,6 +16,7 @@ from analogbnn.analyses.mitigation import MITIGATION
 from analogbnn.analyses.shape_risk import DIAGNOSIS
 from analogbnn.analyses.shifted_inputs import DETECTION, SHIFTED
 from analogbnn.analyses.size import SIZE
+from analogbnn.analyses.spending import SPENDING
 from analogbnn.analyses.with_copies import WITH_COPIES
 
 # They are shown in this order. They run in it too, but those that need the chip go first.
@@ -34,6 +35,7 @@ ANALYSES: tuple[Analysis[Any], ...] = (
     DETECTION,
     HELD,
     SIZE,
+    SPENDING,
     DIAGNOSIS,
     BLIND_GUESS,
     WITH_COPIES,

@@ -41,8 +41,8 @@ class StudyOptions(Settings):
 @dataclass(frozen=True, repr=False, eq=False)
 class Outcome:
     """A network on one device. `chips` holds the ideal device, which has the noise's shape and no other non-ideality,
-    the nearest-level chip if the mapping is optimised, and then the realistic chip. A brief study has one chip.
-    `targets` are those of the inputs whose draws are kept.
+    the nearest-level chip if the mapping is optimised, and then the realistic chip. A study that is brief, or that
+    `saves_time`, has one chip. `targets` are those of the inputs whose draws are kept.
     """
 
     provenance: Provenance
@@ -60,6 +60,7 @@ class Outcome:
     is_given: bool  # whether the chip came mapped
     is_real: bool  # whether any tiles are measured or connected
     clips: bool  # whether many of its conversions do
+    saves_time: bool
     calibrated_on_test: bool
     cautions: tuple[str, ...] = ()
     records: dict[str, Any] = field(default_factory=dict)  # by the analyses' names

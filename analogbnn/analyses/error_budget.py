@@ -16,7 +16,6 @@ from analogbnn.analyses.analysis import IDEAL, Analysis, Outcome, StudyContext
 from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET, MeasuredTiles, on_its_targets
 from analogbnn.comparing.sides import ChipResult
 from analogbnn.comparing.testbench import Testbench
-from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.chip_layers import is_connected, maps_by_label
 from analogbnn.deployment.design import Design, Losses, summed
 from analogbnn.display.content import Heatmap, Panel, Table
@@ -69,13 +68,14 @@ def _run(study: StudyContext) -> ErrorBudget | None:
     given = study.bench, study.design, study.setup, outcome.analog
     if outcome.is_real:
         return _of_real_silicon(*given, outcome.record(MEASURED_TILES))
-    return _of_simulated_silicon(*given, outcome.chips[IDEAL].comparison.outputs)
+    ideal = outcome.chips.get(IDEAL)
+    shape_may_show = ideal.comparison.outputs.verdict != "equivalent" if ideal else study.bench.is_stochastic
+    return _of_simulated_silicon(*given, shape_may_show and engine_named(outcome.sampling.engine).draws_shape)
 
 
 def _of_simulated_silicon(
-    bench: Testbench, design: Design, setup: Setup, chip: ChipResult, of_shape: Distance
+    bench: Testbench, design: Design, setup: Setup, chip: ChipResult, shape_may_show: bool
 ) -> ErrorBudget:
-    """`of_shape` is the ideal device's distance."""
     measured = chip.comparison.outputs
     bench.progress("The error budget", 0, 1)
     layers = design.losses_by_cause(setup)
@@ -89,7 +89,6 @@ def _of_simulated_silicon(
     is_trusted = least / _TRUSTED_WITHIN <= predicted <= most * _TRUSTED_WITHIN
     gains = {}
     if measured.verdict != "equivalent" and low > 0 and not is_trusted:
-        shape_may_show = engine_named(bench.sampling.engine).draws_shape and of_shape.verdict != "equivalent"
         gains = _gains_without(
             bench, design, setup, _suspects(setup, losses, predicted < least, shape_may_show), distance
         )

@@ -36,7 +36,7 @@ def can_hold(bench: Testbench) -> bool:
 def _run(study: StudyContext) -> HeldComparison | None:
     """To save time several inputs share a draw, which leaves each one's distribution as it is."""
     bench = study.bench
-    if not can_hold(bench) or study.outcome.analog.comparison.uncertainty_kept is None:
+    if bench.saves_time or not can_hold(bench) or study.outcome.analog.comparison.uncertainty_kept is None:
         return None
     samples = {name: each for name, each in study.samples.items() if not has_correlated_reads(each.network)}
     seed = bench.seed("held")

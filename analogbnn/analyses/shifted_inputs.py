@@ -22,7 +22,7 @@ from analogbnn.tasks.task import Statistics
 from analogbnn.training.splits import Shift
 
 _STANDARD_ERRORS = 2
-_SHIFTED_INPUTS = 1000
+_SHIFTED_INPUTS, _TO_SAVE_TIME = 1000, 250
 _LEAST_GAIN = 0.02  # in AUROC
 
 
@@ -62,7 +62,8 @@ def shifted_examples(bench: Testbench) -> Data:
     shift = bench.subject.shifted
     seed = bench.seed("shifted")
     target = bench.example.targets
-    most = min(_SHIFTED_INPUTS, calibration_size(bench.example.inputs, from_the_test_set=True))
+    wanted = _TO_SAVE_TIME if bench.saves_time else _SHIFTED_INPUTS
+    most = min(wanted, calibration_size(bench.example.inputs, from_the_test_set=True))
     if isinstance(shift, Shift):
         test = next(bench.test.sample(most, seed).parts())
         inputs = [shift.apply(test.inputs, torch.Generator().manual_seed(seed))]

@@ -57,7 +57,7 @@ class Samples:
         if size not in self._apart:
             count = max(fewest, self.count // size) * size
             seed = derive(self.seed, "predictions")
-            label = f"{self.label}'s predictions"
+            label = f"predictions of the {self.label}"
             self._apart[size] = replace(self, count=count, seed=seed, label=label, run_length=run_length, earlier=None)
         return self._apart[size]
 

@@ -20,10 +20,11 @@ _LEAST_COSINE = 0.3
 
 class Sampling(MappingOptions):
     """How a chip is set up and read: `samples` draws for each of `inputs` test inputs, or as many as the verdict
-    needs."""
+    needs. A `full` study leaves nothing out to save time."""
 
     samples: int | None = Field(default=None, ge=2)
     inputs: int = Field(default=250, ge=1)
+    full: bool = False
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
         """With the layers and the options of a chip, which must be of that network."""

@@ -28,6 +28,8 @@ from crossbar.usage import usage
 from devices import Device
 from devices.errors import InputError
 
+_COSTLY = 3 * 10**10  # multiply-adds for one chip's scores, which then take several seconds
+
 
 class Testbench:
     __test__ = False  # for pytest, which goes by the name
@@ -75,10 +77,16 @@ class Testbench:
     def test(self) -> Data:
         """The examples that are scored: all, or for a costly Bayesian network some, unless its decisions must hold."""
         whole = self.whole_test
-        if not self.is_stochastic or self.level == "decisions" or len(whole) <= FEWEST_SCORED:
+        if not self.is_stochastic or self.level == "decisions" or self.sampling.full or len(whole) <= FEWEST_SCORED:
             return whole
         count = max(scored_count(len(whole), self.prediction_samples, self.workload.multiply_adds), len(self.examples))
         return whole if count == len(whole) else whole.sample(count, self.seed("scored"))
+
+    @property
+    def saves_time(self) -> bool:
+        """Whether its study leaves out what only stands beside the verdict."""
+        passes = len(self.test) * self.prediction_samples
+        return not self.sampling.full and passes * self.workload.multiply_adds >= _COSTLY
 
     @cached_property
     def reference(self) -> nn.Module:

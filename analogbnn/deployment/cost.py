@@ -27,7 +27,7 @@ from crossbar.calibration import most_reads
 from crossbar.mapping.steps.write_verify import READS_A_ROW, WriteVerify
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import read_spacing
-from crossbar.read_cost import OF_THE_TILES, Item, Items, ReadCost, merged, read_cost, total
+from crossbar.read_cost import Item, Items, ReadCost, merged, read_cost, total
 from crossbar.usage import footprint
 from devices import Device
 
@@ -90,11 +90,6 @@ class Cost:
     items: Items = field(default_factory=dict)
     digital_items: Items = field(default_factory=dict)
     once: Items = field(default_factory=dict)
-
-    @property
-    def mapping_energy(self) -> float:
-        """Of the items that a mapping changes."""
-        return sum(self.items[name].energy for name in (*OF_THE_TILES, "input preparation", "data movement"))
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ def study(
     metrics: Metrics | None = None,
     level: str | None = None,
     tolerance: Mapping[str, float] | None = None,
+    full: bool = False,
 ) -> Study | DeviceStudies:
     """Does a trained network give the same distribution on arrays of `device`, and if not, why?
 
@@ -97,6 +98,7 @@ def study(
 
     `level` is the verdict that the report leads with, and the only one that sampling goes on for: "outputs",
     "predictive" or "decisions". `tolerance` gives scores, by name, the largest change that still passes.
+    A costly network's study leaves out what only stands beside the verdict, unless it is `full`.
 
     The result has the frames `scores`, `distances` and `layers`, and the dict `summary`.
     A list of devices compares them.
@@ -112,6 +114,7 @@ def study(
         engine=engine,
         samples=samples,
         inputs=inputs,
+        full=full,
         optimise=optimise,
         distil=distil,
         write_verify=write_verify,

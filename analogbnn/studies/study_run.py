@@ -82,12 +82,12 @@ def _analyse(study: StudyContext, analyses: Sequence[Analysis]) -> None:
             study.outcome = replace(study.outcome, records=study.outcome.records | {analysis.name: record})
 
 
-def _circuits(device: Device, hardware: Hardware | None, optimise: bool, brief: bool) -> dict[str, Hardware]:
+def _circuits(device: Device, hardware: Hardware | None, optimise: bool, alone: bool) -> dict[str, Hardware]:
     """By the chips' names. The verdict is about the last."""
     if hardware is None:
         return {IDEAL: Hardware.ideal()}
-    circuits = {} if brief else {IDEAL: Hardware.ideal(copies=hardware.copies)}
-    if optimise and not brief:
+    circuits = {} if alone else {IDEAL: Hardware.ideal(copies=hardware.copies)}
+    if optimise and not alone:
         circuits[NEAREST] = hardware
     return circuits | {UNLIMITED if missing_limits(specify(device, hardware)) else REALISTIC: hardware}
 
@@ -100,7 +100,7 @@ def _compared(
     baseline: tuple[Device, Hardware] | None,
     analyses: Sequence[Analysis],
 ) -> StudyContext:
-    circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief)
+    circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief or bench.saves_time)
     rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
     design = bench.design(device, hardware) if hardware and not options.brief else None
     observers = {each.name: each.observe for each in analyses if each.observe}
@@ -147,6 +147,7 @@ def _outcome(
         is_given=subject.chip is not None,
         is_real=has_real_silicon(chip),
         clips=about_clipping(clipping_so_far(chip)) is not None,
+        saves_time=bench.saves_time,
         calibrated_on_test=is_calibrated and bench.holds_out,
     )
     return replace(outcome, cautions=_cautions(bench, outcome, chip))
@@ -173,7 +174,7 @@ def _cautions(bench: Testbench, result: Outcome, chip: nn.Module) -> tuple[str, 
         found.append(f"The cost leaves out these digital weights, whose use cannot be seen: {', '.join(uncounted)}.")
     if len(bench.test) < len(bench.whole_test):
         scored = f"{len(bench.test):,} of the {len(bench.whole_test):,} test examples"
-        found.append(f"To save time, the scores are of {scored}. With `level=decisions` they are of all.")
+        found.append(f"To save time, the scores are of {scored}. With `full=True` they are of all.")
     if error > max(_POOR_CALIBRATION, _CALIBRATION_NOISE / len(bench.test) ** 0.5):
         found.append(
             f"The software network is itself badly calibrated, with a calibration error of {error:.2f}. A chip that "

@@ -32,8 +32,9 @@ from devices.errors import InputError
 
 _FEWEST_EXAMPLES, _BATCH = 8, 16
 _FACTORS = 2.0 ** np.arange(-14, 1)  # on the stds; its square is the temperature
-# The mean rise in the NLL that one weight draw may cause. A prediction of 10 samples loses about a tenth of it.
-_ALLOWED_NATS = 0.05
+# The mean rise in the NLL that one weight draw may cause, and the share of that which averaging may leave. Noise that
+# is fresh for every patch hardly spreads a network's outputs, but through its ReLUs it shifts them.
+_ALLOWED_NATS, _LASTING_SHARE = 0.05, 0.2
 _DRAWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 8000, 4, 200  # of scored rows, and then of each example
 
 
@@ -53,7 +54,8 @@ def laplace(
 
     A weight's variance is T / (its Fisher information over the examples + 1 / its layer's mean square weight). The
     temperature T, at most 1, is that at which one draw of the weights raises the NLL by 0.05 nats on average,
-    on `validation`, which is (x, y) or a DataLoader, or else on half of x. By default embeddings stay deterministic.
+    or a prediction of many draws by 0.01, on `validation`, which is (x, y) or a DataLoader, or else on half of x. By
+    default embeddings stay deterministic.
     """
     known = as_data(model, x, y)
     found = task_for(model, known, task)
@@ -86,7 +88,7 @@ def laplace_posterior(
     with mean_weights(network):
         task = task.fitted(network, held_out)
         information = fisher_information(network, task, known, seed, progress)
-        plain = _nll_of_draws(network, task, held_out, 1, seed, "deterministic network", progress)
+        plain, _ = _nll_of_draws(network, task, held_out, 1, seed, "deterministic network", progress)
     posteriors = [each for each in find(network, Posterior) if not each.fixed]
     for each in posteriors:
         variance = float(at_least_single(each.mean.detach()).square().mean()) or 1e-12
@@ -99,7 +101,10 @@ def laplace_posterior(
     def rise_at(factor: float) -> float:
         with scaled_stds(network, factor):
             label = f"posterior at a temperature of {factor**2:.1g}"
-            return _nll_of_draws(network, task, held_out, draws, seed, label, progress).mean() - plain.mean()
+            found = _nll_of_draws(network, task, held_out, draws, seed, label, progress)
+        of_one, of_all = (each.mean() - plain.mean() for each in found)
+        lasting = (draws * of_all - of_one) / (draws - 1)  # the rest falls as 1 / draws
+        return max(of_one, lasting / _LASTING_SHARE)
 
     factor = _factor_for(rise_at)
     for each in posteriors:
@@ -110,8 +115,8 @@ def laplace_posterior(
 def _factor_for(rise_at: Callable[[float], float]) -> float:
     """Where the rise reaches what is allowed: a bisection on the ladder, then a power law between two rungs.
 
-    The mean over single draws is smooth in the factor. A prediction's error rate, or its NLL, is not: it hardly moves
-    until the posterior is far too wide, so that luck would choose.
+    The mean over single draws is smooth in the factor. A prediction's error rate, or its NLL, would not do alone: it
+    may hardly move until the posterior is far too wide, so that luck would choose.
     """
     above = bisect.bisect(_FACTORS, _ALLOWED_NATS, key=rise_at)
     if above in (0, len(_FACTORS)):
@@ -189,11 +194,13 @@ def _halves(data: Data) -> tuple[Data, Data]:
 
 def _nll_of_draws(
     network: nn.Module, task: Task, data: Data, samples: int, seed: int, label: str, progress: Progress
-) -> np.ndarray:
-    """Of each example or token under each single draw. Every temperature has the same random numbers."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each example or token under each single draw, and under all together. Every temperature has the same random
+    numbers."""
     blocks = in_blocks(data, network, task, samples)
-    found = []
+    single, together = [], []
     for block, draws in draw_blocks(network, blocks, samples, task, derive(seed, "tempering"), label, progress):
         targets = np.asarray(None if block.targets is None else block.targets.repeat_interleave(samples, dim=0))
-        found.append(task.statistics(each_prediction_apart(draws, 1), targets)["nll"])
-    return np.concatenate(found).astype(float)
+        single.append(task.statistics(each_prediction_apart(draws, 1), targets)["nll"])
+        together.append(task.statistics(draws, np.asarray(block.targets))["nll"])
+    return np.concatenate(single, dtype=float), np.concatenate(together, dtype=float)

@@ -15,6 +15,7 @@ from analogbnn.analyses.chip_yield import YIELD
 from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.report.study.study_page import study_page
 from crossbar import Hardware
+from crossbar.read_cost import OF_THE_TILES
 
 X = torch.randn(3000, 8, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -100,6 +101,25 @@ def test_a_costly_network_is_scored_on_fewer_examples_unless_its_decisions_must_
     with pytest.warns(UserWarning, match="1,200 of the 2,000 test examples"):
         assert analogbnn.study(bnn, X[:2000], Y[:2000], **options).examples["test"] == 1200
     assert analogbnn.study(bnn, X[:2000], Y[:2000], level="decisions", **options).examples["test"] == 2000
+    assert analogbnn.study(bnn, X[:2000], Y[:2000], full=True, **options).examples["test"] == 2000
+
+
+def test_a_costly_networks_study_has_one_chip_and_the_same_verdicts(monkeypatch, tmp_path):
+    monkeypatch.setattr("analogbnn.comparing.testbench._COSTLY", 1)
+    bnn = analogbnn.to_bayesian(classifier(), 0.02)
+    short, full = (
+        analogbnn.study(bnn, X[:100], Y[:100], calibration=X[2000:], samples=8, full=full) for full in (False, True)
+    )
+    assert [*short.chips] == ["realistic chip"] and len(full.chips) == 3
+    assert short.analog.comparison == full.analog.comparison
+    analogbnn.write_report(short, tmp_path)
+    assert "no other chip was simulated" in (tmp_path / "report.html").read_text()
+
+    spending, costs = short.summary["spending"], [full.chips[name].cost for name in [*full.chips][1:]]
+    changed = *OF_THE_TILES, "input preparation", "data movement"
+    plain, optimised = (sum(cost.items[name].energy for name in changed) for cost in costs)
+    assert spending["extra_tiles"] == costs[1].tiles - costs[0].tiles
+    assert 1.1 < spending["energy_factor"] == pytest.approx(optimised / plain, rel=0.05)
 
 
 def test_a_given_chip_and_its_unconstrained_network_are_scored_on_the_same_examples():

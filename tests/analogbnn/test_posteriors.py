@@ -171,3 +171,15 @@ def test_a_finished_network_needs_no_training_set(run, refused, tmp_path):
     assert run(*command, "--posterior", "Laplace")["examples"] == {"train": 15, "validation": 15, "test": 60}
     assert "no safetensors file" in refused(*command, "--posterior", tmp_path / "finished.py")
     assert "no training set" in refused(*command, "--epochs", 1)
+
+
+def test_noise_that_averages_out_but_shifts_the_relus_does_not_cost_accuracy():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv1d(4, 4, 1), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(4, 1))
+    model[4].weight.data.fill_(1.0)
+    x = torch.randn(1200, 4, 400)
+    with torch.no_grad():
+        y = model(x) + 0.02 * torch.randn(1200, 1)
+        bnn = analogbnn.laplace(model, x[:200], y[:200], validation=(x[200:], y[200:]), layers="0")
+        shift = (bnn(x) - model(x)).mean() / 0.02
+    assert 0.002 < shift**2 / 2 < 0.02  # in nats

@@ -8,7 +8,7 @@ from torch import nn
 
 from analogbnn.nn.examples import Examples
 from analogbnn.zoo.utkface.resnet18 import ResNet18
-from analogbnn.zoo.utkface.resnet_model import _RescaledNoise
+from analogbnn.zoo.utkface.resnet_model import _Age
 
 
 def test_the_resnet_is_the_one_of_transformers():
@@ -34,7 +34,7 @@ def test_noise_that_is_three_times_too_small_is_scaled_by_three():
     x = torch.randn(1000, 1)
     held_out = Examples(x, x + 3 * math.log(2) * torch.randn_like(x))  # the network's noise is softplus(0)
 
-    task = _RescaledNoise().fitted(network, held_out)
+    task = _Age().fitted(network, held_out)
 
     assert task.factor == pytest.approx(3, rel=0.07)
     assert task.fitted(network, held_out).factor == task.factor

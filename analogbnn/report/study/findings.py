@@ -44,6 +44,11 @@ def cautions(result: Study) -> list[str]:
             "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts and the scores "
             "take only the others. More calibration inputs would give a better chip."
         )
+    if result.saves_time and result.has_hardware:
+        found.append(
+            "To save time, no other chip was simulated beside this one. `full=True` adds the ideal device, the "
+            "nearest-level chip and, where they apply, held weights and more shifted inputs."
+        )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
         share = 1 - result.analog.cost.analog_share
         found.append(
@@ -101,7 +106,8 @@ def _figure(distance: Distance) -> str:
 
 
 def _cause(result: Study) -> list[str]:
-    if not result.has_hardware or result.analog.hardware.copies or not engine_named(result.sampling.engine).draws_shape:
+    has_both = result.has_hardware and IDEAL in result.chips
+    if not has_both or result.analog.hardware.copies or not engine_named(result.sampling.engine).draws_shape:
         return []
     ideal, realistic = result.chips[IDEAL].comparison.outputs, result.analog.comparison.outputs
     alone = f"The device's noise shape alone, on otherwise perfect hardware, is {ideal.verdict} at {_figure(ideal)}."

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from analogbnn.analyses.analysis import NEAREST
 from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.analyses.levels_needed import LEVELS_NEEDED
 from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET
 from analogbnn.analyses.shifted_inputs import DETECTION, SHIFTED
+from analogbnn.analyses.spending import SPENDING
 from analogbnn.comparing.verdicts import NO_VERDICT, Distance
 from analogbnn.display.content import TONES, Chart, Highlight, Series, Tone
 from analogbnn.display.cost_panel import beside_the_digital_chip
@@ -127,14 +127,12 @@ def _about_its_silicon(result: Study) -> list[str]:
 
 
 def _about_the_spending(result: Study) -> list[str]:
-    if not (nearest := result.chips.get(NEAREST)):
+    if not (spending := result.record(SPENDING)):
         return []
-    cost, plain = result.analog.cost, nearest.cost
-    if not plain.energy or not cost.energy:
-        return []
+    tiles = result.analog.cost.tiles
     return [
-        f"The mapping spends {cost.mapping_energy / plain.mapping_energy:.2g} times as much energy in the arrays as "
-        f"rounding to the nearest levels would, on {plural(cost.tiles, 'tile')} against {plain.tiles:,}."
+        f"The mapping spends {spending.energy_factor:.2g} times as much energy in the arrays as rounding to the "
+        f"nearest levels would, on {plural(tiles, 'tile')} against {tiles - spending.extra_tiles:,}."
     ]
 
 

@@ -24,6 +24,6 @@ def samples_file(studies: Sequence[Study]) -> bytes:
 def _write(group: h5py.Group, study: Study) -> None:
     if study.targets is not None:
         group["targets"] = study.targets
-    for name, side in {"software": study.software, "analog": study.analog, "ideal": study.chips[IDEAL]}.items():
-        for quantity, values in side.draws.items():
+    for name, side in {"software": study.software, "analog": study.analog, "ideal": study.chips.get(IDEAL)}.items():
+        for quantity, values in side.draws.items() if side else ():
             group[f"{name}/{quantity}"] = values

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from analogbnn.analyses.analysis import IDEAL
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table, listed
 from analogbnn.display.cost_panel import cost_panel
@@ -78,10 +79,11 @@ def _distances(result: Study) -> Panel:
         else "The outputs carry the weights' uncertainty and no observation noise. They are compared by a "
         "standardised energy distance, in which 0.005 is about a shift of 0.1 standard deviations."
     )
+    ideal = " The ideal device has the noise's shape and no other non-ideality."
     yardstick = ", and the yardstick is software with every standard deviation times 1.5"
     text = (
         f"From {result.sampling.samples} Monte Carlo samples for each of {result.sampling.inputs} test inputs. "
-        f"{measure} The ideal device has the noise's shape and no other non-ideality. The floor is software against "
+        f"{measure}{ideal * (IDEAL in result.chips)} The floor is software against "
         f"itself{yardstick * (outputs.yardstick is not None)}."
     )
     if result.task:

@@ -8,7 +8,8 @@ import torch
 from scipy import special
 from torch import nn
 
-from analogbnn.nn.examples import Data
+from analogbnn.nn.examples import Data, Examples
+from analogbnn.nn.outputs import output_of
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.regression import Regression
 from analogbnn.tasks.task import Task
@@ -20,6 +21,7 @@ from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
 from analogbnn.zoo.utkface.utkface_data import load_utkface
 
 _SIZE, _EXAMPLES_FOR_NOISE = 96, 1000
+_TYPICAL_ERROR, _WEIGHT_OF_THE_NOISE = 5.0, 0.1  # the first in years
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -35,11 +37,18 @@ class _AgeResNet(ResNet18):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _RescaledNoise(Regression):
+class _Age(Regression):
     """A large network learns the noise of its training set, which is too small. One factor on it is fitted so that
     the central 90% intervals hold 90% of held-out targets."""
 
     factor: float = 1.0
+
+    def loss(self, network: nn.Module, batch: Examples, examples: int) -> torch.Tensor:
+        """The mean learns from the absolute error, which is its score, and the noise from the likelihood about it."""
+        mean, noise = self._gaussian(output_of(network, batch.inputs))
+        errors = batch.targets - mean
+        of_noise = (errors.detach() / noise).square() / 2 + noise.log()
+        return (errors.abs() / _TYPICAL_ERROR + _WEIGHT_OF_THE_NOISE * of_noise).sum(1)
 
     def fitted(self, network: nn.Module, held_out: Data) -> Task:
         plain = replace(self, factor=1.0)
@@ -56,7 +65,7 @@ class _RescaledNoise(Regression):
 
 
 def _load(given: Path | None) -> Problem:
-    return Problem(_RescaledNoise(shift=33.0, scale=20.0, unit="age (years)"), load_utkface(given, _SIZE))
+    return Problem(_Age(shift=33.0, scale=20.0, unit="age (years)"), load_utkface(given, _SIZE))
 
 
 def make(name: str, options: Options) -> Model:
@@ -66,7 +75,7 @@ def make(name: str, options: Options) -> Model:
         "pixels. One factor on its noise levels is fitted on validation data.",
         load=_load,
         build=_AgeResNet,
-        training=Training(epochs=5, batch_size=64, learning_rate=1e-3, kl_weight=0.03, mixed_precision=True),
+        training=Training(epochs=10, batch_size=64, learning_rate=3e-3, kl_weight=0.03, mixed_precision=True),
         initial_std=0.001,
         prior_std=0.1,
         pretrained=True,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,7 @@ def _charts(rows: list[Row]) -> list[Chart]:
         tails += [
             Series(label, ends, [side * 100 * TAIL_MARGIN] * 2, "dashed") for label, side in (("margin", 1), ("", -1))
         ]
-        charts.append(Chart(f"Bulk, depth {depth}", "width", "distance", bulk, log_x=True, log_y=True))
-        charts.append(Chart(f"Tails, depth {depth}", "width", "shift of a 0.1% quantile (%)", tails, log_x=True))
+        chart = partial(Chart, log_x=True, legend_below=True)
+        charts.append(chart(f"Bulk, depth {depth}", "width", "distance", bulk, log_y=True))
+        charts.append(chart(f"Tails, depth {depth}", "width", "shift of a 0.1% quantile (%)", tails))
     return charts

@@ -6,8 +6,6 @@ python scripts/benchmark.py [--compute cuda] [--crosssim FOLDER] [PART...]
 import argparse
 import importlib.util
 import itertools
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -28,7 +26,6 @@ import devices
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from analogbnn.zoo.catalogue import find_model
-from analogbnn.zoo.trained_models import trained
 from crossbar import Array, Hardware
 
 Row = tuple[str, str, str]  # the work, the figure, and what stands behind it
@@ -289,67 +286,12 @@ def mapping(place: str) -> Iterator[Row]:
         yield "a stored chip of nearest levels", f"{path.stat().st_size / layer.weight.numel():.2f} bytes a weight", ""
 
 
-def whole_command(work: str, place: str, *options: str) -> Row:
-    """In a process of its own, with its imports. A second run of the benchmark finds the mapping in the cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        command = [
-            sys.executable,
-            str(Path(__file__).with_name("deploy.py")),
-            *options,
-            "--compute",
-            place,
-            "--out",
-            folder,
-        ]
-        _, status, used = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
-        minutes = (time.perf_counter() - start) / 60
-    if status:
-        sys.exit(f"{work}: the command failed")
-    return f"{work}, the whole command", f"{minutes:.1f} minutes", f"{used.ru_maxrss / 2**20:.1f} GB at most"
-
-
-def data_file(name: str) -> str:
-    return str(Path(os.environ["ANALOGBNN_DATA"], name))
-
-
-def utkface(place: str) -> Iterator[Row]:
-    model = find_model("utkface")
-    trained(model, model.load(None), model.training)
-    for engine in ("exact", "auto"):
-        yield whole_command(f"a trained `utkface`, {engine}", place, "--model", "utkface", "--engine", engine)
-
-
-def distilbert(place: str) -> Iterator[Row]:
-    model = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    yield whole_command("DistilBERT", place, "--model", model, "--data", data_file("sst2/dev.tsv"))
-
-
-def distilgpt2(place: str) -> Iterator[Row]:
-    text = data_file("wikitext-2/test.txt")
-    yield whole_command("distilgpt2", place, "--model", "hf:distilbert/distilgpt2", "--data", text)
-
-
-def large(place: str) -> Iterator[Row]:
-    """Qwen2.5-0.5B's architecture, with random weights and GPT-2's tokeniser."""
-    import transformers
-
-    sizes = {"hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24, "vocab_size": 151_936}
-    config = transformers.Qwen2Config(**sizes, num_attention_heads=14, num_key_value_heads=2, tie_word_embeddings=True)
-    with tempfile.TemporaryDirectory() as folder:
-        torch.manual_seed(0)
-        transformers.Qwen2ForCausalLM(config).save_pretrained(folder)
-        transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained(folder)
-        text = data_file("wikitext-2/test.txt")
-        yield whole_command("494 million weights", place, "--model", f"hf:{folder}", "--data", text)
-
-
-USUAL = exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, calls, mapping
-PARTS = {part.__name__: part for part in (*USUAL, utkface, distilbert, distilgpt2, large)}
+_IN_ORDER = exact, layers, zeros, threads, gaussian, auto, crosssim, training, scaling, calls, mapping
+PARTS = {part.__name__: part for part in _IN_ORDER}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all but the last four")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all, or on a GPU the first two")
     parser.add_argument("--compute", default="cpu")
     parser.add_argument("--crosssim", metavar="FOLDER", help="a clone of sandialabs/cross-sim, to time beside ours")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="timings of each job, of which the best counts")
@@ -363,6 +305,6 @@ if __name__ == "__main__":
         sys.path.insert(0, arguments.crosssim)
     warnings.simplefilter("ignore")
     print(f"On {arguments.compute}, with {torch.get_num_threads()} threads\n\n| Work | Figure | |\n|---|---|---|")
-    for chosen in arguments.parts or [*PARTS][: len(USUAL) if arguments.compute == "cpu" else 2]:
+    for chosen in arguments.parts or [*PARTS][: None if arguments.compute == "cpu" else 2]:
         for row in PARTS[chosen](arguments.compute):
             print(f"| {' | '.join(row)} |", flush=True)

@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -57,7 +58,8 @@ MODELS = {
 }
 EMBEDDINGS = "minilm", "dinov2"  # they have no likelihood, and so no Laplace posterior
 SCORES = "perplexity", "accuracy", "mae", "coverage_90", "nll", "cosine", "neighbour_overlap"
-AIHWKIT = "aihwkit", "aihwkit-ranges", "aihwkit-pairs"  # as it is; with calibrated input ranges; with two pairs
+# As it is; with calibrated input ranges; with two pairs a weight; and with those programmed as its optimiser finds.
+AIHWKIT = "aihwkit", "aihwkit-ranges", "aihwkit-pairs", "aihwkit-optimised"
 WINDOWS, CALIBRATION_EXAMPLES = 32, 100
 
 
@@ -141,13 +143,15 @@ def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Da
     from aihwkit.simulator.configs import TorchInferenceRPUConfig
     from aihwkit.simulator.parameters import BoundManagementType
 
-    converter = NPairConductanceConverter([1.0, 1.0]) if remedy == "aihwkit-pairs" else None
+    converter = NPairConductanceConverter([1.0, 1.0]) if remedy in ("aihwkit-pairs", "aihwkit-optimised") else None
     config = TorchInferenceRPUConfig(noise_model=PCMLikeNoiseModel(g_converter=converter), drift_compensation=None)
     config.mapping.max_input_size = config.mapping.max_output_size = 256
     config.mapping.weight_scaling_omega, config.mapping.weight_scaling_columnwise = 1.0, True
     config.forward.inp_res = config.forward.out_res = 2**8 - 2
     config.forward.out_noise = output_noise
     config.forward.bound_management = BoundManagementType.NONE
+    if remedy == "aihwkit-optimised":
+        config.noise_model.g_converter = optimised_converter(network, config)
 
     def swap(module: nn.Module, name: str) -> nn.Module | None:
         if isinstance(module, nn.Conv2d):
@@ -170,6 +174,23 @@ def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Da
         calibrate_input_ranges(whole, InputRangeCalibrationType.CACHE_QUANTILE, iter(batches))
     whole.drift_analog_weights(0.0)
     return whole[0]
+
+
+def optimised_converter(network: nn.Module, config: Any) -> Any:
+    """By aihwkit's differential evolution, for the weights as the columns' gains leave them. It has a tenth of the
+    default population and generations, which would take hours."""
+    from aihwkit.inference.converter.wpo import WeightProgrammingOptimizer
+
+    matrices = (
+        layer.get_parameter("weight").detach().movedim(0, -1 if type(layer).__name__ == "Conv1D" else 0).flatten(1)
+        for name, layer in network.named_modules()
+        if type(layer).__name__ in ("Linear", "Conv1D", "Conv2d") and name != "lm_head"
+    )
+    tiles = (tile for matrix in matrices for tile in matrix[:64].split(config.mapping.max_input_size, dim=1))
+    shares = torch.cat([(tile / tile.abs().amax(1, keepdim=True).clamp_min(1e-30)).flatten() for tile in tiles])
+    effort = {"popsize": 10, "maxiter": 20, "atol": 0.0, "polish": False, "workers": 1, "callback": None, "disp": False}
+    optimiser = WeightProgrammingOptimizer(shares, [1.0, 1.0], config, [0.0], config.noise_model.g_converter, **effort)
+    return optimiser.run_optimizer()[0]
 
 
 if __name__ == "__main__":

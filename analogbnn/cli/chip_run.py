@@ -39,6 +39,7 @@ from devices.reading.units import in_seconds
 from devices.settings import unknown
 
 _TRAIN_NOISES = ["gaussian", "device"]
+_TO_ESTIMATE = 4  # examples
 
 
 class ChipRun:
@@ -145,12 +146,13 @@ class ChipRun:
         is_bayesian = model.posterior != "none"
         samples = prediction_samples(self.hardware, is_bayesian)
         network, test = model.build(), data.test
-        if is_bayesian and self.analyses.level != "decisions":
-            work = software_workload(network, test, problem.task, is_stochastic=False)
-            test = test[: scored_count(len(test), samples, work.multiply_adds)]
+        work = software_workload(network, test.sample(_TO_ESTIMATE, 0), problem.task, is_stochastic=False).multiply_adds
+        if is_bayesian and self.analyses.level != "decisions" and not self.sampling.full:
+            test = test[: scored_count(len(test), samples, work)]
+        has_side_chips = not self.sampling.saves_time(len(test) * samples * work)
         given = network, test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
-        seconds = sum(study_seconds(*given, specify(card, circuit)) for card in self.cards)
+        seconds = sum(study_seconds(*given, specify(card, circuit), has_side_chips) for card in self.cards)
         more = self.training.epochs or self.analyses.budget or self.analyses.chips > 1 or self.sampling.distil
         about = (
             "under a minute"

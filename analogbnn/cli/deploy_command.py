@@ -23,9 +23,7 @@ def deploy(
     budget: Annotated[
         bool, Option("--budget", help="Check the error budget by simulating each non-ideality and layer.")
     ] = False,
-    full: Annotated[
-        bool, Option("--full", help="Of a costly network, too: all test examples, and the chips beside the main one.")
-    ] = False,
+    full: options.Full = False,
     chips: Annotated[int, Option(help="Program this many chips, for their spread and yield.")] = 1,
     chip: options.StoredChip = None,
     measured: options.Measured = None,

@@ -15,6 +15,7 @@ Epochs = Annotated[int | None, Option(help="Training epochs, in place of the mod
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 Engine = Annotated[str, Option(help="exact; auto, the default for hf: models; or gaussian, which ignores shape.")]
+Full = Annotated[bool, Option("--full", help="Leave nothing out to save time, however costly the network.")]
 Samples = Annotated[int | None, Option(help="Samples for each input. By default, as many as the verdict needs.")]
 Inputs = Annotated[int, Option(help="Test inputs for the distances; fewer for hf: models. Scores use all.")]
 Scheduler = Annotated[str | None, Option(help="Run on the Dask scheduler at this address.", metavar="ADDRESS")]

@@ -28,6 +28,7 @@ def solve(
     samples: options.Samples = None,
     inputs: options.Inputs = 250,
     budget: Annotated[bool, Option("--budget", help="Rank the non-idealities of the design.")] = False,
+    full: options.Full = False,
     chips: Annotated[int, Option(help="Confirm on at least this many chips, where chips differ.")] = 1,
     scheduler: options.Scheduler = None,
     workers: options.WorkerCount = None,

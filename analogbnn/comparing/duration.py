@@ -20,7 +20,7 @@ _EXACT_CHIP = 15.0
 _NOISY_CHIP = 2.3
 _QUIET_CHIP = 1.1
 _NOISY_SOFTWARE = 2.0
-_OPTIMISED = 1.5
+_OPTIMISED = 2.0
 _CONVOLUTIONS = 2.5
 _CALIBRATING = 1.5
 _SENSITIVITY = 4.0
@@ -52,6 +52,7 @@ def study_seconds(
     laplace: int,
     bayesian: bool,
     spec: Spec,
+    has_side_chips: bool = True,
 ) -> float:
     """`laplace` counts its examples."""
     inputs = min(settings.inputs, len(test))
@@ -68,7 +69,8 @@ def study_seconds(
 
     software = _NOISY_SOFTWARE * (sampled + for_distances + _LAPLACE * laplace) if bayesian else len(test)
     ideal_chip = plain_chip if bayesian else inputs
-    passes = software + ideal_chip + plain_chip + _CALIBRATING * calibration + _CHECKS * inputs
+    chips = has_side_chips * ideal_chip + (has_side_chips or not settings.optimise) * plain_chip
+    passes = software + chips + _CALIBRATING * calibration + _CHECKS * inputs
     an_example = seconds_an_example(network, test)
     seconds = passes * an_example + 2 * _TO_PROGRAM * weights
     if not settings.optimise:

@@ -16,6 +16,7 @@ from analogbnn.nn.network import find
 from devices.errors import InputError
 
 _LEAST_COSINE = 0.3
+_COSTLY = 3 * 10**10  # multiply-adds, which take a chip several seconds
 
 
 class Sampling(MappingOptions):
@@ -25,6 +26,10 @@ class Sampling(MappingOptions):
     samples: int | None = Field(default=None, ge=2)
     inputs: int = Field(default=250, ge=1)
     full: bool = False
+
+    def saves_time(self, multiply_adds: float) -> bool:
+        """Whether a study, whose scores take that many, leaves out what only stands beside the verdict."""
+        return not self.full and multiply_adds >= _COSTLY
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
         """With the layers and the options of a chip, which must be of that network."""

@@ -28,8 +28,6 @@ from crossbar.usage import usage
 from devices import Device
 from devices.errors import InputError
 
-_COSTLY = 3 * 10**10  # multiply-adds for one chip's scores, which then take several seconds
-
 
 class Testbench:
     __test__ = False  # for pytest, which goes by the name
@@ -84,9 +82,7 @@ class Testbench:
 
     @property
     def saves_time(self) -> bool:
-        """Whether its study leaves out what only stands beside the verdict."""
-        passes = len(self.test) * self.prediction_samples
-        return not self.sampling.full and passes * self.workload.multiply_adds >= _COSTLY
+        return self.sampling.saves_time(len(self.test) * self.prediction_samples * self.workload.multiply_adds)
 
     @cached_property
     def reference(self) -> nn.Module:
@@ -153,6 +149,9 @@ class Testbench:
 
     def design(self, device: Device, hardware: Hardware) -> Design:
         return self.mapper.design(device, hardware, self.sampling)
+
+    def unchecked_design(self, device: Device, hardware: Hardware) -> Design:
+        return self.mapper.unchecked_design(device, hardware, self.sampling)
 
     def program(
         self,

@@ -1,5 +1,6 @@
 """A network's design: which layers go on the chip, and each one's steps, by the tile model."""
 
+import itertools
 import json
 import math
 import warnings
@@ -8,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from analogbnn.deployment.array_map import LayerDesign
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, for_each
@@ -28,6 +31,8 @@ from devices.errors import InputError, mistakes_in
 from devices.files import write_whole
 
 FEWEST_READS = 16  # to fit a step to, and judge it on others
+# A layer that loses little on one chip may lose much on another, so some of the chance is shared out equally.
+_SAMPLED_LAYERS, _BY_LOSS = 10, 0.7
 
 Losses = dict[str, float]  # by the name of a non-ideality
 
@@ -48,6 +53,22 @@ class Design:
             return replace(candidate, taken={type(step): StepTaken(step) for step in recipe_of(candidate)})
 
         return Design(self.layers, {tied: changed(each) for tied, each in self.candidates.items()})
+
+    def sampled(self) -> "Design":
+        """With a few layers that stand for all, for a sum of losses that is wanted very often. It is a systematic
+        sample, mostly in proportion to the loss, in which each layer counts 1 / its chance times (Horvitz-Thompson)."""
+        if len(self.candidates) <= _SAMPLED_LAYERS:
+            return self
+        losses = np.array([candidate.best.loss for candidate in self.candidates.values()]).clip(1e-30, 1e30)
+        expected = _SAMPLED_LAYERS * (_BY_LOSS * losses / losses.sum() + (1 - _BY_LOSS) / len(losses))
+        chances = expected.clip(max=1)
+        is_taken = np.diff(np.floor(np.cumsum([0.5, *chances]))) > 0
+        taken = itertools.compress(zip(self.candidates.items(), chances, strict=True), is_taken)
+        candidates = {
+            tied: Candidate(layer.problem, layer.count / chance, layer.given, layer.taken)
+            for (tied, layer), chance in taken
+        }
+        return Design(self.layers, candidates)
 
     def total(self, name: str) -> float:
         """Of a field of `Outcome`."""

@@ -88,6 +88,11 @@ class Mapper:
         return self._designs[plan]
 
     @with_ordinary_tensors
+    def unchecked_design(self, device: Device, hardware: Hardware, options: MappingOptions) -> Design:
+        """By the tile model alone, with no trial chip. It is for a search, whose result is simulated anyway."""
+        return self._designer(_of_any_chip(self._plan(device, hardware, options)), with_gradients=True).searched()
+
+    @with_ordinary_tensors
     def adopt(self, device: Device, maps: dict[str, ArrayMap]) -> None:
         """Further chips of a given one, whose maps go by label, then have its design and its programs."""
         own = {tied: maps[tied.first.label] for tied in self.tied_layers if tied.first.label in maps}

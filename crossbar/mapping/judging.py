@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     area: float
     latency: float
 
-    def times(self, arrays: int) -> "Outcome":
+    def times(self, arrays: float) -> "Outcome":
         """For that many like it, which are read at once."""
         return self._replace(
             **{name: arrays * getattr(self, name) for name in ("loss", "energy", "effort", "tiles", "area")}

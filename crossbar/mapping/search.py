@@ -48,7 +48,7 @@ class Candidate:
     hardware and the options, and make its plain chip."""
 
     problem: MappingProblem
-    count: int = 1
+    count: float = 1
     given: Recipe = field(default_factory=Recipe)
     taken: dict[type[Step], StepTaken] = field(default_factory=dict)
     _outcomes: dict[Recipe, Outcome] = field(default_factory=dict)

@@ -9,10 +9,13 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.analyses.error_budget import ERROR_BUDGET
+from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.design import Design
+from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.conversion.selection import placement
+from analogbnn.nn.examples import Examples
 from crossbar import Hardware
-from crossbar.nonidealities import NON_IDEALITIES
+from crossbar.nonidealities import NON_IDEALITIES, Setup
 
 ECRAM, PCM = devices.load("ecram"), devices.load("pcm")
 QUICK = {"engine": "gaussian", "samples": 32, "inputs": 60}
@@ -168,3 +171,18 @@ def test_of_two_layers_of_one_size_the_less_sensitive_takes_the_tile(optimise, t
         analogbnn.deploy(model, PCM, Hardware(tiles=1, rows=16, columns=16), x, optimise=optimise)
     with pytest.raises(ValueError, match="pass `calibration`"):
         analogbnn.deploy(model, PCM, Hardware.ideal(tiles=1))
+
+
+def test_a_sample_of_a_deep_networks_layers_stands_for_all_on_other_hardware():
+    torch.manual_seed(0)
+    network = nn.Sequential(*(nn.Linear(16, 16) for _ in range(30)))
+    for layer in network:
+        nn.init.orthogonal_(layer.weight)
+    network[7].bias.data += 3  # so that the layers after it lose far more than those before
+    mtj, options = devices.load("mtj"), MappingOptions(optimise=False)
+    whole = Mapper(network, None, Examples(torch.randn(100, 16))).design(mtj, Hardware(), options)
+    few = whole.sampled()
+    assert len(few.candidates) <= 10
+    for hardware in (Hardware(), Hardware(output_noise=None, programming_error=0.05)):
+        estimate, total = (sum(design.losses(Setup(mtj, hardware)).values()) for design in (few, whole))
+        assert estimate == pytest.approx(total, rel=0.15)

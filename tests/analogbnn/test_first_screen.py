@@ -105,7 +105,7 @@ def test_a_costly_network_is_scored_on_fewer_examples_unless_its_decisions_must_
 
 
 def test_a_costly_networks_study_has_one_chip_and_the_same_verdicts(monkeypatch, tmp_path):
-    monkeypatch.setattr("analogbnn.comparing.testbench._COSTLY", 1)
+    monkeypatch.setattr("analogbnn.comparing.sampling_options._COSTLY", 1)
     bnn = analogbnn.to_bayesian(classifier(), 0.02)
     short, full = (
         analogbnn.study(bnn, X[:100], Y[:100], calibration=X[2000:], samples=8, full=full) for full in (False, True)

@@ -103,3 +103,11 @@ def test_the_sums_behind_the_gains_are_those_of_plain_numpy():
     np.testing.assert_allclose(
         sums, np.einsum("r,trcf->tcf", by_row[:, 4], table[np.rint(256 * share + 256).astype(int)])
     )
+
+
+def test_a_given_chips_ablations_are_on_its_own_silicon():
+    model = network()
+    chip = analogbnn.deploy(model, MTJ, Hardware.ideal(stuck_high=0.02), X, seed=7)
+    summary = analogbnn.study(model, X, chip=chip, samples=2, budget=True).summary
+    alone = next(each["alone"] for each in summary["budget"]["effects"] if each["effect"] == "stuck devices")
+    assert alone["outputs"]["distance"] == pytest.approx(summary["outputs"]["distance"], rel=1e-4)

@@ -27,6 +27,7 @@ from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.limits import last_passing
 from analogbnn.studies.solving.quantities import QUANTITIES, varied_by, with_amounts
+from analogbnn.studies.solving.sheet import Sheet
 from analogbnn.studies.solving.trials import Trials
 from crossbar import Array, Hardware
 from crossbar.nonidealities import Setup
@@ -338,3 +339,12 @@ def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path,
         and "programming_error  " in printed
         and "…" not in printed
     )
+
+
+def test_the_sheet_solves_no_wires_for_a_chip_that_it_never_reads(monkeypatch):
+    """A large network's would take hours."""
+    monkeypatch.setattr("crossbar.nonidealities.ir_drop.solve_tile", None)
+    x = torch.randn(200, 6, generator=torch.Generator().manual_seed(0))
+    subject = Subject.of_arguments(nn.Linear(6, 3), x[:100], None, x[100:], None)
+    sheet = Sheet(Trials(subject, Sampling(), Goal(), None), Setup(devices.load("mtj"), Hardware()))
+    assert sheet.loss_at("wire resistance", 10.0) > sheet.loss_at("wire resistance", 1.0)

@@ -23,7 +23,7 @@ from analogbnn.zoo.uci import uci_data
 ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 NEEDS_DATA = (
     "utkface|mnist|sst2 |smiles|code.vae|uci|bvae|bidirectional.py shapes|relaxdata|measurements cards|benchmark"
-    "|validate_c"
+    "|validate_c|time_commands"
 )
 SLOW = r"scripts/(?!deploy)|^python -m|^pytest|^dask|--scheduler"
 # Where a command's last option wins, these make it small.
@@ -46,7 +46,7 @@ SMALLER = {
 }
 # These take minutes at any size, so they are only started.
 SMALLER |= dict.fromkeys(
-    ("py utkface", "pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
+    ("time_commands.py", "pretrained.py", "low_rank.py", "smiles", "py shapes", "vae.py score"), "--help"
 )
 
 

@@ -29,6 +29,7 @@ from devices.errors import InputError
 
 _FOR_COPIES = 1.5
 _LONGEST_DESCENT, _HOPEFUL = 6, 5.0  # a bit fewer gives at most four times the loss
+_COSTLY_DESCENT = 2  # each step then takes minutes
 _CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
 _SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller
@@ -139,9 +140,14 @@ def _descent(trials: Trials, front: Front, point: Point) -> list[Point]:
     """The tile model leaves room for its own error. So cheaper and cheaper neighbours are simulated on the search's own
     inputs, until none passes. A yield is of many chips, which one trial cannot show."""
     path: list[Point] = []
-    while len(path) < _LONGEST_DESCENT and not trials.goal.chip_yield:
+    longest = _COSTLY_DESCENT if trials.is_costly else _LONGEST_DESCENT
+
+    def passes(neighbour: Point) -> bool:
+        return trials.passes(Setup(front.device, neighbour.hardware), front.design_of(neighbour))
+
+    while len(path) < longest and not trials.goal.chip_yield:
         near = (each for each in front.cheaper_neighbours(point) if each.loss < _HOPEFUL * point.loss)
-        if not (passing := next((each for each in near if trials.passes(Setup(front.device, each.hardware))), None)):
+        if not (passing := next(filter(passes, near), None)):
             break
         path.append(point := passing)
     return path

@@ -68,7 +68,7 @@ def devices_of(design: Design) -> dict[str, Devices]:
         by_row, by_column = (rng.choice(values.numpy(), _COSTS) for values in (of_rows, of_columns))
         costs = by_row * by_column * rng.exponential(size=_COSTS)  # a fault's size follows the weight that it hits
         rows = problem.all_inputs if problem.looks_up else len(of_rows)
-        weights = each.count * rows * problem.all_outputs * len(of_columns) // len(problem.sensitivity)
+        weights = round(each.count * rows * problem.all_outputs * len(of_columns) / len(problem.sensitivity))
         found[tied.first.label] = Devices(2 * weights, costs / costs.mean() if costs.any() else np.ones(1))
     return found
 

@@ -23,7 +23,8 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> dict[str, An
     """The `limits` by quantity, and those that are the `worst_tried`, with the record of one simulated chip that has
     them all. None if that chip fails. A quantity that this kind of cell lacks has no limit."""
     spec = specify(*chosen)
-    design = trials.bench.design(*chosen)
+    whole = trials.bench.design(*chosen)
+    design = whole.sampled()
     chips = ChipToChip(trials.bench, design, share_of_chips(trials.goal))
     before = design.losses(chosen)
 
@@ -62,7 +63,7 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> dict[str, An
             amounts.append(has)
         return Limit(min(amounts) if QUANTITIES[name].more_is_better else max(amounts), is_worst_tried)
 
-    left_out = too_slow_to_confirm(design)
+    left_out = too_slow_to_confirm(whole)
     most_room = max(allowed - sum(before.values()), _LEAST_ROOM * allowed) / len(ladders)
     for attempt, room in enumerate((most_room, most_room / _TIGHTER)):
         limits = {name: limit(name, room) for name in ladders}

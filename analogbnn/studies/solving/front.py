@@ -10,6 +10,7 @@ from typing import Any
 
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.deployment_plan import TiedLayers
+from analogbnn.deployment.design import Design
 from analogbnn.studies.solving.goal import Goal
 from crossbar import Hardware
 from crossbar.base_hardware import names_layer
@@ -17,7 +18,7 @@ from crossbar.constants import Constants
 from crossbar.mapping.draft import Step
 from crossbar.mapping.judging import Outcome
 from crossbar.mapping.search import Candidate, StepTaken, climb
-from crossbar.mapping.steps import CIRCUIT, SPARES, Recipe
+from crossbar.mapping.steps import CIRCUIT, FITTED, SPARES, Recipe
 from crossbar.mapping.steps.inputs import InputScaling
 from crossbar.mapping.steps.spares import AdcBits, Counted, DacBits, RowCopies, Slices
 from crossbar.nonidealities import Setup
@@ -87,7 +88,7 @@ class Front:
         no_spares = {kind.setting: 1 for kind in SPARES if getattr(hardware, kind.setting) == "auto"}
         bits = {name: getattr(hardware, name) or 8 for name in ("dac_bits", "adc_bits")}
         start = self.given.replace(**bits, **(no_spares if "spares" not in goal.keep else {}))
-        self.design = bench.design(device, start)
+        self.design = bench.unchecked_design(device, start)
         self.given = self.given.replace(**self._best_tiles(start))
         self.given = self.given.replace(cost=self._best_sharing(self.given.replace(**bits)))
         self.candidates = self.design.on(Setup(device, self.given.replace(**bits)))
@@ -110,6 +111,12 @@ class Front:
         """Or the same point, if they cannot be."""
         return self._with_bits(self._with_bits(point, AdcBits, 3), DacBits, 3)
 
+    def design_of(self, point: Point) -> Design:
+        """With the point's fitted steps. Its hardware names the others."""
+        recipes = {self.candidates[tied]: outcome.recipe for tied, outcome in point.outcomes.items()}
+        design = Design(self.design.layers, self.candidates)
+        return design.with_recipes(lambda layer: Recipe(step for step in recipes[layer] if type(step) in FITTED))
+
     def cheaper_neighbours(self, point: Point) -> list[Point]:
         """With a bit fewer in all ADCs or in all DACs, or further down the front. The best bargain is first."""
         cost = point.total(self.goal.minimise)
@@ -130,9 +137,10 @@ class Front:
         """By cost times loss, since spares halve the one for twice the other."""
         if "tiles" in self.goal.keep or start.tiles:
             return {}
+        design = self.design.sampled()
 
         def merit(size: dict[str, int]) -> float:
-            found = self.design.outcomes(Setup(self.device, start.replace(**size)))
+            found = design.outcomes(Setup(self.device, start.replace(**size)))
             return sum(each.loss for each in found) * sum(getattr(each, self.goal.minimise) for each in found)
 
         sizes = [{"rows": size, "columns": size} for size in _TILES]

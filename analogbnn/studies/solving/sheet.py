@@ -54,12 +54,12 @@ def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
     allowed = trials.allowed_loss(sheet.with_programming_error)
     sheet.find_the_ceiling(allowed)
     for attempt in range(_CONFIRMATIONS):
-        together, left_out, confirmation = sheet.together(allowed, attempt)
+        together, confirmation = sheet.together(allowed, attempt)
         if confirmation.holds:
             break
         allowed = confirmation.tightened(allowed)  # the tile model was too kind, to each limit alone as well
     rows = sheet.requirements(allowed, {} if confirmation.verdict == "different" else together)
-    return {"sheet": rows, "together": confirmation.record | {"left_out": left_out}}
+    return {"sheet": rows, "together": confirmation.record | {"left_out": sheet.left_out}}
 
 
 class Sheet:
@@ -70,7 +70,9 @@ class Sheet:
         self.setup = setup
         self.spec = specify(*setup)
         usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
-        self.design = trials.bench.design(*usual)
+        design = trials.bench.unchecked_design(*usual)
+        self.left_out = too_slow_to_confirm(design)
+        self.design = design.sampled()
         self.chips = ChipToChip(trials.bench, self.design, share_of_chips(trials.goal))
         self.loss_at = cache(self._loss_at)
         self.ceiling: Limit | None = None
@@ -122,14 +124,13 @@ class Sheet:
         setup = with_amounts({name: amount}, self.spec)
         return self._mean_loss(setup), setup
 
-    def together(self, allowed: float, attempt: int) -> tuple[dict[str, float], list[str], Confirmation]:
-        """The quantities that matter share the loss equally. Also gives those that the confirmed chip lacks."""
+    def together(self, allowed: float, attempt: int) -> tuple[dict[str, float], Confirmation]:
+        """The quantities that matter share the loss equally. The confirmed chip lacks those that are `left_out`."""
         matter = [name for name in QUANTITIES if not self.limit(name, allowed, 0.01).is_worst_tried]
         limits = {name: self.limit(name, allowed, 1 / len(matter) if name in matter else 0.01) for name in QUANTITIES}
         values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
-        left_out = too_slow_to_confirm(self.design)
-        setup = self._with({name: value for name, value in values.items() if name not in left_out})
-        return values, left_out, self.trials.confirm(setup, attempt, with_yield=False)
+        setup = self._with({name: value for name, value in values.items() if name not in self.left_out})
+        return values, self.trials.confirm(setup, attempt, with_yield=False)
 
     def requirements(self, allowed: float, together: dict[str, float]) -> list[Requirement]:
         spec, found = self.spec, []

@@ -21,6 +21,7 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import calibration_size
+from analogbnn.deployment.design import Design
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain
@@ -97,7 +98,9 @@ class Trials:
             self.subject = replace(subject, test=_in_turn(subject.test, False, True))
         if goal.level != "decisions" and len(self.subject.test) > (most := max(FEWEST_SCORED, sampling.inputs)):
             self.subject = replace(self.subject, test=self.subject.test.sample(most, derive(sampling.seed, "scored")))
-        quick = sampling.replace(engine="gaussian", distil=False, samples=None, seed=derive(sampling.seed, "search"))
+        quick = sampling.replace(engine="gaussian", distil=False, seed=derive(sampling.seed, "search"))
+        if self._whole.is_stochastic:  # a mean squared error needs few samples, and a distribution as many as it takes
+            quick = quick.replace(samples=None)
         self.bench = Testbench(replace(subject, test=inputs), quick, progress, goal.level, maps_as=self._whole)
         self._done: dict[str, Any] = {}
 
@@ -106,15 +109,19 @@ class Trials:
         """Of the trials and confirmations so far."""
         return len(self._done)
 
+    @property
+    def is_costly(self) -> bool:
+        return self._whole.saves_time
+
     def load(self, setup: Setup, most: int = USUAL_SAMPLES) -> float:
         """With `most` samples."""
         return self._trial(setup, most)["load"]
 
-    def passes(self, setup: Setup) -> bool:
-        """With as many samples as its verdict needs."""
-        return self._trial(setup, None)["verdict"] == "equivalent"
+    def passes(self, setup: Setup, design: Design) -> bool:
+        """With the steps of that design, and as many samples as its verdict needs."""
+        return self._trial(setup, None, design)["verdict"] == "equivalent"
 
-    def _trial(self, setup: Setup, most: int | None) -> dict[str, Any]:
+    def _trial(self, setup: Setup, most: int | None, design: Design | None = None) -> dict[str, Any]:
         """Its reads are independent, which changes no sample's distribution."""
         device, hardware = setup
 
@@ -122,7 +129,8 @@ class Trials:
             independent = hardware.replace(read_interval=None, prediction_time=prediction_time(device, hardware))
             bench = self.bench.for_hardware(hardware)
             try:
-                comparison = bench.rounds.judge(bench.program(device, independent), "trial chip", most)[1]
+                chip = bench.program(device, independent, design=design or bench.unchecked_design(device, independent))
+                comparison = bench.rounds.judge(chip, "trial chip", most)[1]
             except InputError:
                 return {"load": HOPELESS, "verdict": "different"}
             distance = comparison.levels[self.goal.level]

@@ -17,6 +17,8 @@ import devices
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.cost import prediction_cost
+from analogbnn.deployment.mapper import Mapper
+from analogbnn.nn.examples import Examples
 from analogbnn.report.sheet_table import about_the_device
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
@@ -25,7 +27,7 @@ from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.limits import last_passing
+from analogbnn.studies.solving.limits import last_passing, too_slow_to_confirm
 from analogbnn.studies.solving.quantities import QUANTITIES, varied_by, with_amounts
 from analogbnn.studies.solving.sheet import Sheet
 from analogbnn.studies.solving.trials import Trials
@@ -348,3 +350,10 @@ def test_the_sheet_solves_no_wires_for_a_chip_that_it_never_reads(monkeypatch):
     subject = Subject.of_arguments(nn.Linear(6, 3), x[:100], None, x[100:], None)
     sheet = Sheet(Trials(subject, Sampling(), Goal(), None), Setup(devices.load("mtj"), Hardware()))
     assert sheet.loss_at("wire resistance", 10.0) > sheet.loss_at("wire resistance", 1.0)
+
+
+@pytest.mark.parametrize(("side", "left_out"), [(64, []), (512, ["wire resistance"])])
+def test_one_large_tiles_wires_take_longer_than_those_of_many_small_ones(side, left_out):
+    mapper = Mapper(nn.Linear(512, 512), None, Examples(torch.randn(20, 512)))
+    design = mapper.unchecked_design(devices.load("mtj"), Hardware(rows=side, columns=side), Sampling(optimise=False))
+    assert too_slow_to_confirm(design) == left_out

@@ -11,12 +11,14 @@ from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
 from analogbnn.studies.solving.trials import Trials
+from crossbar.mapping.search import Candidate
+from crossbar.mapping.steps.spares import ColumnCopies, Counted, RowCopies
 from crossbar.nonidealities.ir_drop import IrDrop
 from crossbar.programming.spec import Spec
 
 _SHARE_OF_CHIPS = 0.99  # by the tile model, which leaves room for its own error
 _UNSATURATED = 8.0  # a load up to this still goes as the square of an error
-_MOST_TILES_WITH_WIRES = 64  # each takes seconds to solve
+_MOST_WORK_ON_WIRES = 8 * 256**4  # eight full tiles of 256 x 256, which take several seconds each
 _GUESSES = 3
 
 
@@ -84,4 +86,13 @@ def last_passing(score: Callable[[int], float], count: int, threshold: float, st
 
 def too_slow_to_confirm(design: Design) -> list[str]:
     """The quantities that a simulated chip goes without."""
-    return [IrDrop.quantity.name] if design.total("tiles") > _MOST_TILES_WITH_WIRES else []
+    work = sum(map(_work_on_wires, design.candidates.values()))
+    return [IrDrop.quantity.name] if work > _MOST_WORK_ON_WIRES else []
+
+
+def _work_on_wires(layer: Candidate) -> float:
+    """Solving a tile goes as its rows times the cube of its columns."""
+    problem = layer.problem
+    counts = {type(step): step.count for step in layer.recipe if isinstance(step, Counted)}
+    rows, columns = counts.get(RowCopies, problem.all_inputs), problem.all_outputs * counts.get(ColumnCopies, 1)
+    return layer.count * rows * columns * min(columns, problem.spec.hardware.columns or columns) ** 2

@@ -49,12 +49,15 @@ class Flags:
 
 
 def command_line(step: NextStep, context: Any, folder: Path) -> str:
-    """`context` is that of the command that ran. Another command gets the options that both have, and a subfolder."""
+    """`context` is that of the command that ran. Another command gets the options that both have, and a subfolder.
+    So does another study, which would replace this one's report; a grid goes on in its own folder."""
     name = _COMMANDS.get(step.call, step.call)
     options = {option.name: option for option in context.parent.command.commands[name].params}
     typed = typed_options(context) if step.keeps_arguments else {}
     if name != context.info_name:
         typed["out"] = folder / name
+    elif name == "deploy":
+        typed["out"] = folder / next(iter(step.arguments), name)
     changed = {key: folder / value if isinstance(value, Path) else value for key, value in step.arguments.items()}
     words = ["analogbnn", name]
     for key, value in (typed | changed).items():

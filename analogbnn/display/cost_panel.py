@@ -40,8 +40,9 @@ def beside_the_digital_chip(cost: Cost) -> str:
     name, largest = max(cost.items.items(), key=lambda pair: pair[1].energy)
     saves_nothing = " The analog chip saves no energy." * (cost.energy >= cost.digital_energy)
     return (
-        f"By the cost model a prediction takes {ours}; a digital chip takes {theirs}.{saves_nothing} Its largest item "
-        f"is {name}, with {largest.energy / cost.energy:.0%} of the energy."
+        f"By the cost model a prediction takes {ours}. Its largest item is {name}, with "
+        f"{largest.energy / cost.energy:.0%} of the energy. A digital chip of the same precision takes {theirs}."
+        f"{saves_nothing}"
     )
 
 

@@ -56,7 +56,7 @@ def about_the_sheet(result: Solution) -> str:
         "different": "Each holds alone, but no set of limits was confirmed together",
     }[confirmation["verdict"]]
     if left_out := confirmation["left_out"]:
-        together += f", but without {' or '.join(left_out)}, which would take too long for so many tiles"
+        together += f", but without {' or '.join(left_out)}, which would take too long for this chip"
     return (
         f"The limits are the tile model's, for {circuit}. They "
         f"are set for {share_of_chips(result.goal):.0%} of chips. {together}. "

@@ -178,7 +178,7 @@ def on_aihwkit(network: nn.Module, remedy: str, output_noise: float, typical: Da
 
 def optimised_converter(network: nn.Module, config: Any) -> Any:
     """By aihwkit's differential evolution, for the weights as the columns' gains leave them. It has a tenth of the
-    default population and generations, which would take hours."""
+    default population and generations, with which it would take over an hour."""
     from aihwkit.inference.converter.wpo import WeightProgrammingOptimizer
 
     matrices = (

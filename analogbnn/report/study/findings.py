@@ -44,10 +44,10 @@ def cautions(result: Study) -> list[str]:
             "Without `calibration`, up to half of the test inputs calibrated the chip. The verdicts and the scores "
             "take only the others. More calibration inputs would give a better chip."
         )
-    if result.saves_time and result.has_hardware:
+    if result.saves_time:
         found.append(
-            "To save time, no other chip was simulated beside this one. `full=True` adds the ideal device, the "
-            "nearest-level chip and, where they apply, held weights and more shifted inputs."
+            "To save time, no other chip was simulated beside this one. Where they apply, `full=True` adds the ideal "
+            "device, the nearest-level chip, held weights and more shifted inputs."
         )
     if digital := [name for name, place in result.placement.items() if place != "analog"]:
         share = 1 - result.analog.cost.analog_share

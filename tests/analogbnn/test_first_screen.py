@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -157,3 +158,11 @@ def test_a_command_prints_into_a_pipe_that_has_few_signs():
     )
     printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert printed.strip() == b"? 5 ?"
+
+
+def test_the_next_study_does_not_replace_this_ones_report(run, tmp_path, capsys):
+    run("deploy", "--ideal", "--epochs", 1, "--samples", 8, "--inputs", 10)
+    *_, command, _ = capsys.readouterr().out.splitlines()
+    words = command.split()
+    assert words[:2] == ["analogbnn", "deploy"]
+    assert Path(words[words.index("--out") + 1]).parent == tmp_path / "out"

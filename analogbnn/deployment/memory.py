@@ -12,7 +12,7 @@ from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.randomness import draws_noise
 from crossbar.cell_kinds import cell_of
 from crossbar.mapping.search import Candidate
-from crossbar.mapping.steps.spares import ColumnCopies, Counted, RowCopies
+from crossbar.mapping.steps.spares import ColumnCopies, RowCopies
 from devices.errors import InputError
 
 
@@ -54,6 +54,6 @@ def _bytes_of(plan: DeploymentPlan, tied: TiedLayers, candidate: Candidate | Non
     spares = spec.hardware.row_copies, spec.hardware.column_copies
     cells: float = math.prod(count for count in spares if not isinstance(count, str))
     if candidate and plan.options.optimise:
-        counts = {type(step): step.count for step in candidate.recipe if isinstance(step, Counted)}
-        cells = counts.get(ColumnCopies, 1) * counts.get(RowCopies, tied.rows) / tied.rows
+        recipe = candidate.recipe
+        cells = recipe.count_of(ColumnCopies) * recipe.count_of(RowCopies, tied.rows) / tied.rows
     return round(tied.first.size.numel() * (in_software + 4 * cells * (1 + spec.slices + of_noise)))

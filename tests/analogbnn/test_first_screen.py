@@ -14,6 +14,7 @@ import analogbnn
 import devices
 from analogbnn.analyses.chip_yield import YIELD
 from analogbnn.analyses.error_budget import ERROR_BUDGET
+from analogbnn.report.study.advice import advice
 from analogbnn.report.study.study_page import study_page
 from crossbar import Hardware
 from crossbar.read_cost import OF_THE_TILES
@@ -150,6 +151,13 @@ def test_write_verify_is_offered_only_if_the_chip_could_then_pass():
     half = result.analog.comparison.outputs.distance / 2
     mixed = replace(result.record(ERROR_BUDGET), causes={"programming error": half, "ADC": half})
     assert study_page(replace(result, records=result.records | {ERROR_BUDGET.name: mixed})).next_step.call == "solve"
+
+
+def test_training_for_the_device_is_not_advised_for_a_given_posterior():
+    bnn = analogbnn.to_bayesian(classifier(), 0.001)
+    result = analogbnn.study(bnn, X[:100], Y[:100], calibration=X[2000:], optimise=False, samples=8)
+    given = replace(result, provenance=replace(result.provenance, training={"posterior": "laplace"}))
+    assert "train_for_device" in advice(result) and "train_for_device" not in advice(given)
 
 
 def test_a_command_prints_into_a_pipe_that_has_few_signs():

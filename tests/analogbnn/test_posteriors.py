@@ -177,9 +177,9 @@ def test_noise_that_averages_out_but_shifts_the_relus_does_not_cost_accuracy():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv1d(4, 4, 1), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(4, 1))
     model[4].weight.data.fill_(1.0)
-    x = torch.randn(1200, 4, 400)
+    x = torch.randn(6200, 4, 400)
     with torch.no_grad():
-        y = model(x) + 0.02 * torch.randn(1200, 1)
+        y = model(x) + 0.02 * torch.randn(6200, 1)
         bnn = analogbnn.laplace(model, x[:200], y[:200], validation=(x[200:], y[200:]), layers="0")
         shift = (bnn(x) - model(x)).mean() / 0.02
     assert 0.002 < shift**2 / 2 < 0.02  # in nats

@@ -129,7 +129,9 @@ def _for_the_hardware(result: Study) -> list[str]:
         steps.insert(0, "`write_verify=True`")
     if cause and cause.needs_ranges and hardware.input_scaling == "fixed":
         steps.insert(0, 'input_scaling = "auto" in `hardware`')
-    can_train = result.analog.comparison.uncertainty_kept is not None and not result.trained_for_device
+    has_a_given_posterior = "posterior" in (result.provenance.training or {})  # which the command cannot train
+    is_bayesian = result.analog.comparison.uncertainty_kept is not None
+    can_train = is_bayesian and not (result.trained_for_device or has_a_given_posterior)
     is_futile = cell_of(specify(result.device, hardware)).error_over_noise >= LARGE_ERROR
     if can_train and not (is_futile or hardware.copies) and (cause is None or cause.seen_by_training):
         steps.append("hardware-aware training, with `train_for_device`")

@@ -12,7 +12,7 @@ from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import QUANTITIES, with_amounts
 from analogbnn.studies.solving.trials import Trials
 from crossbar.mapping.search import Candidate
-from crossbar.mapping.steps.spares import ColumnCopies, Counted, RowCopies
+from crossbar.mapping.steps.spares import ColumnCopies, RowCopies
 from crossbar.nonidealities.ir_drop import IrDrop
 from crossbar.programming.spec import Spec
 
@@ -93,6 +93,6 @@ def too_slow_to_confirm(design: Design) -> list[str]:
 def _work_on_wires(layer: Candidate) -> float:
     """Solving a tile goes as its rows times the cube of its columns."""
     problem = layer.problem
-    counts = {type(step): step.count for step in layer.recipe if isinstance(step, Counted)}
-    rows, columns = counts.get(RowCopies, problem.all_inputs), problem.all_outputs * counts.get(ColumnCopies, 1)
+    rows = layer.recipe.count_of(RowCopies, problem.all_inputs)
+    columns = problem.all_outputs * layer.recipe.count_of(ColumnCopies)
     return layer.count * rows * columns * min(columns, problem.spec.hardware.columns or columns) ** 2

@@ -32,6 +32,10 @@ class Recipe(tuple[Step, ...]):
     def get(self, kind: type[Step]) -> Step | None:
         return next((step for step in self if type(step) is kind), None)
 
+    def count_of(self, kind: type[Counted], without_it: int = 1) -> int:
+        step = self.get(kind)
+        return step.count if isinstance(step, Counted) else without_it
+
     def plus(self, *steps: Step) -> "Recipe":
         return Recipe([*self, *steps])
 

@@ -7,9 +7,12 @@ from analogbnn.deployment.diagnosis import Diagnosis, diagnose
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.figures import rounded, show_distance
 from analogbnn.display.labels import by_layer
+from crossbar.programming.spec import specify
 
 
-def _run(study: StudyContext) -> dict[str, Diagnosis]:
+def _run(study: StudyContext) -> dict[str, Diagnosis] | None:
+    if study.bench.saves_time and specify(*study.setup).shape.family == "gaussian":
+        return None
     return diagnose(study.chip, study.bench.examples, seed=study.bench.sampling.seed)
 
 

@@ -25,6 +25,7 @@ from analogbnn.cli.grid_commands import stress, sweep
 from analogbnn.cli.learn_command import learn
 from analogbnn.cli.options import Debug
 from analogbnn.cli.solve_command import solve
+from analogbnn.heap import reuse_freed_memory
 from analogbnn.tracebacks import is_users, last_frame_outside_libraries
 from devices.errors import MISTAKES, explain
 
@@ -91,14 +92,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if debug:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("analogbnn").setLevel(logging.DEBUG)
+    reuse_freed_memory()
     once = functools.cache(terminal.complain)  # Python's own memory is wiped whenever a filter changes
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
             app(arguments, prog_name="analogbnn")
     except Exception as error:
-        from analogbnn.cli.app import describe
-
         if debug:
             terminal.errors.print(traceback.format_exc())
         message, status = describe(error)

@@ -12,7 +12,6 @@ import devices
 from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.cli import terminal
 from analogbnn.comparing.duration import study_seconds
-from analogbnn.comparing.scorer import scored_count
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.after_programming import aged
@@ -147,9 +146,9 @@ class ChipRun:
         samples = prediction_samples(self.hardware, is_bayesian)
         network, test = model.build(), data.test
         work = software_workload(network, test.sample(_TO_ESTIMATE, 0), problem.task, is_stochastic=False).multiply_adds
-        if is_bayesian and self.analyses.level != "decisions" and not self.sampling.full:
-            test = test[: scored_count(len(test), samples, work)]
         has_side_chips = not self.sampling.saves_time(len(test) * samples * work)
+        if is_bayesian:
+            test = test[: self.sampling.scored_count(len(test), samples * work, self.analyses.level)]
         given = network, test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
         seconds = sum(study_seconds(*given, specify(card, circuit), has_side_chips) for card in self.cards)

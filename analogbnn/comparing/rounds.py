@@ -44,6 +44,8 @@ class Rounds:
     ) -> None:
         self.level = level
         self.counts = [samples] if samples else _affordable(network, inputs, task, multiply_adds)
+        if not samples and self.counts[0] < 2 * prediction_samples < USUAL_SAMPLES:
+            self.counts[0] = 2 * prediction_samples  # which the decisions would else draw apart
         self._reference = partial(
             Reference,
             network,

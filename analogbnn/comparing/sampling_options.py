@@ -15,6 +15,7 @@ from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from devices.errors import InputError
 
+FEWEST_SCORED = 1000  # the paired changes are narrow on that many
 _LEAST_COSINE = 0.3
 _COSTLY = 3 * 10**10  # multiply-adds, which take a chip several seconds
 
@@ -30,6 +31,11 @@ class Sampling(MappingOptions):
     def saves_time(self, multiply_adds: float) -> bool:
         """Whether a study, whose scores take that many, leaves out what only stands beside the verdict."""
         return not self.full and multiply_adds >= _COSTLY
+
+    def scored_count(self, examples: int, multiply_adds: float, level: str | None) -> int:
+        """Of a Bayesian network's test examples, each of whose predictions takes those `multiply_adds`."""
+        takes_all = level == "decisions" or not self.saves_time(examples * multiply_adds)
+        return examples if takes_all else min(examples, max(FEWEST_SCORED, self.inputs))
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
         """With the layers and the options of a chip, which must be of that network."""

@@ -23,15 +23,6 @@ from crossbar.streams import derive
 from devices.errors import InputError
 from devices.settings import unknown
 
-# Scoring a costly Bayesian network takes most of its study's time. The paired changes are narrow on a thousand.
-FEWEST_SCORED, _MOST_MULTIPLY_ADDS = 1000, 10**12
-
-
-def scored_count(examples: int, samples: int, multiply_adds: float) -> int:
-    """Of that many test examples, each of which takes `samples` passes of those `multiply_adds`."""
-    affordable = int(_MOST_MULTIPLY_ADDS / (samples * max(multiply_adds, 1.0)))
-    return min(examples, max(affordable, FEWEST_SCORED))
-
 
 @dataclass(frozen=True)
 class Scorer:

@@ -7,8 +7,8 @@ from torch import nn
 
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
-from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.scorer import FEWEST_SCORED, Scorer, scored_count
+from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling
+from analogbnn.comparing.scorer import Scorer
 from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.array_map import MappingOptions
@@ -75,14 +75,15 @@ class Testbench:
     def test(self) -> Data:
         """The examples that are scored: all, or for a costly Bayesian network some, unless its decisions must hold."""
         whole = self.whole_test
-        if not self.is_stochastic or self.level == "decisions" or self.sampling.full or len(whole) <= FEWEST_SCORED:
+        if not self.is_stochastic or len(whole) <= FEWEST_SCORED:
             return whole
-        count = max(scored_count(len(whole), self.prediction_samples, self.workload.multiply_adds), len(self.examples))
+        work = self.prediction_samples * self.workload.multiply_adds
+        count = self.sampling.scored_count(len(whole), work, self.level)
         return whole if count == len(whole) else whole.sample(count, self.seed("scored"))
 
     @property
     def saves_time(self) -> bool:
-        return self.sampling.saves_time(len(self.test) * self.prediction_samples * self.workload.multiply_adds)
+        return self.sampling.saves_time(len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds)
 
     @cached_property
     def reference(self) -> nn.Module:

@@ -13,10 +13,11 @@ from analogbnn.deployment.defaults import bypassed_layers, task_of
 from analogbnn.deployment.deployment_plan import DeploymentPlan, check_layer_settings, tied_layers_of
 from analogbnn.deployment.design import Design, Designer
 from analogbnn.deployment.distillation import distilled
-from analogbnn.deployment.memory import check_memory, release_freed_memory
+from analogbnn.deployment.memory import check_memory
 from analogbnn.deployment.network_check import NetworkCheck
 from analogbnn.deployment.sensitivity import Sensitivities, problems_of, sensitivities, unseen_examples
 from analogbnn.deployment.software_read import with_maps
+from analogbnn.heap import release_freed_memory
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.kinds import why_not_converted
 from analogbnn.nn.conversion.selection import Choices, chosen_layers, names_in, placement

@@ -1,8 +1,6 @@
-"""Making room for a chip, and refusing one that would not fit in this machine's memory."""
+"""Refusing a chip that would not fit in this machine's memory."""
 
-import ctypes
 import math
-import platform
 
 import psutil
 
@@ -39,12 +37,6 @@ def available_memory() -> int:
         return total
     limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
     return total if limit == psutil.RLIM_INFINITY else min(total, limit)
-
-
-def release_freed_memory() -> None:
-    """Glibc keeps what is freed between blocks in use, which after a backward pass can be as much as the weights."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _bytes_of(plan: DeploymentPlan, tied: TiedLayers, candidate: Candidate | None) -> int:

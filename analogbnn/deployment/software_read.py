@@ -12,6 +12,7 @@ from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.network import find
 from analogbnn.nn.operations.operation import Lookup, Operation
 from analogbnn.nn.randomness import draws_noise
+from crossbar.engines.matrix_product import RecordedProduct
 from crossbar.tile import Moments
 
 
@@ -56,7 +57,7 @@ class SoftwareRead(WeightMap):
         if self.looks_up:
             return matrices[0, x[:, 0]]
         if len(matrices) == 1:
-            return x.to(matrices) @ matrices[0]
+            return RecordedProduct.apply(x.to(matrices), matrices[0])
         return (x.to(matrices).unflatten(1, (len(matrices), -1)).transpose(0, 1) @ matrices).transpose(0, 1).flatten(1)
 
 

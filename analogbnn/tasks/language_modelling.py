@@ -29,7 +29,7 @@ from analogbnn.tasks.classification import (
 )
 from analogbnn.tasks.likelihoods import mixture_nll
 from analogbnn.tasks.metrics import Predictions
-from analogbnn.tasks.monte_carlo import is_stochastic
+from analogbnn.tasks.monte_carlo import is_stochastic, with_quick_products
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction
 from analogbnn.tasks.vocabulary import LIKELIEST, Probes, group_logits, likeliest_of_mean, with_the_rest
 from crossbar.streams import derive
@@ -310,7 +310,7 @@ def _log_mean(network: nn.Module, inputs: Inputs, samples: int, seed: int) -> to
     """(counted tokens, vocabulary)"""
     samples = samples if draws_noise(network) else 1
     total = torch.zeros(())
-    with sampling(network, seed):
+    with sampling(network, seed), with_quick_products(network):
         for _ in range(samples):
             logits, _, counted = _predictions(network, beside(network, inputs, copy=True))
             total = logits[counted].softmax(1).add_(total)

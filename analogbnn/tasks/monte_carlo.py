@@ -1,6 +1,7 @@
 """Monte Carlo samples of a network's outputs, in blocks of inputs that bound the memory."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from functools import partial
 
@@ -24,6 +25,7 @@ from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Task
+from crossbar.engines.matrix_product import QuickDenseLayers
 from crossbar.streams import derive
 from devices.errors import InputError
 
@@ -31,7 +33,8 @@ MAX_VALUES, MAX_VALUES_AN_INPUT = 10**10, 20_000_000
 VALUES_A_BLOCK = 4_000_000
 _BATCH, _TINY_BATCH = 250, 2000  # the second for inputs of a few values, where the cost of a call would dominate
 _INPUT_VALUES_A_BATCH, _TOKENS_A_BATCH = 2_000_000, 2048
-_FEWEST_WEIGHTS_TO_REPEAT, _INPUTS_TO_COMPARE = 1_000_000, 4
+_FEWEST_WEIGHTS_TO_REPEAT, _LARGE_MATRIX = 1_000_000, 250_000
+_TO_COMPARE = {"most": 4, "tokens": 256, "values": 300_000}  # the inputs that show whether a network varies
 _LOWEST = -1e30  # stands for a mask of -inf, or of the type's minimum
 
 
@@ -90,9 +93,11 @@ def draw_blocks(
     def advance(_: str, here: int, __: int) -> None:
         progress(f"Sampling the {label}", done + here, total)
 
-    repeats = samples > 2 and _is_large(network) and not draws_noise(network)
+    may_repeat = samples > 2 and _is_large(network) and not draws_noise(network)
+    repeats = may_repeat and not _draws_that_vary(network, task, blocks)
     for number, block in enumerate(blocks.parts()):
-        if number >= skip and repeats and (draws := _if_deterministic(network, block.inputs, task, seed, label)):
+        if number >= skip and repeats:
+            draws = draw(network, block.inputs, 1, task, seed, label)
             advance(label, len(block) * samples, 0)
             yield block, {name: values.repeat(samples, axis=1) for name, values in draws.items()}
         elif number >= skip:
@@ -103,18 +108,15 @@ def draw_blocks(
         done += len(block) * samples
 
 
+def with_quick_products(network: nn.Module) -> AbstractContextManager:
+    """Looking at each of torch's calls would slow a small network down."""
+    has_large_matrix = any(each.ndim == 2 and each.numel() >= _LARGE_MATRIX for each in network.parameters())
+    return QuickDenseLayers() if has_large_matrix else nullcontext()
+
+
 def _is_large(network: nn.Module) -> bool:
     weights = sum(map(torch.numel, network.parameters())) + sum(map(torch.numel, network.buffers()))
     return weights >= _FEWEST_WEIGHTS_TO_REPEAT
-
-
-def _if_deterministic(network: nn.Module, inputs: Inputs, task: Task | None, seed: int, label: str) -> Draws | None:
-    """One sample of each input, unless some come out otherwise under another seed."""
-    some = take(inputs, slice(_INPUTS_TO_COMPARE))
-    first, second = (draw(network, some, 1, task, derive(seed, "repeat", k), label) for k in range(2))
-    if not all(np.array_equal(first[name], second[name]) for name in first):
-        return None
-    return first if count(inputs) <= _INPUTS_TO_COMPARE else draw(network, inputs, 1, task, seed, label)
 
 
 def draw(
@@ -130,7 +132,7 @@ def draw(
 ) -> Draws:
     """Arrays of (inputs, samples, ...). All the samples of one input are read before the next input; but programmed
     copies each give one sample of all the inputs."""
-    with sampling(network, seed):
+    with sampling(network, seed), with_quick_products(network):
         if not is_drawn_by_runs(network):
             return _in_batches(network, inputs, samples, task, label, progress, singly)
         draws = Draws()
@@ -198,8 +200,12 @@ def draw_by_runs(
 
 def is_stochastic(network: nn.Module, task: Task | None, examples: Data) -> bool:
     """Whether its samples differ: by its weights, or by noise that its forward or its task draws."""
-    if draws_noise(network):
-        return True
-    inputs = next(examples.parts())[:_INPUTS_TO_COMPARE].inputs
-    first, second = (draw(network, inputs, 1, task, seed)["outputs"] for seed in range(2))
-    return not np.array_equal(first, second)
+    return draws_noise(network) or "outputs" in _draws_that_vary(network, task, examples)
+
+
+def _draws_that_vary(network: nn.Module, task: Task | None, examples: Data) -> set[str]:
+    """The names of those that come out otherwise under another seed, for the first few inputs."""
+    some = next(examples.parts())
+    inputs = some[: batch_size(some.inputs, **_TO_COMPARE)].inputs
+    first, second = (draw(network, inputs, 1, task, seed) for seed in range(2))
+    return {name for name in first if not np.array_equal(first[name], second[name])}

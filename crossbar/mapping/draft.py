@@ -161,7 +161,9 @@ class Draft:
     def on_rows(self, program: Program) -> Reads:
         """As many reads as the tile model can afford, for each row."""
         reads = self.reads.at_most(max(_FEWEST_READS, int(_MOST_WORK / program.targets.mean.size)))
-        return Reads(reads.x[:, self.encoding.sources], reads.weight) if self.encoding.copies_rows else reads
+        if not self.encoding.copies_rows:
+            return reads
+        return Reads(reads.x.index_select(1, self.encoding.sources), reads.weight)
 
     def placed(self) -> Program:
         """Its ADCs have no ranges yet."""

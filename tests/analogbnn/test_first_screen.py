@@ -97,11 +97,11 @@ def test_a_remedy_that_did_not_help_is_named():
 
 
 def test_a_costly_network_is_scored_on_fewer_examples_unless_its_decisions_must_hold(monkeypatch):
-    monkeypatch.setattr("analogbnn.comparing.scorer._MOST_MULTIPLY_ADDS", 1200 * 10 * 16)
+    monkeypatch.setattr("analogbnn.comparing.sampling_options._COSTLY", 1)
     bnn = analogbnn.to_bayesian(classifier(), 0.5)
     options = {"calibration": X[2000:], "optimise": False, "samples": 8, "unconstrained": bnn}
-    with pytest.warns(UserWarning, match="1,200 of the 2,000 test examples"):
-        assert analogbnn.study(bnn, X[:2000], Y[:2000], **options).examples["test"] == 1200
+    with pytest.warns(UserWarning, match="1,000 of the 2,000 test examples"):
+        assert analogbnn.study(bnn, X[:2000], Y[:2000], **options).examples["test"] == 1000
     assert analogbnn.study(bnn, X[:2000], Y[:2000], level="decisions", **options).examples["test"] == 2000
     assert analogbnn.study(bnn, X[:2000], Y[:2000], full=True, **options).examples["test"] == 2000
 

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from crossbar.engines.matrix_product import product
+from crossbar.engines.matrix_product import MANY_READS, product
 from devices.errors import InputError
-
-_MANY_READS = 128  # fewer do not pay for rearranging the matrix
 
 
 class Operation(ABC):
@@ -75,7 +73,7 @@ class Dense(Operation):
 
     def native(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
-        if recorded or x.shape[:-1].numel() < _MANY_READS or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+        if recorded or x.shape[:-1].numel() < MANY_READS or not x.is_cpu or torch.is_autocast_enabled("cpu"):
             return functional.linear(x, weight.T if self.transposed else weight)
         return product(x.flatten(0, -2), weight if self.transposed else weight.T).unflatten(0, x.shape[:-1])
 

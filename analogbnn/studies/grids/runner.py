@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from pydantic import Field, field_validator
+from threadpoolctl import threadpool_limits
 
 from analogbnn.cache import file_key
 from analogbnn.progress import Progress, silent
@@ -94,8 +95,9 @@ def remembered(folder: Path | None, name: str, work: Callable[[], Any]) -> Any:
 
 
 def attempt(work: Callable[[Any], Any], point: Settings) -> Outcome:
-    """On one thread, so that sums are taken in the same order wherever the point runs."""
-    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+    """On one thread, so that sums are taken in the same order wherever the point runs. The threads of scipy's BLAS
+    would also spin on the other workers' cores."""
+    with _ONE_AT_A_TIME, threadpool_limits(1, "blas"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         threads = torch.get_num_threads()
         torch.set_num_threads(1)

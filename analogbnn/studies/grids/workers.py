@@ -10,6 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
+from analogbnn.heap import reuse_freed_memory
 from devices.errors import InputError
 
 Outcome = dict[str, Any]  # "result" or "error", and "warnings"
@@ -24,7 +25,7 @@ def in_processes(jobs: Jobs, count: int) -> Generator[tuple[Path, Outcome], None
     """Each worker is a pool of its own, so that one that dies takes only its own job with it."""
 
     def start() -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_a_worker)
 
     waiting = list(jobs)[::-1]
     idle = [start() for _ in range(count)]
@@ -63,11 +64,12 @@ def on_dask(jobs: Jobs, address: str) -> Generator[tuple[Path, Outcome], None, N
                 yield paths[future], failed(f"{type(error).__name__}: {error}")
 
 
-def _end_with_parent() -> None:
-    def watch() -> None:
+def _start_a_worker() -> None:
+    def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    reuse_freed_memory()

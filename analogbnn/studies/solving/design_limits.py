@@ -73,7 +73,7 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> dict[str, An
                 setup = with_amount(setup, name, amount)
         if not can_be_built(setup):
             return None
-        confirmation = trials.confirm(setup, attempt, with_yield=False)
+        confirmation = trials.confirm(setup, attempt, of_limits=True)
         if confirmation.holds:
             break
     if confirmation.verdict == "different":

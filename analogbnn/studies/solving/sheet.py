@@ -130,7 +130,7 @@ class Sheet:
         limits = {name: self.limit(name, allowed, 1 / len(matter) if name in matter else 0.01) for name in QUANTITIES}
         values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
         setup = self._with({name: value for name, value in values.items() if name not in self.left_out})
-        return values, self.trials.confirm(setup, attempt, with_yield=False)
+        return values, self.trials.confirm(setup, attempt, of_limits=True)
 
     def requirements(self, allowed: float, together: dict[str, float]) -> list[Requirement]:
         spec, found = self.spec, []

@@ -14,8 +14,7 @@ from pydantic import TypeAdapter
 from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.analyses.chip_yield import share_within_the_margin
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.scorer import FEWEST_SCORED
+from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
@@ -96,8 +95,6 @@ class Trials:
         if inputs is None or len(inputs) < min(_FEWEST_TO_VALIDATE, len(subject.test) // 2):
             inputs = _in_turn(subject.test, True, False)
             self.subject = replace(subject, test=_in_turn(subject.test, False, True))
-        if goal.level != "decisions" and len(self.subject.test) > (most := max(FEWEST_SCORED, sampling.inputs)):
-            self.subject = replace(self.subject, test=self.subject.test.sample(most, derive(sampling.seed, "scored")))
         quick = sampling.replace(engine="gaussian", distil=False, seed=derive(sampling.seed, "search"))
         if self._whole.is_stochastic:  # a mean squared error needs few samples, and a distribution as many as it takes
             quick = quick.replace(samples=None)
@@ -154,17 +151,19 @@ class Trials:
             passes, fails = (max(passes, loss), fails) if load <= SURE_SHARE else (passes, min(fails, loss))
             allowed = loss * min(max(0.9 * SURE_SHARE / max(load, 1e-9), 1 / _LONGEST_JUMP), _LONGEST_JUMP)
             if not _NEAR_ENOUGH**0.5 * passes < allowed < fails / _NEAR_ENOUGH**0.5:
-                allowed = math.sqrt(passes * fails) if passes and fails < math.inf else 2 * passes or fails / 2
+                allowed = _between(passes, fails)
         return min(passes, fails) or allowed
 
-    def confirm(self, setup: Setup, attempt: int, with_yield: bool = True) -> Confirmation:
-        """A brief study with the run's own engine. Each attempt has another seed, the first the run's own."""
-        count = self._chips(setup) if with_yield else 1
+    def confirm(self, setup: Setup, attempt: int, of_limits: bool = False) -> Confirmation:
+        """A brief study with the run's own engine. Each attempt has another seed, the first the run's own. One that is
+        `of_limits` has one chip, and scores no more examples than its verdict needs."""
+        count = 1 if of_limits else self._chips(setup)
+        subject = self._with_a_test_set_of(self.sampling.inputs if of_limits else FEWEST_SCORED)
 
         def study() -> dict[str, Any]:
             level = self.goal.level
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
-            bench = Testbench(self.subject, sampling, self._progress, level, setup.hardware, self._whole)
+            bench = Testbench(subject, sampling, self._progress, level, setup.hardware, self._whole)
             result = run_study(bench, *setup, StudyOptions(brief=True))
             comparison = result.analog.comparison
             chips = [comparison.levels[level]]
@@ -190,7 +189,16 @@ class Trials:
                 "warnings": result.cautions,
             }
 
-        return Confirmation(self._once(f"confirmation {attempt} {self.goal.chip_yield} {count}", setup, study))
+        return Confirmation(
+            self._once(f"confirmation {attempt} {self.goal.chip_yield} {count} {of_limits}", setup, study)
+        )
+
+    def _with_a_test_set_of(self, examples: int) -> Subject:
+        """The decisions' verdict takes them all."""
+        test, most = self.subject.test, max(examples, self.sampling.inputs)
+        if self.goal.level == "decisions" or len(test) <= most:
+            return self.subject
+        return replace(self.subject, test=test.sample(most, derive(self.sampling.seed, "scored")))
 
     def _chips(self, setup: Setup) -> int:
         """How many confirm the yield: enough that two may fail."""
@@ -205,6 +213,14 @@ class Trials:
             with warnings.catch_warnings(action="ignore"):  # many of the chips tried are bad on purpose
                 self._done[name] = remembered(self.folder, f"{self.content} {name}", lambda: plain(work()))
         return self._done[name]
+
+
+def _between(passes: float, fails: float) -> float:
+    if fails == math.inf:
+        return 2 * passes
+    if passes == 0:
+        return fails / 2
+    return math.sqrt(passes * fails)
 
 
 def _load(distance: Distance) -> float:

@@ -27,7 +27,8 @@ from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.task import Task
 
 Pair = tuple[nn.Module, nn.Module, Task | None]
-SIZES = [(10, 2), (10, 8), (10, 100), (30, 400), (250, 2), (250, 8), (250, 100), (250, None)]
+OVERSAMPLED = "in rounds, oversampled"
+SIZES = [(10, 2), (10, 8), (10, 100), (30, 400), (250, 2), (250, 8), (250, 100), (250, None), (250, OVERSAMPLED)]
 
 
 class Function(nn.Module):
@@ -53,11 +54,13 @@ NETWORKS: dict[str, Callable[[], tuple[nn.Module, Task | None]]] = {
 }
 
 
-def judged(pair: Pair, inputs: int, samples: int | None, seed: int) -> Comparison:
+def judged(pair: Pair, inputs: int, samples: int | str | None, seed: int) -> Comparison:
     reference, other, task = pair
     examples = Examples(torch.randn(inputs, 8, generator=torch.Generator().manual_seed(seed)))
     size = prediction_samples(None, is_stochastic(reference, task, examples))
-    return Rounds(reference, examples, samples, size, task, seed, silent, yardstick=False).judge(other, "")[1]
+    is_oversampled = samples == OVERSAMPLED
+    settings = None if is_oversampled else samples, size, task, seed, silent
+    return Rounds(reference, examples, *settings, yardstick=False, is_oversampled=is_oversampled).judge(other, "")[1]
 
 
 def shift_for(distance: float) -> float:

@@ -45,7 +45,8 @@ class Reference:
 
     A prediction takes `prediction_samples`, and `samples` only sets how well the distances are known. `risk` is the
     chance of calling a true distance at the margin `equivalent`. An `earlier` round's reference gives its draws, which
-    count among the `samples`, and its `yardstick`, which is far from any margin.
+    count among the `samples`, and its `yardstick`, which is far from any margin. The energy distance takes
+    `oversampling` times the samples of the reference, which narrows it at no cost to the other network.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Reference:
         yardstick: bool = True,
         risk: float = RISK_OF_EQUIVALENT,
         earlier: "Reference | None" = None,
+        oversampling: int = 1,
     ) -> None:
         check_size(len(inputs), samples)
         self.count, self.prediction_samples = samples, prediction_samples
@@ -73,6 +75,10 @@ class Reference:
         self.example = first_example(inputs).inputs
         self.samples: Samples = self._samples(network, "reference", label, earlier.samples if earlier else None)
         self.again: Samples = self._samples(network, "floor", f"{label} again", earlier.again if earlier else None)
+        self.further: Samples | None = None
+        if oversampling > 1:
+            count = (oversampling - 1) * samples
+            self.further = self._samples(network, "further", f"{label} further", earlier and earlier.further, count)
         pairs = zip(self.samples, self.again, strict=True)
         self.scales = scales_of(pairs, network, task, is_stochastic(network, task, inputs))
         self._wider: Tallies = {}
@@ -124,27 +130,30 @@ class Reference:
         blocks = zip(self.blocks.parts(), self._decisions(samples).blocks, strict=True)
         return np.concatenate([self.task.errors(decisions, np.asarray(block.targets)) for block, decisions in blocks])
 
-    def _samples(self, network: nn.Module, stream: str, label: str, earlier: Samples | None = None) -> Samples:
+    def _samples(
+        self, network: nn.Module, stream: str, label: str, earlier: Samples | None = None, count: int | None = None
+    ) -> Samples:
         if has_correlated_reads(network) or shares_weights(network):
             order = Order.RUNS
         else:
             order = Order.SINGLY if shares_draws(network, self.task, self.example) else Order.CONSECUTIVE
-        settings = self.count, self.task, derive(self.seed, stream), label, self._progress, order
+        settings = count or self.count, self.task, derive(self.seed, stream), label, self._progress, order
         return Samples(network, self.blocks, *settings, earlier=earlier.whole() if earlier else None)
 
     def _tallies(self, other: Samples, drawn: _Drawing = iter) -> Tallies:
-        ours, again = (Source(each, each.by_runs) for each in (self.samples, self.again))
-        tallies = tallied(self._terms, ours, Source(drawn(other), other.by_runs), again)
+        ours, *more = (Source(each, each.by_runs) for each in (self.samples, self.again, self.further) if each)
+        tallies = tallied(self._terms, ours, Source(drawn(other), other.by_runs), *more)
         if task := self.decides and self.task:
             sides = self._decisions(self.samples), self._decisions(other, drawn), self._decisions(self.again)
             tallies |= tallied(lambda *each: {"decisions": task.decision_terms(*each)}, *sides)
         return tallies
 
-    def _terms(self, reference: Draws, other: Draws, again: Draws) -> dict[str, Terms]:
+    def _terms(self, reference: Draws, other: Draws, again: Draws, *further: Draws) -> dict[str, Terms]:
         if (ours := reference["outputs"].shape[2]) != (theirs := other["outputs"].shape[2]):
             raise InputError(f"the first network gives {ours} outputs, and the second {theirs}")
+        outputs = [each["outputs"] for each in (reference, other, again, *further)]
         terms = {
-            "outputs": output_terms(reference["outputs"], other["outputs"], again["outputs"], self.scales),
+            "outputs": output_terms(self.scales, *outputs),
             "uncertainty": {"reference": self._epistemic(reference), "other": self._epistemic(other)},
         }
         if self.task:

@@ -17,6 +17,8 @@ from analogbnn.tasks.task import Task
 
 ROUNDS = (32, 100, 400, 1600)
 USUAL_SAMPLES = 100
+# The distance's error goes as 1 / n + 1 / m, so 64 samples against four times as many are as good as 100 against 100.
+OVERSAMPLING, _OVERSAMPLED_ROUNDS = 4, (32, 64, 128, 512)
 # A round after the first draws at most these, for one network. A verdict that needs more says so.
 _MOST_VALUES, _MOST_MULTIPLY_ADDS = 10**8, 10**11
 
@@ -25,7 +27,8 @@ class Rounds:
     """A reference at each round's number of samples, drawn when it is first needed.
 
     With a number of `samples` there is that one round. Otherwise each of the four takes a share of the risk.
-    With a `level`, only that one needs deciding. `multiply_adds` are those of one sample of one input.
+    With a `level`, only that one needs deciding. `multiply_adds` are those of one sample of one input. A reference
+    that `is_oversampled` saves samples of a chip that is much slower.
     """
 
     def __init__(
@@ -41,9 +44,11 @@ class Rounds:
         yardstick: bool = True,
         level: str | None = None,
         multiply_adds: float = 1.0,
+        is_oversampled: bool = False,
     ) -> None:
         self.level = level
-        self.counts = [samples] if samples else _affordable(network, inputs, task, multiply_adds)
+        rounds = _OVERSAMPLED_ROUNDS if is_oversampled else ROUNDS
+        self.counts = [samples] if samples else _affordable(rounds, network, inputs, task, multiply_adds)
         if not samples and self.counts[0] < 2 * prediction_samples < USUAL_SAMPLES:
             self.counts[0] = 2 * prediction_samples  # which the decisions would else draw apart
         self._reference = partial(
@@ -57,6 +62,7 @@ class Rounds:
             label=label,
             yardstick=yardstick,
             risk=RISK_OF_EQUIVALENT if samples else RISK_IN_A_ROUND,
+            oversampling=OVERSAMPLING if is_oversampled else 1,
         )
         self._references: dict[int, Reference] = {}
 
@@ -92,12 +98,14 @@ class Rounds:
                 return samples, comparison
 
 
-def _affordable(network: nn.Module, inputs: Data, task: Task | None, multiply_adds: float) -> list[int]:
+def _affordable(
+    rounds: tuple[int, ...], network: nn.Module, inputs: Data, task: Task | None, multiply_adds: float
+) -> list[int]:
     outputs = count_outputs(network, task, next(inputs.parts()))
     by_values = min(_MOST_VALUES // len(inputs), MAX_VALUES_AN_INPUT) // outputs
     by_work = _MOST_MULTIPLY_ADDS / (len(inputs) * max(multiply_adds, 1.0))
     most = int(min(by_values, by_work))
-    counts = [count for count in ROUNDS if count <= max(most, ROUNDS[0])]
-    if USUAL_SAMPLES <= counts[-1] < ROUNDS[-1] and most >= 2 * counts[-1]:  # the next round, as far as it is afforded
+    counts = [count for count in rounds if count <= max(most, rounds[0])]
+    if USUAL_SAMPLES <= counts[-1] < rounds[-1] and most >= 2 * counts[-1]:  # the next round, as far as it is afforded
         counts.append(most - most % USUAL_SAMPLES)
     return counts

@@ -7,7 +7,7 @@ from torch import nn
 
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
-from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling
+from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling, is_costly
 from analogbnn.comparing.scorer import Scorer
 from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Subject
@@ -22,6 +22,7 @@ from analogbnn.nn.examples import Data, first_example
 from analogbnn.nn.held_weights import as_copies
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.monte_carlo import is_stochastic
+from analogbnn.tasks.scoring import representative
 from crossbar import Hardware
 from crossbar.streams import derive
 from crossbar.usage import usage
@@ -79,11 +80,17 @@ class Testbench:
             return whole
         work = self.prediction_samples * self.workload.multiply_adds
         count = self.sampling.scored_count(len(whole), work, self.level)
-        return whole if count == len(whole) else whole.sample(count, self.seed("scored"))
+        if count == len(whole):
+            return whole
+        return representative(whole, count, self.network, self.task, self.seed("scored"), self.progress)
 
     @property
     def saves_time(self) -> bool:
-        return self.sampling.saves_time(len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds)
+        return self.sampling.saves_time(self._work_of_scoring)
+
+    @property
+    def _work_of_scoring(self) -> float:
+        return len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds
 
     @cached_property
     def reference(self) -> nn.Module:
@@ -129,7 +136,16 @@ class Testbench:
     def rounds_of(self, network: nn.Module) -> Rounds:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
         work = 1.0 if self.sampling.samples else self.workload.multiply_adds
-        return Rounds(network, self.examples, *settings, yardstick=not self.level, level=self.level, multiply_adds=work)
+        draws_each_cell = self.is_stochastic and self.sampling.engine == "exact" and not self.holds_weights
+        return Rounds(
+            network,
+            self.examples,
+            *settings,
+            yardstick=not self.level,
+            level=self.level,
+            multiply_adds=work,
+            is_oversampled=draws_each_cell and network is self.network and is_costly(self._work_of_scoring),
+        )
 
     def software(self, samples: int) -> Side:
         """With the draws of the round that has that many samples."""

@@ -105,8 +105,11 @@ def is_mask(values: np.ndarray) -> np.ndarray:
     return found
 
 
-def output_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray, scales: Scales) -> Terms:
-    """`again` is the reference with another seed. Outputs that are one constant on both sides are left out of the
+def output_terms(
+    scales: Scales, reference: np.ndarray, other: np.ndarray, again: np.ndarray, further: np.ndarray | None = None
+) -> Terms:
+    """`again` is the reference with another seed. Only the energy distance takes its `further` samples: the other terms
+    are unbiased because both sides have as many. Outputs that are one constant on both sides are left out of the
     average, so that masks and dead units do not dilute it."""
     width = reference.shape[2]
     varies = scales.varies[:width]
@@ -123,7 +126,8 @@ def output_terms(reference: np.ndarray, other: np.ndarray, again: np.ndarray, sc
     terms: Terms = {}
     if varies.any():
         x, y, z = (each[..., varies] for each in (x, y, z))
-        distances[:, varies] = energy_distances(x, y) * live[:, varies]
+        every_x = x if further is None else np.concatenate([x, further[..., varies]], axis=1)
+        distances[:, varies] = energy_distances(every_x, y) * live[:, varies]
         terms = (
             _variance(x, y, live[:, varies]) | _excursions(x, y, z, scales.noise[:width][varies]) | _correlations(x, y)
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import stats
 from torch import nn
 
@@ -18,6 +19,7 @@ from analogbnn.tasks.task import Draws, Statistics, Task
 from devices.errors import InputError
 
 USUAL_PREDICTION_SAMPLES = 10
+_RANKED_FOR_EACH_CHOSEN, _SAMPLES_TO_RANK = 5, 2
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ def measure(
         if task.error_check:
             each[-1]["decision_error"] = task.errors(task.decisions(draws, samples), targets)
     return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+
+
+def representative(
+    data: Data, count: int, network: nn.Module, task: Task | None, seed: int, progress: Progress = silent
+) -> Data:
+    """That many examples, on which the network errs about as much as on all. They are evenly spaced in the order of its
+    errors, from a random start, so each is as likely to be chosen."""
+    pool = data.sample(_RANKED_FOR_EACH_CHOSEN * count, seed)
+    if not (task and task.error_check and isinstance(pool, Examples) and pool.targets is not None):
+        return data.sample(count, seed)
+    errors = measure(network, task, pool, seed, _SAMPLES_TO_RANK, "test set's errors", progress)["decision_error"]
+    rng = np.random.default_rng(seed)
+    ranks = ((np.arange(count) + rng.random()) * len(pool) / count).astype(int)
+    return pool[torch.from_numpy(rng.permutation(errors.mean(1).argsort()[ranks]))]
 
 
 def unscored_predictions(

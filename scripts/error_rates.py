@@ -59,7 +59,7 @@ def judged(pair: Pair, inputs: int, samples: int | str | None, seed: int) -> Com
     examples = Examples(torch.randn(inputs, 8, generator=torch.Generator().manual_seed(seed)))
     size = prediction_samples(None, is_stochastic(reference, task, examples))
     is_oversampled = samples == OVERSAMPLED
-    settings = None if is_oversampled else samples, size, task, seed, silent
+    settings = None if isinstance(samples, str) else samples, size, task, seed, silent
     return Rounds(reference, examples, *settings, yardstick=False, is_oversampled=is_oversampled).judge(other, "")[1]
 
 

@@ -6,10 +6,10 @@ from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
-from analogbnn.display.content import LOG_AXIS_NOTE, Panel, Table
+from analogbnn.display.content import Panel, Table
 from analogbnn.display.distances import distance_chart, with_interval
-from analogbnn.display.figures import show_distance
 from analogbnn.display.labels import non_ideality
+from analogbnn.display.prose import Prose
 from crossbar.nonidealities import Setup, active_anywhere, with_only, without
 
 
@@ -77,38 +77,50 @@ def _panels(budget: Ablations, result: Outcome) -> list[Panel]:
         Table(header, [(non_ideality(each.effect), *cells(each.alone, each.left_out)) for each in effects]),
         Table(("layer alone on the chip", "outputs", "predictive"), [(name, *cells(c)) for name, c in layers.items()]),
     ]
-    text = (
-        "Each non-ideality alone on otherwise perfect hardware, and the whole chip without it, with 95% "
-        "intervals. One that matters is large alone, and leaving it out helps. They do not add up. " + LOG_AXIS_NOTE
-    )
-    if any(each.alone.effective_samples for each in effects):
-        text += " Correlated reads keep each sample's distribution, so their harm shows in a check of their own."
-    return [Panel("Ablations", text, charts, tables)]
+    return [Panel("Ablations", _TEMPLATE.text("panel", budget), charts, tables)]
 
 
-def _findings(budget: Ablations, result: Outcome) -> list[str]:
-    whole = result.analog.comparison.outputs
-    if not budget.effects:
-        return ["There is no non-ideality to leave out."]
-    if whole.verdict == "equivalent":
-        return ["The ablations have no gap to explain: all effects together stay within the margin."]
-    worst = budget.effects[0]
-    layer, alone = next(iter(budget.layers.items()))
-    text = "No effect alone is shown to take the outputs past the margin."
-    if worst.alone.outputs.verdict == "different":
-        text = (
-            f"The largest effect alone is {non_ideality(worst.effect)}: {with_interval(worst.alone.outputs)}, and "
-            f"without it the chip lies at {with_interval(worst.left_out.outputs)}."
-        )
-    cures = [each for each in budget.effects if each.left_out.outputs.distance < whole.distance / 4]
-    if whole.verdict == "different" and len(cures) > 1 and worst.alone.outputs.distance < whole.distance / 4:
-        without = " or ".join(
-            f"{non_ideality(each.effect)} ({show_distance(each.left_out.outputs.distance)})" for each in cures
-        )
-        text = f"The harm comes from effects that act together: most of it goes without either {without}. {text}"
-    if alone.outputs.verdict == "different":
-        text += f" The worst layer is {layer}, at {with_interval(alone.outputs)}."
-    return [text]
+_TEMPLATE = Prose(
+    """
+% macro panel(budget)
+  Each non-ideality alone on otherwise perfect hardware, and the whole chip without it, with 95% intervals. One that
+  matters is large alone, and leaving it out helps. They do not add up. {{ LOG_AXIS_NOTE }}
+  % if budget.effects | selectattr("alone.effective_samples") | list
+    Correlated reads keep each sample's distribution, so their harm shows in a check of their own.
+  % endif
+% endmacro
 
+% macro findings(budget, result)
+  % set whole = result.analog.comparison.outputs
+  % if not budget.effects
+    There is no non-ideality to leave out.
+  % elif whole.verdict == "equivalent"
+    The ablations have no gap to explain: all effects together stay within the margin.
+  % else
+    % set worst = budget.effects[0]
+    % set cures = budget.effects | selectattr("left_out.outputs.distance", "lt", whole.distance / 4) | list
+    % if whole.verdict == "different" and cures | length > 1 and worst.alone.outputs.distance < whole.distance / 4
+      The harm comes from effects that act together: most of it goes without either
+      % for cure in cures
+        {{ cure.effect | non_ideality }}
+        ({{ cure.left_out.outputs.distance | show_distance }}){{ "." if loop.last else " or" }}
+      % endfor
+    % endif
+    % if worst.alone.outputs.verdict == "different"
+      The largest effect alone is {{ worst.effect | non_ideality }}: {{ worst.alone.outputs | with_interval }}, and
+      without it the chip lies at {{ worst.left_out.outputs | with_interval }}.
+    % else
+      No effect alone is shown to take the outputs past the margin.
+    % endif
+    % set layer, alone = budget.layers.items() | first
+    % if alone.outputs.verdict == "different"
+      The worst layer is {{ layer }}, at {{ alone.outputs | with_interval }}.
+    % endif
+  % endif
+% endmacro
+""",
+    non_ideality,
+    with_interval,
+)
 
-ABLATIONS = Analysis("budget", _run, panels=_panels, findings=_findings)
+ABLATIONS = Analysis("budget", _run, panels=_panels, template=_TEMPLATE)

@@ -16,8 +16,11 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison, Distance, Level
 from analogbnn.deployment.design import Design
 from analogbnn.display.content import Panel
+from analogbnn.display.prose import Prose
 from analogbnn.tasks.task import Task
+from crossbar.engines import engine_named
 from crossbar.nonidealities import Setup
+from crossbar.programming.spec import Spec, specify
 from devices import Device
 from devices.settings import Settings
 
@@ -91,6 +94,14 @@ class Outcome:
         return [*self.chips][-1] != IDEAL
 
     @property
+    def spec(self) -> Spec:
+        return specify(self.device, self.analog.hardware)
+
+    @property
+    def draws_the_shape(self) -> bool:
+        return engine_named(self.sampling.engine).draws_shape
+
+    @property
     def sides(self) -> dict[str, Side]:
         return {"software": self.software, **self.chips}
 
@@ -124,8 +135,8 @@ def _nothing(*_: object) -> tuple[()]:
 class Analysis(Generic[Record]):
     """`run` gives a record, or None where the analysis does not apply. summary.json holds any `summary`, by `name`.
 
-    The report shows its `panels`, and its sentences: `losses` in the headline, `warnings` and `lead` on the first
-    screen, and `findings` under it.
+    The report shows its `panels`, and those macros that its `template` has: `losses` in the headline, `warnings` and
+    `lead` on the first screen, and `findings` under it. Each takes the record and the outcome.
 
     Only one chip is in memory at a time, so `observe` is called with each network in its turn, and with its name and
     its comparison. An analysis that has no need of the chip runs last, once the memory is free for chips of its own.
@@ -135,9 +146,6 @@ class Analysis(Generic[Record]):
     run: Callable[[StudyContext], Record | None]
     summary: Callable[[Record], object] | None = lambda record: record
     panels: Callable[[Record, Outcome], Iterable[Panel]] = _nothing
-    losses: Callable[[Record, Outcome], Iterable[str]] = _nothing
-    warnings: Callable[[Record, Outcome], Iterable[str]] = _nothing
-    lead: Callable[[Record, Outcome], Iterable[str]] = _nothing
-    findings: Callable[[Record, Outcome], Iterable[str]] = _nothing
+    template: Prose | None = None
     observe: Callable[[Testbench, nn.Module, str, Comparison], object] | None = None
     needs_the_chip: bool = True

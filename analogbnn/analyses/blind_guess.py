@@ -1,6 +1,7 @@
 """Whether the software network beats a guess that ignores the inputs."""
 
-from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
+from analogbnn.analyses.analysis import Analysis, StudyContext
+from analogbnn.display.prose import Prose
 from analogbnn.nn.examples import all_targets
 
 _LEAST_GAIN = 0.02  # in nats an example
@@ -15,14 +16,18 @@ def _run(study: StudyContext) -> float | None:
     return bench.task.blind_nll(known, targets)
 
 
-def _warnings(blind: float, result: Outcome) -> list[str]:
-    nll = result.software.scores.get("nll")
-    if nll is None or nll <= blind - _LEAST_GAIN:
-        return []
-    return [
-        f"The software network scores no better than a guess that ignores the inputs (NLL {nll:.3f} against "
-        f"{blind:.3f}), so this says little about a useful one. Train it longer, or scale its inputs and targets."
-    ]
+_TEMPLATE = Prose(
+    """
+% macro warnings(blind, result)
+  % set nll = result.software.scores.get("nll")
+  % if nll is not none and nll > blind - LEAST_GAIN
+    The software network scores no better than a guess that ignores the inputs (NLL {{ nll | format(".3f") }} against
+    {{ blind | format(".3f") }}), so this says little about a useful one. Train it longer, or scale its inputs and
+    targets.
+  % endif
+% endmacro
+""",
+    LEAST_GAIN=_LEAST_GAIN,
+)
 
-
-BLIND_GUESS = Analysis("blind_nll", _run, summary=None, warnings=_warnings)
+BLIND_GUESS = Analysis("blind_nll", _run, summary=None, template=_TEMPLATE)

@@ -8,10 +8,11 @@ from scipy import stats
 from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Distance
-from analogbnn.display.content import LOG_AXIS_NOTE, Panel, Table
+from analogbnn.display.content import Panel, Table
 from analogbnn.display.distances import distance_chart
 from analogbnn.display.figures import show_estimate
 from analogbnn.display.labels import score_name
+from analogbnn.display.prose import Prose
 from analogbnn.stats.intervals import Spread, spread
 
 _GOOD_YIELD = 0.9
@@ -51,19 +52,6 @@ def share_within_the_margin(distances: Sequence[Distance]) -> tuple[float, float
     return float(good.statistic), float(low), float(high)
 
 
-def _in_words(chips: Yield) -> str:
-    interval = f"95% interval {chips.good_low:.0%} to {chips.good_high:.0%}"
-    text = f"Of {len(chips.distances)} chips, {chips.good:.0%} have a distance within the margin ({interval})."
-    if unclear := sum(each.verdict == "inconclusive" for each in chips.distances):
-        text += f" The verdict on {unclear} of them is inconclusive, so more samples may move them across it."
-    return text
-
-
-def _losses(chips: Yield, result: Outcome) -> list[str]:
-    is_lucky = chips.good < _GOOD_YIELD and result.leading[1].verdict != "different"
-    return [f"But only {chips.good:.0%} of such chips pass."] if is_lucky else []
-
-
 def _panels(chips: Yield, result: Outcome) -> list[Panel]:
     shown = chips.distances[:25]
     chart = distance_chart("Chips", [str(k + 1) for k in range(len(shown))], {"": shown})
@@ -71,9 +59,32 @@ def _panels(chips: Yield, result: Outcome) -> list[Panel]:
         (score_name(key), show_estimate(each.mean, each.low, each.high), f"{each.std:.2g}")
         for key, each in chips.spreads.items()
     ]
-    text = f"{_in_words(chips)} Each is programmed afresh; the other panels show the first."
     table = Table(("", "mean (95% interval)", "std between chips"), rows)
-    return [Panel("Chip-to-chip variation and yield", f"{text} {LOG_AXIS_NOTE}", [chart], [table])]
+    return [Panel("Chip-to-chip variation and yield", _TEMPLATE.text("panel", chips, result), [chart], [table])]
 
 
-YIELD = Analysis("chips", _run, panels=_panels, losses=_losses, lead=lambda chips, _: [_in_words(chips)])
+_TEMPLATE = Prose(
+    """
+% macro losses(chips, result)
+  % if chips.good < GOOD_YIELD and result.leading[1].verdict != "different"
+    But only {{ chips.good | percent }} of such chips pass.
+  % endif
+% endmacro
+
+% macro lead(chips, result)
+  Of {{ chips.distances | length }} chips, {{ chips.good | percent }} have a distance within the margin (95% interval
+  {{ chips.good_low | percent }} to {{ chips.good_high | percent }}).
+  % set unclear = chips.distances | selectattr("verdict", "eq", "inconclusive") | list | length
+  % if unclear
+    The verdict on {{ unclear }} of them is inconclusive, so more samples may move them across it.
+  % endif
+% endmacro
+
+% macro panel(chips, result)
+  {{ lead(chips, result) }} Each is programmed afresh; the other panels show the first. {{ LOG_AXIS_NOTE }}
+% endmacro
+""",
+    GOOD_YIELD=_GOOD_YIELD,
+)
+
+YIELD = Analysis("chips", _run, panels=_panels, template=_TEMPLATE)

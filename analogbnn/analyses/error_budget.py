@@ -21,6 +21,7 @@ from analogbnn.deployment.design import Design, Losses, summed
 from analogbnn.display.content import Heatmap, Panel, Table
 from analogbnn.display.figures import roughly
 from analogbnn.display.labels import non_ideality
+from analogbnn.display.prose import Prose
 from crossbar.engines import engine_named
 from crossbar.mapping.search import Candidate
 from crossbar.mapping.steps import Recipe
@@ -59,6 +60,14 @@ class ErrorBudget:
     predicted: float
     simulated: tuple[str, ...]
     suggestion: Suggestion | None
+
+    @property
+    def total(self) -> float:
+        return sum(self.causes.values()) + self.unexplained
+
+    @property
+    def explains_little(self) -> bool:
+        return next(iter(self.causes.values()), 0.0) <= self.unexplained
 
 
 def _run(study: StudyContext) -> ErrorBudget | None:
@@ -208,7 +217,7 @@ def _with_twice_the_columns(candidate: Candidate) -> Recipe:
 
 
 def _panels(budget: ErrorBudget, result: Outcome) -> list[Panel]:
-    if not (total := sum(budget.causes.values()) + budget.unexplained):
+    if not (total := budget.total):
         return []
     parts = {non_ideality(name): part for name, part in budget.causes.items()}
     parts |= {"unexplained": budget.unexplained} if budget.unexplained > _LEAST_SHARE * total else {}
@@ -217,25 +226,9 @@ def _panels(budget: ErrorBudget, result: Outcome) -> list[Panel]:
         (name, roughly(part), f"{part / total:.0%}", "simulated" if name in simulated else "")
         for name, part in parts.items()
     ]
-    text = (
-        "Each cause's part of the distance on the outputs. The tile model and one backward pass predict "
-        f"{roughly(budget.predicted)} in all, and the parts are scaled to the measured {roughly(total)}."
-    )
-    if OFF_TARGET in budget.simulated:
-        text = (
-            "Each cause's part of the distance on the outputs. The conductances' part is what the same chip gains on "
-            "its targets. No other cause gets more than the tile model predicts for it."
-        )
-    elif simulated:
-        text += " Those two are far apart, so the chip was also simulated without each leading cause."
-    return [
-        Panel(
-            "Error budget",
-            text,
-            [*filter(None, [_picture(budget, total)])],
-            [Table(("cause", "part", "share", ""), rows)],
-        )
-    ]
+    picture = _picture(budget, total)
+    table = Table(("cause", "part", "share", ""), rows)
+    return [Panel("Error budget", _TEMPLATE.text("panel", budget), [picture] if picture else [], [table])]
 
 
 def _picture(budget: ErrorBudget, total: float) -> Heatmap | None:
@@ -254,11 +247,34 @@ def _picture(budget: ErrorBudget, total: float) -> Heatmap | None:
 
 
 def about_the_suggestion(suggestion: Suggestion) -> str:
-    settings = " and ".join(f"{name} = {value:g}" for name, value in suggestion.settings.items())
-    return (
-        f"{settings} in `hardware`, which is predicted to leave a distance of about {roughly(suggestion.distance)}, "
-        f"for {suggestion.energy_factor:.2g} times the arrays' energy"
-    )
+    return _TEMPLATE.text("to_try", suggestion)
 
+
+_TEMPLATE = Prose(
+    """
+% macro panel(budget)
+  Each cause's part of the distance on the outputs.
+  % if OFF_TARGET in budget.simulated
+    The conductances' part is what the same chip gains on its targets. No other cause gets more than the tile model
+    predicts for it.
+  % else
+    The tile model and one backward pass predict {{ budget.predicted | roughly }} in all, and the parts are scaled to
+    the measured {{ budget.total | roughly }}.
+    % if budget.simulated
+      Those two are far apart, so the chip was also simulated without each leading cause.
+    % endif
+  % endif
+% endmacro
+
+% macro to_try(suggestion)
+  % for name, value in suggestion.settings.items()
+    {{ name }} = {{ value | digits }} {{ "and" if not loop.last }}
+  % endfor
+  in `hardware`, which is predicted to leave a distance of about {{ suggestion.distance | roughly }}, for
+  {{ suggestion.energy_factor | digits(2) }} times the arrays' energy
+% endmacro
+""",
+    OFF_TARGET=OFF_TARGET,
+)
 
 ERROR_BUDGET = Analysis("error_budget", _run, panels=_panels, needs_the_chip=False)

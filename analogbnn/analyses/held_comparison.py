@@ -11,6 +11,7 @@ from analogbnn.deployment.chip_layers import has_correlated_reads
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.distances import with_interval
 from analogbnn.display.labels import LEVELS, score_name, show_score
+from analogbnn.display.prose import Prose
 from analogbnn.nn.held_weights import Held
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find
@@ -60,15 +61,6 @@ def _run(study: StudyContext) -> HeldComparison | None:
     return HeldComparison(scores, {name: rounds.at(each.count).judge_samples(each) for name, each in samples.items()})
 
 
-def _findings(held: HeldComparison, result: Outcome) -> list[str]:
-    distance = held.comparisons["software"].outputs
-    return [
-        "Arrays draw afresh for every patch, token and step, and so does the software network above. Most Bayesian "
-        f"software holds one draw for each input. Between those two ways, in software, the verdict is "
-        f"{distance.verdict}: {with_interval(distance)}."
-    ]
-
-
 def _panels(held: HeldComparison, result: Outcome) -> list[Panel]:
     distances = [
         (name, LEVELS[level], distance.verdict, with_interval(distance))
@@ -79,10 +71,7 @@ def _panels(held: HeldComparison, result: Outcome) -> list[Panel]:
         (score_name(key, result.task), show_score(key, result.software.scores[key]), show_score(key, value))
         for key, value in held.scores.items()
     ]
-    text = (
-        "Most Bayesian software draws the weights once for a whole image or sequence. Errors then add up across its "
-        "patches or steps, where fresh draws average out. These are the distances from the same network run that way."
-    )
+    text = _TEMPLATE.text("panel")
     tables = [
         Table(("noise at every read", "level", "verdict", "distance (95% interval)"), distances),
         Table(("score in software", "a draw for each read", "a draw for each input"), scores),
@@ -90,4 +79,21 @@ def _panels(held: HeldComparison, result: Outcome) -> list[Panel]:
     return [Panel("One draw for each input", text, tables=[table for table in tables if table.rows], folded=True)]
 
 
-HELD = Analysis("held", _run, panels=_panels, findings=_findings)
+_TEMPLATE = Prose(
+    """
+% macro findings(held, result)
+  % set distance = held.comparisons.software.outputs
+  Arrays draw afresh for every patch, token and step, and so does the software network above. Most Bayesian software
+  holds one draw for each input. Between those two ways, in software, the verdict is {{ distance.verdict }}:
+  {{ distance | with_interval }}.
+% endmacro
+
+% macro panel()
+  Most Bayesian software draws the weights once for a whole image or sequence. Errors then add up across its patches or
+  steps, where fresh draws average out. These are the distances from the same network run that way.
+% endmacro
+""",
+    with_interval,
+)
+
+HELD = Analysis("held", _run, panels=_panels, template=_TEMPLATE)

@@ -2,7 +2,8 @@
 
 import bisect
 
-from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
+from analogbnn.analyses.analysis import Analysis, StudyContext
+from analogbnn.display.prose import Prose
 from analogbnn.stats.energy_distance import MARGIN
 from crossbar.mapping.steps.means import Rounding
 from crossbar.nonidealities import Setup
@@ -41,8 +42,12 @@ def _run(study: StudyContext) -> int | None:
     return ladder[bisect.bisect_left(ladder[:-1], True, key=lambda levels: loss(levels) <= allowed)]
 
 
-def _losses(levels: int, result: Outcome) -> list[str]:
-    return [f"This needs {levels} levels or more, and the card does not say how many there are."]
+_TEMPLATE = Prose(
+    """
+% macro losses(levels, result)
+  This needs {{ levels }} levels or more, and the card does not say how many there are.
+% endmacro
+"""
+)
 
-
-LEVELS_NEEDED = Analysis("levels_needed", _run, losses=_losses)
+LEVELS_NEEDED = Analysis("levels_needed", _run, template=_TEMPLATE)

@@ -9,9 +9,10 @@ from torch import nn
 from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.deployment.after_programming import aged, recalibrated
-from analogbnn.display.content import LOG_AXIS_NOTE, Chart, Panel, Series, Table, on_log_axis
+from analogbnn.display.content import Chart, Panel, Series, Table, on_log_axis
 from analogbnn.display.figures import roughly
 from analogbnn.display.labels import main_score, score_name, show_score
+from analogbnn.display.prose import Prose
 
 _OF_THE_NEW_CHIP = 2.0  # times its distance is allowed, if that is more than the margin
 _UNITS = {"year": 365.25 * 86400, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
@@ -76,22 +77,6 @@ def _run(study: StudyContext) -> Lifetime | None:
     return Lifetime(rows, allowed, recalibrations, worn_out)
 
 
-def _in_words(found: Lifetime) -> str:
-    within = f"a distance of {roughly(found.allowed)}"
-    parts = []
-    if found.recalibrations:
-        parts.append(f"To stay within {within}, recalibrate it before {', '.join(map(_age, found.recalibrations))}.")
-    if found.worn_out is not None:
-        parts.append(f"By {_age(found.worn_out)}, recalibration no longer keeps it within {within}; program it again.")
-    return " ".join(parts) or f"It stays within {within} for {_age(found.ages[-1].age)}, with no recalibration."
-
-
-def _losses(found: Lifetime, result: Outcome) -> list[str]:
-    level, new = result.leading
-    failed = [row.age for row in found.ages if row.as_it_was.verdicts[level] == "different"]
-    return [f"By {_age(failed[0])} it is different."] if failed and new.verdict != "different" else []
-
-
 def _panels(found: Lifetime, result: Outcome) -> list[Panel]:
     margin, key = result.analog.comparison.outputs.margin, main_score(result.software.scores)
     level = result.leading[0]
@@ -116,15 +101,44 @@ def _panels(found: Lifetime, result: Outcome) -> list[Panel]:
     if key:
         software = "software", result.software.scores[key]
         charts.append(chart(score_name(key, result.task), lambda state: state.scores[key], software, False))
-    rows = [(_age(row.age), cell(row.as_it_was), cell(row.recalibrated)) for row in found.ages]
-    text = f"The same silicon at each age. {_in_words(found)} Only these ages were tried. {LOG_AXIS_NOTE}"
+    rows = [(show_age(row.age), cell(row.as_it_was), cell(row.recalibrated)) for row in found.ages]
+    text = _TEMPLATE.text("panel", found, result)
     return [Panel("Lifetime", text, charts, [Table(("age", *sides), rows)])]
 
 
-def _age(seconds: float) -> str:
+def show_age(seconds: float) -> str:
     unit = next((name for name, length in _UNITS.items() if seconds >= 0.995 * length), "second")
     count = f"{seconds / _UNITS[unit]:.3g}"
     return f"{count} {unit}{'s' * (count != '1')}"
 
 
-LIFETIME = Analysis("lifetime", _run, panels=_panels, losses=_losses, lead=lambda lifetime, _: [_in_words(lifetime)])
+_TEMPLATE = Prose(
+    """
+% macro losses(life, result)
+  % set level, new = result.leading
+  % set failed = life.ages | selectattr("as_it_was.verdicts." ~ level, "eq", "different") | list
+  % if failed and new.verdict != "different"
+    By {{ failed[0].age | show_age }} it is different.
+  % endif
+% endmacro
+
+% macro lead(life, result)
+  % set within = "a distance of " ~ life.allowed | roughly
+  % if life.recalibrations
+    To stay within {{ within }}, recalibrate it before {{ life.recalibrations | map("show_age") | join(", ") }}.
+  % endif
+  % if life.worn_out is not none
+    By {{ life.worn_out | show_age }}, recalibration no longer keeps it within {{ within }}; program it again.
+  % elif not life.recalibrations
+    It stays within {{ within }} for {{ life.ages[-1].age | show_age }}, with no recalibration.
+  % endif
+% endmacro
+
+% macro panel(life, result)
+  The same silicon at each age. {{ lead(life, result) }} Only these ages were tried. {{ LOG_AXIS_NOTE }}
+% endmacro
+""",
+    show_age,
+)
+
+LIFETIME = Analysis("lifetime", _run, panels=_panels, template=_TEMPLATE)

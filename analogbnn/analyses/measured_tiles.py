@@ -10,6 +10,7 @@ from torch import nn
 from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.display.content import Chart, Drawing, ErrorMap, Panel, Series, Table
+from analogbnn.display.prose import Prose
 from crossbar.cell_kinds import cell_of
 from crossbar.mapping.problem import MappingProblem
 from crossbar.program import Calibration, Place
@@ -118,14 +119,20 @@ def _panels(found: MeasuredTiles, result: Outcome) -> list[Panel]:
         (tile.name, f"{tile.share:.0%}", ", ".join(map(str, tile.columns)), tile.gain, f"{tile.scatter:.1%}")
         for tile in found.tiles[:_MOST_ROWS]
     ]
-    text = (
-        "The tiles whose errors do the most to the network come first. Columns count from 0 in each tile. The gain is "
-        "the slope of measured against target, and the scatter about that line is a share of the conductance range. "
-        "summary.json has every tile."
-    )
+    text = _TEMPLATE.text("panel")
     table = Table(("tile", "share of the harm", "worst columns", "gain", "scatter"), rows)
     further = [Panel("Further tiles' errors", charts=maps[_MAPS_SHOWN:], folded=True)] * (len(maps) > _MAPS_SHOWN)
     return [Panel("Measured conductances", text, [against, *maps[:_MAPS_SHOWN]], [table]), *further]
 
+
+_TEMPLATE = Prose(
+    """
+% macro panel()
+  The tiles whose errors do the most to the network come first. Columns count from 0 in each tile. The gain is the slope
+  of measured against target, and the scatter about that line is a share of the conductance range. summary.json has
+  every tile.
+% endmacro
+"""
+)
 
 MEASURED_TILES = Analysis("measured", _run, summary=lambda measured: measured.tiles, panels=_panels)

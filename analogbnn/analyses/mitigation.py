@@ -9,6 +9,7 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.distances import with_interval
 from analogbnn.display.labels import score_name, show_change, show_score
+from analogbnn.display.prose import Prose
 from analogbnn.tasks.scoring import Change
 
 _AIMS = {"nll": 0.02, "calibration_error": 0.01}
@@ -50,27 +51,6 @@ def _summary(mitigation: Mitigation) -> dict[str, object]:
     }
 
 
-def _lead(mitigation: Mitigation, result: Outcome) -> list[str]:
-    before, after = mitigation.before.comparison.outputs, result.analog.comparison.outputs
-    if after.verdict == "equivalent" or after.distance < before.distance:
-        return []
-    remedy = "Hardware-aware training" if mitigation.trained_for_device else "Recalibration"
-    return [f"{remedy} did not help: without it the distance is {with_interval(before)}."]
-
-
-def _findings(mitigation: Mitigation, result: Outcome) -> list[str]:
-    parts = [
-        f"its {score_name(name)} changes by {show_change(name, change)}, "
-        f"which {'meets' if change.change <= aim else 'misses'} the aim of at most {show_score(name, aim)}"
-        for name, aim in _AIMS.items()
-        if name in mitigation.changes
-        for change in [mitigation.changes[name]]
-    ]
-    if not parts:
-        return [f"Before mitigation the chip lay at {with_interval(mitigation.before.comparison.outputs)}."]
-    return [f"The chip after mitigation, against the unconstrained software network: {'; '.join(parts)}."]
-
-
 def _panels(mitigation: Mitigation, result: Outcome) -> list[Panel]:
     after = result.analog
     sides = mitigation.software, mitigation.before, after
@@ -81,8 +61,41 @@ def _panels(mitigation: Mitigation, result: Outcome) -> list[Panel]:
     distances = (with_interval(chip.comparison.outputs) for chip in (mitigation.before, after))
     rows.append(("distance from its own software network", "", *distances, ""))
     header = ("", "unconstrained software", "chip before", "chip after", "after less software (95% interval)")
-    text = "Before is the unconstrained network; after is with hardware-aware training or recalibration."
+    text = _TEMPLATE.text("panel")
     return [Panel("Before and after", text, tables=[Table(header, rows)])]
 
 
-MITIGATION = Analysis("remedy", _run, summary=_summary, panels=_panels, lead=_lead, findings=_findings)
+_TEMPLATE = Prose(
+    """
+% macro lead(mitigation, result)
+  % set before, after = mitigation.before.comparison.outputs, result.analog.comparison.outputs
+  % if after.verdict != "equivalent" and after.distance >= before.distance
+    {{ "Hardware-aware training" if mitigation.trained_for_device else "Recalibration" }} did not help: without it the
+    distance is {{ before | with_interval }}.
+  % endif
+% endmacro
+
+% macro findings(mitigation, result)
+  % for name, aim in AIMS.items() if name in mitigation.changes
+    % set change = mitigation.changes[name]
+    {{ "The chip after mitigation, against the unconstrained software network:" if loop.first }}
+    its {{ name | score_name }} changes by {{ name | show_change(change) }}, which
+    {{ "meets" if change.change <= aim else "misses" }} the aim of at most
+    {{ name | show_score(aim) }}{{ "." if loop.last else ";" }}
+  % else
+    Before mitigation the chip lay at {{ mitigation.before.comparison.outputs | with_interval }}.
+  % endfor
+% endmacro
+
+% macro panel()
+  Before is the unconstrained network; after is with hardware-aware training or recalibration.
+% endmacro
+""",
+    score_name,
+    show_change,
+    show_score,
+    with_interval,
+    AIMS=_AIMS,
+)
+
+MITIGATION = Analysis("remedy", _run, summary=_summary, panels=_panels, template=_TEMPLATE)

@@ -7,6 +7,7 @@ from analogbnn.deployment.diagnosis import Diagnosis, diagnose
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.figures import rounded, show_distance
 from analogbnn.display.labels import by_layer
+from analogbnn.display.prose import Prose
 from crossbar.programming.spec import specify
 
 
@@ -42,13 +43,19 @@ def _panels(diagnoses: dict[str, Diagnosis], result: Outcome) -> list[Panel]:
         for name, d in worst_of_each_layer(result).items()
     ]
     header = ("layer", "fan-in", "effective fan-in", "|skew|", "excess kurtosis", "distance", "tail shift", "at risk")
-    text = (
-        "How far each layer's own noise is from a Gaussian, computed and not sampled. A sum of many terms of equal "
-        "size hides the device's shape, and the effective fan-in counts those terms. A layer is at risk in the bulk "
-        "at a distance of 0.005, and in the tails if a 0.1% quantile moves by 10%. Later layers may average it out. "
-        "A grouped convolution shows its worst group."
-    )
+    text = _TEMPLATE.text("panel")
     return [Panel("Where shape could matter", text, tables=[Table(header, rows)], folded=True)]
 
+
+_TEMPLATE = Prose(
+    """
+% macro panel()
+  How far each layer's own noise is from a Gaussian, computed and not sampled. A sum of many terms of equal size hides
+  the device's shape, and the effective fan-in counts those terms. A layer is at risk in the bulk at a distance of
+  0.005, and in the tails if a 0.1% quantile moves by 10%. Later layers may average it out. A grouped convolution shows
+  its worst group.
+% endmacro
+"""
+)
 
 DIAGNOSIS = Analysis("diagnosis", _run, summary=_summary, panels=_panels)

@@ -11,6 +11,7 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.defaults import calibration_size
 from analogbnn.display.content import Chart, Panel, Series, Table
+from analogbnn.display.prose import Prose
 from analogbnn.nn.batches import count
 from analogbnn.nn.examples import Data, Examples, Stream
 from analogbnn.nn.mean_field import MeanFieldMap
@@ -96,22 +97,9 @@ def _summary(shifted: OutOfDistribution) -> dict[str, object]:
     return {"set": shifted.description, "auroc": shifted.auroc, "uncertainty_kept": shifted.uncertainty_kept}
 
 
-def _losses(shifted: OutOfDistribution, result: Outcome) -> list[str]:
-    if not shifted.is_lost:
-        return []
-    return [f"On shifted inputs the chip keeps only {shifted.uncertainty_kept:.0%} of the uncertainty."]
-
-
 def _panels(shifted: OutOfDistribution, result: Outcome) -> list[Panel]:
     assert result.task
-    text = (
-        f"The shifted set is {shifted.description}. The AUROC is the chance that "
-        f"{result.task.uncertainty_measure} is higher for a shifted input than for a test input; 0.5 is guessing."
-    )
-    if shifted.uncertainty_kept is not None:
-        text += f" On these inputs the chip has {shifted.uncertainty_kept:.0%} of the software's epistemic uncertainty."
-    if shifted.auroc["software"] < 0.6:
-        text += " Even in software, this network can hardly tell the shifted inputs from the others."
+    text = _SHIFTED.text("panel", shifted, result)
     rows = [(name, f"{value:.2f}") for name, value in shifted.auroc.items()]
     if found := (result.record(DETECTION) or {}).get("shifted"):
         rows.append(("the mean weights' largest probability", f"{found.softmax:.2f}"))
@@ -147,16 +135,39 @@ def _detection(study: StudyContext) -> dict[str, Detection]:
     return found
 
 
-def _detection_findings(detection: dict[str, Detection], result: Outcome) -> list[str]:
-    def compared(found: Detection) -> str:
-        gain = found.uncertainty - found.softmax
-        word = "about as well as" if abs(gain) < _LEAST_GAIN else "better than" if gain > 0 else "worse than"
-        return f"{word} the softmax of the mean weights (AUROC {found.uncertainty:.2f} against {found.softmax:.2f})"
+_SHIFTED = Prose("""
+% macro losses(shifted, result)
+  % if shifted.is_lost
+    On shifted inputs the chip keeps only {{ shifted.uncertainty_kept | percent }} of the uncertainty.
+  % endif
+% endmacro
 
-    what = {"errors": "errors", "shifted": "shifted inputs"}
-    parts = [f"{what[name]} {compared(found)}" for name, found in detection.items()]
-    return [f"In software, the epistemic uncertainty detects {', and '.join(parts)}."] if parts else []
+% macro panel(shifted, result)
+  The shifted set is {{ shifted.description }}. The AUROC is the chance that {{ result.task.uncertainty_measure }} is
+  higher for a shifted input than for a test input; 0.5 is guessing.
+  % if shifted.uncertainty_kept is not none
+    On these inputs the chip has {{ shifted.uncertainty_kept | percent }} of the software's epistemic uncertainty.
+  % endif
+  % if shifted.auroc.software < 0.6
+    Even in software, this network can hardly tell the shifted inputs from the others.
+  % endif
+% endmacro
+""")
+_DETECTION = Prose(
+    """
+% macro findings(detection, result)
+  % for name, found in detection.items()
+    % set gain = found.uncertainty - found.softmax
+    {{ "In software, the epistemic uncertainty detects" if loop.first else "and" }}
+    {{ "shifted inputs" if name == "shifted" else name }}
+    {{ "about as well as" if gain | abs < LEAST_GAIN else "better than" if gain > 0 else "worse than" }}
+    the softmax of the mean weights (AUROC {{ found.uncertainty | format(".2f") }} against
+    {{ found.softmax | format(".2f") }}){{ "." if loop.last else "," }}
+  % endfor
+% endmacro
+""",
+    LEAST_GAIN=_LEAST_GAIN,
+)
 
-
-SHIFTED = Analysis("shifted", _run, summary=_summary, panels=_panels, losses=_losses, observe=_observe)
-DETECTION = Analysis("detection", _detection, findings=_detection_findings)
+SHIFTED = Analysis("shifted", _run, summary=_summary, panels=_panels, template=_SHIFTED, observe=_observe)
+DETECTION = Analysis("detection", _detection, template=_DETECTION)

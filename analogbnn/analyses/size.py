@@ -12,6 +12,7 @@ from analogbnn.deployment.cost import Cost
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.cost_panel import ENERGY_NOTE, show_cost
 from analogbnn.display.figures import show_distance
+from analogbnn.display.prose import Prose
 from analogbnn.display.spectra import kept_shares, spectrum_chart
 from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.held_weights import Held
@@ -106,31 +107,22 @@ def _bound(bench: Testbench) -> Bound | None:
     return pac_bayes(bench.network, risk, len(train))
 
 
-def _findings(size: Size, result: Outcome) -> list[str]:
+def shares_of_full_rank(size: Size, cost: Cost) -> dict[str, float]:
     if not (size.full_cost and size.full_parameters):
-        return []
-    cost = result.analog.cost
-    parts = {
+        return {}
+    shares = {
         "parameters": size.parameters / size.full_parameters,
         "cells": cost.cells / size.full_cost.cells,
         "ADC conversions": cost.adc_conversions / size.full_cost.adc_conversions,
-        "energy": cost.energy / size.full_cost.energy if cost.energy and size.full_cost.energy else None,
     }
-    shares = ", ".join(f"{share:.0%} of the {name}" for name, share in parts.items() if share)
-    return [f"Against the same layers at full rank, the factors take {shares}."]
+    if cost.energy and size.full_cost.energy:
+        shares["energy"] = cost.energy / size.full_cost.energy
+    return shares
 
 
 def _panels(size: Size, result: Outcome) -> list[Panel]:
     cost = result.analog.cost
-    text = f"The network has {size.parameters:,} parameters."
-    if (bound := size.bound) and result.task:
-        text += (
-            f" The PAC-Bayes bound on the risk of one weight draw is {bound.bound:.3g}"
-            f"{', which is vacuous' if bound.vacuous else ''}. The risk is {result.task.bounded_measure}, and is "
-            f"{bound.empirical_risk:.3g} on {min(RISK_EXAMPLES, bound.examples):,} of the {bound.examples:,} training "
-            f"examples. The KL is {bound.kl:,.0f} nats. The bound takes the examples to be independent, and leaves "
-            "out the biases."
-        )
+    text = _TEMPLATE.text("panel", size, result)
     if not (full := size.full_cost) or not size.full_parameters:
         return [Panel("Size", text, folded=True)]
     figures = {"parameters": (size.parameters, size.full_parameters)}
@@ -162,11 +154,6 @@ def _panels(size: Size, result: Outcome) -> list[Panel]:
         "distance",
         "at risk",
     )
-    text += (
-        " Each factorised layer is two arrays, B and then A, with an ADC and a DAC between them. A sums only as many "
-        "terms as the rank, so the device's shape shows there first. A negative saving is a cost. "
-        f"{ENERGY_NOTE}"
-    )
     spectra = {name: each.energies for name, each in size.factors.items() if each.energies}
     charts = [spectrum_chart(spectra, {name: each.rank for name, each in size.factors.items()})] if spectra else []
     tables = [Table(("for one prediction", "low rank", "full rank", "saved"), saved), Table(header, layers)]
@@ -177,4 +164,34 @@ def _saved(ours: float | None, theirs: float | None) -> str | None:
     return f"{1 - ours / theirs:.0%}" if ours is not None and theirs else None
 
 
-SIZE = Analysis("size", _run, panels=_panels, findings=_findings)
+_TEMPLATE = Prose(
+    """
+% macro findings(size, result)
+  % for name, share in (size | shares_of_full_rank(result.analog.cost)).items()
+    {{ "Against the same layers at full rank, the factors take" if loop.first }}
+    {{ share | percent }} of the {{ name }}{{ "." if loop.last else "," }}
+  % endfor
+% endmacro
+
+% macro panel(size, result)
+  The network has {{ size.parameters | show }} parameters.
+  % set bound = size.bound
+  % if bound
+    The PAC-Bayes bound on the risk of one weight draw is
+    {{ bound.bound | digits(3) }}{{ ", which is vacuous" if bound.vacuous }}. The risk is
+    {{ result.task.bounded_measure }}, and is {{ bound.empirical_risk | digits(3) }} on
+    {{ [RISK_EXAMPLES, bound.examples] | min | show }} of the {{ bound.examples | show }} training examples. The KL is
+    {{ bound.kl | format(",.0f") }} nats. The bound takes the examples to be independent, and leaves out the biases.
+  % endif
+  % if size.full_cost
+    Each factorised layer is two arrays, B and then A, with an ADC and a DAC between them. A sums only as many terms as
+    the rank, so the device's shape shows there first. A negative saving is a cost. {{ ENERGY_NOTE }}
+  % endif
+% endmacro
+""",
+    shares_of_full_rank,
+    RISK_EXAMPLES=RISK_EXAMPLES,
+    ENERGY_NOTE=ENERGY_NOTE,
+)
+
+SIZE = Analysis("size", _run, panels=_panels, template=_TEMPLATE)

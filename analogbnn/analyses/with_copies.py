@@ -7,6 +7,7 @@ from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.analyses.shifted_inputs import SHIFTED, shifted_examples
 from analogbnn.comparing.comparison import Reference
 from analogbnn.comparing.testbench import Testbench
+from analogbnn.display.prose import Prose
 from analogbnn.nn.examples import Data
 from crossbar import Hardware
 from devices.errors import InputError
@@ -67,16 +68,23 @@ def _run(study: StudyContext) -> WithCopies | None:
     return WithCopies(USUAL_COPIES, found.uncertainty_kept or 0.0, found.outputs.distance, cost.energy, cost.area)
 
 
-def _lead(found: WithCopies, result: Outcome) -> list[str]:
-    kept, cost = found.uncertainty_kept, result.analog.cost
-    share = f"{kept:.0%} of it" if kept <= KEPT[1] else f"{kept:.2g} times as much, from the devices' own errors"
-    would = "would" if found.keeps_it else "would not"
-    text = f"{found.copies} programmed copies {would} keep the uncertainty: they give {share}"
-    if found.energy and found.area and cost.energy and cost.area:
-        text += (
-            f", for {found.energy / cost.energy:.2g} times the energy and {found.area / cost.area:.0f} times the area"
-        )
-    return [f"{text}."]
+_TEMPLATE = Prose(
+    """
+% macro lead(found, result)
+  % set cost = result.analog.cost
+  {{ found.copies }} programmed copies {{ "would" if found.keeps_it else "would not" }} keep the uncertainty: they give
+  {% if found.uncertainty_kept <= KEPT[1] -%}
+    {{ found.uncertainty_kept | percent }} of it
+  {%- else -%}
+    {{ found.uncertainty_kept | digits(2) }} times as much, from the devices' own errors
+  {%- endif %}
+  {%- if found.energy and found.area and cost.energy and cost.area -%}
+    , for {{ (found.energy / cost.energy) | digits(2) }} times the energy and
+    {{ (found.area / cost.area) | format(".0f") }} times the area
+  {%- endif %}.
+% endmacro
+""",
+    KEPT=KEPT,
+)
 
-
-WITH_COPIES = Analysis("with_copies", _run, lead=_lead, needs_the_chip=False)
+WITH_COPIES = Analysis("with_copies", _run, template=_TEMPLATE, needs_the_chip=False)

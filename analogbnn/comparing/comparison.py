@@ -77,8 +77,8 @@ class Reference:
         self.again: Samples = self._samples(network, "floor", f"{label} again", earlier.again if earlier else None)
         self.further: Samples | None = None
         if oversampling > 1:
-            count = (oversampling - 1) * samples
-            self.further = self._samples(network, "further", f"{label} further", earlier and earlier.further, count)
+            before = earlier.further if earlier else None
+            self.further = self._samples(network, "further", f"{label} further", before, (oversampling - 1) * samples)
         pairs = zip(self.samples, self.again, strict=True)
         self.scales = scales_of(pairs, network, task, is_stochastic(network, task, inputs))
         self._wider: Tallies = {}

@@ -38,6 +38,17 @@ class ChipResult(Side):
     cost: Cost
 
     @property
+    def steps(self) -> set[str]:
+        return {step.name for steps in self.mapping.values() for step in steps}
+
+    @property
+    def unreached_share(self) -> float:
+        """Of the weights' stds, which lie outside the device's range."""
+        layers = self.layers.values()
+        unreached = sum(layer.stds_below_floor + layer.stds_above_ceiling for layer in layers)
+        return unreached / sum(layer.rows * layer.columns for layer in layers)
+
+    @property
     def summary(self) -> dict[str, Any]:
         return {
             "analog": self.scores,

@@ -43,6 +43,11 @@ class Distance:
     samples_needed: int | None = None
     inputs_needed: int | None = None
 
+    @property
+    def fails_on_its_figure(self) -> bool:
+        """And not on a further check."""
+        return self.verdict == "different" and self.failed == self.checks[0].name
+
     def with_checks(self, *checks: Check) -> "Distance":
         """With these checks too, and the verdict of them all."""
         every = [*self.checks, *checks]

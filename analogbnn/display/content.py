@@ -1,4 +1,4 @@
-"""What a report shows, as plain data. charts.py and page.html draw it."""
+"""What a report shows, as plain data. prose.py fills in its sentences, and charts.py and page.html draw it."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -5,15 +5,12 @@ from dataclasses import astuple
 
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, Cost
 from analogbnn.display.content import Chart, Panel, Series, Table
-from analogbnn.display.figures import plural, show, show_si
+from analogbnn.display.figures import show, show_si
+from analogbnn.display.prose import Prose
 from crossbar.circuits import digital_energy
 from crossbar.constants import OVERRIDES, Constants
 from crossbar.read_cost import Item, merged, total
 
-ENERGY_NOTE = (
-    f"Energy is modelled. Published chips that read whole tiles take a median of {MEASURED_OVER_MODELLED_ENERGY:g} "
-    "times what the model gives their tiles, and single ones from 0.08 to 24 times. Use it to compare designs."
-)
 _MEASURED_TOPS_PER_WATT = "2.5 to 12.4 on PCM, and 6.4 to 43 on RRAM"  # HERMES, IBM's speech chip and NeuRRAM
 _LEAST_SHARE = 1e-4  # of the energy, for the picture
 
@@ -29,21 +26,13 @@ def show_cost(name: str, value: float | None) -> str:
     return show_area(value) if name == "area" else show_si(value, "J" if name == "energy" else "s")
 
 
+_TEMPLATE = Prose.from_file("cost", show_area, total, MEASURED_OVER_MODELLED=MEASURED_OVER_MODELLED_ENERGY)
+ENERGY_NOTE = _TEMPLATE.text("energy_note")
+
+
 def beside_the_digital_chip(cost: Cost) -> str:
     """For a first screen."""
-    if cost.energy is None:
-        return "With a converter switched off, the chip has no cost to give."
-    ours, theirs = (
-        f"{show_si(each.energy, 'J')} and {show_si(each.time, 's')}, on {show_area(each.area)}"
-        for each in (total(cost.items), total(cost.digital_items))
-    )
-    name, largest = max(cost.items.items(), key=lambda pair: pair[1].energy)
-    saves_nothing = " The analog chip saves no energy." * (cost.energy >= cost.digital_energy)
-    return (
-        f"By the cost model a prediction takes {ours}. Its largest item is {name}, with "
-        f"{largest.energy / cost.energy:.0%} of the energy. A digital chip of the same precision takes {theirs}."
-        f"{saves_nothing}"
-    )
+    return _TEMPLATE.text("beside_the_digital_chip", cost)
 
 
 def cost_panel(cost: Cost, constants: Constants) -> Panel:
@@ -72,16 +61,7 @@ def cost_panel(cost: Cost, constants: Constants) -> Panel:
     once = [
         (name, show_si(item.energy, "J"), show_si(item.time, "s")) for name, item in cost.once.items() if item.energy
     ]
-    digital_share = ""
-    if cost.digital_layer_energy and cost.energy:
-        digital_share = f"Layers that stay digital take {cost.digital_layer_energy / cost.energy:.1%} of the energy. "
-    text = (
-        f"For one prediction of {plural(cost.samples, 'sample')}, as a mean over the test inputs. {digital_share}"
-        f"{ENERGY_NOTE} A hardware file's [cost] table sets the constants below. The digital chip has the same node, "
-        f"host and buffers. For the layers on arrays it has inputs of {cost.digital_input_bits} bits and weights of "
-        f"{cost.digital_weight_bits}, as precise as the cells. The other layers have 8 bits on both chips."
-        f"{' It uses the local reparameterisation.' * bool(cost.digital_random_numbers)}"
-    )
+    text = _TEMPLATE.text("panel", cost)
     tables = [
         Table(("", "chip", "digital"), totals),
         Table(("item", "energy", "area", "time", "digital: energy", "area", "time"), items),

@@ -1,12 +1,26 @@
 """Figures as text, rounded to what their intervals support."""
 
 import math
+from collections.abc import Sequence
 
 _MOST_DIGITS = 5
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def percent(share: float, places: int = 0) -> str:
+    return f"{share:,.{places}%}"
+
+
+def digits(value: float, count: int = 6) -> str:
+    return f"{value:.{count}g}"
+
+
+def span(values: Sequence[float], count: int, factor: float = 1.0) -> str:
+    """From the least to the largest, each to `count` digits; or one figure, if they round to the same."""
+    return " to ".join(dict.fromkeys(digits(factor * end(values), count) for end in (min, max)))
 
 
 def show(value: object) -> str:

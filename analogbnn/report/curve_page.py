@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from analogbnn.display.content import Chart, NextStep, Page, Panel, Report, Series, Table
+from analogbnn.display.prose import Prose
 from analogbnn.report.device_panel import device_panel, pulse_chart
 from analogbnn.report.fit_charts import shown
 from analogbnn.report.fit_page import SOLVE_NEXT, about_the_changes, common_summary, input_panel
@@ -15,20 +16,22 @@ from analogbnn.report.result_folder import hardware_file
 from devices.cards.device import card_file
 from devices.fitting.fitting import CurveFit
 
+_TEMPLATE = Prose.from_file("curve_fit")
 _MOST_POINTS = 600
 _OF_A_RAMP = "label_up", "label_down", "spread"
 
 
 class _Finding(NamedTuple):
     title: str
-    headline: str
     table: Table
     panel: Panel
 
 
 def report(fit: CurveFit) -> Report:
-    kinds = {"pulse-ramp": _pulse_ramp, "iv-sweep": _iv_sweep, "products": _products, "relaxation": _power_law}
-    found = kinds[fit.options.kind](fit)
+    kind = "power_law" if fit.options.kind == "relaxation" else fit.options.kind.replace("-", "_")
+    figures = fit.figures[kind]
+    finding_of = {"pulse_ramp": _pulse_ramp, "iv_sweep": _iv_sweep, "products": _products, "power_law": _power_law}
+    found = finding_of[kind](fit, figures)
     if fit.device:
         name = "device.json"
         key = "card_sha256"
@@ -40,14 +43,14 @@ def report(fit: CurveFit) -> Report:
         content = hardware_file(fit.hardware or {}, comment)
     picture, *others = found.panel.charts
     panels = [
-        replace(found.panel, charts=others),
+        replace(found.panel, text=_TEMPLATE.text(kind, figures), charts=others),
         *([device_panel(fit.device)] if fit.device else []),
         input_panel(fit),
     ]
     step = NextStep("deploy on this readout.", "study", {"hardware": Path(name)}, keeps_arguments=False)
     page = Page(
         title=found.title,
-        headline=found.headline,
+        headline=_TEMPLATE.text(f"{kind}_headline", figures),
         tone="open" if fit.warnings else "good",
         warnings=fit.warnings,
         lead=about_the_changes(fit),
@@ -69,29 +72,16 @@ def _next_step(fit: CurveFit) -> NextStep | None:
     return NextStep("put a network on it.", "study", card, keeps_arguments=False) if fit.device.conductance else None
 
 
-def _pulse_ramp(fit: CurveFit) -> _Finding:
-    found = fit.figures["pulse_ramp"]
-    assert fit.device and fit.device.pulses
-    low, high, noise = (1e6 * found[name] for name in ("minimum", "maximum", "write_noise"))
-    cycles = f" between its {found['cycles']} cycles" if found["cycles"] > 1 else ""
-    headline = (
-        f"A pulse ramp from {low:.3g} to {high:.3g} µS, with a write noise of {noise:.3g} µS{cycles}. "
-        f"It has {found['levels']} levels."
-    )
+def _pulse_ramp(fit: CurveFit, found: dict[str, Any]) -> _Finding:
+    assert fit.device
     balance = found["symmetry_point"] and 1e6 * found["symmetry_point"]
     table = Table(
         ("cells", "cycles", "states", "symmetry point (µS)", "label up", "label down", "spread"),
         [(found["cells"], found["cycles"], round(found["states"]), balance, *map(found.get, _OF_A_RAMP))],
     )
-    text = (
-        "Thin lines are ramps that the card simulates. The states are the range over the step at the symmetry point, "
-        "where up and down cancel. The labels are NeuroSim's for non-linearity, and the spread is the std of ln(step) "
-        f"between traces. Within one run the scatter is {1e6 * found['within_a_cycle']:.2g} µS, and the levels are "
-        "where the pulses land, 6 times that apart."
-    )
     ramps = replace(_charts(fit, "pulse", "µS", 1e6)[0], title="Readings, and simulated ramps")
     charts = [ramps, pulse_chart(fit.device)]
-    return _Finding("A pulse ramp", headline, table, Panel("The ramp", text, charts, [table, *_directions(found)]))
+    return _Finding("A pulse ramp", table, Panel("The ramp", charts=charts, tables=[table, *_directions(found)]))
 
 
 def _directions(found: dict[str, Any]) -> list[Table]:
@@ -107,47 +97,25 @@ def _directions(found: dict[str, Any]) -> list[Table]:
     return [Table(header, rows)] if rows else []
 
 
-def _iv_sweep(fit: CurveFit) -> _Finding:
-    found = fit.figures["iv_sweep"]
-    ends = dict.fromkeys(f"{1e6 * end(found['conductances']):.4g}" for end in (min, max))
-    headline = f"An I-V sweep of {' to '.join(ends)} µS, "
-    if found["coefficients"]:
-        headline += f"with {found['nonlinearity']:+.1%} of the ohmic current at {found['largest_voltage']:g} V."
-    else:
-        headline += f"which is ohmic up to {found['largest_voltage']:g} V."
+def _iv_sweep(fit: CurveFit, found: dict[str, Any]) -> _Finding:
     rows = [(name, 1e6 * each) for (name, *_), each in zip(fit.curves.points, found["conductances"], strict=True)]
     table = Table(("sweep", "conductance at 0 V (µS)"), rows)
-    text = "I = G (V + c2 V² + ... + c5 V⁵) and an offset, with only the powers that the readings need."
-    return _Finding("An I-V sweep", headline, table, Panel("The sweep", text, _charts(fit, "V", "µA", 1e6), [table]))
+    return _Finding("An I-V sweep", table, Panel("The sweep", charts=_charts(fit, "V", "µA", 1e6), tables=[table]))
 
 
-def _power_law(fit: CurveFit) -> _Finding:
-    found = fit.figures["power_law"]
-    ends = dict.fromkeys(f"{end(found['exponents']):.2g}" for end in (min, max))
-    headline = f"The cells drift as a power of their age, with an exponent of {' to '.join(ends)}."
-    headline += " A negative one rises." * bool(min(found["exponents"]) < 0)
+def _power_law(fit: CurveFit, found: dict[str, Any]) -> _Finding:
     names = [name for name, *_ in fit.curves.points]
     rows = [*zip(names, 1e6 * found["conductances"], found["exponents"], strict=True)]
     table = Table(("cell", f"conductance at {found['reference_age']:g} s (µS)", "exponent"), rows)
     charts = _charts(fit, "log10 of the age in s", "µS", 1e6)
-    return _Finding(
-        "Drift", headline, table, Panel("The drift", "G = G0 (age / first age)^-exponent.", charts, [table])
-    )
+    return _Finding("Drift", table, Panel("The drift", charts=charts, tables=[table]))
 
 
-def _products(fit: CurveFit) -> _Finding:
-    found: dict[str, Any] = fit.figures["products"]
-    gains, offsets = found["gains"], found["offsets"]
-    compression = f"a compression of {found['compression']:.1%} at the largest output"
-    headline = (
-        f"The outputs have a noise of {found['output_noise']:.3g}, gains of {gains.min():.3g} to {gains.max():.3g}, "
-        f"and {compression if found['saturation'] else 'no compression'}."
-    )
-    rows = [*zip(found["columns"], gains, found["gain_errors"], offsets, found["noises"], strict=True)]
+def _products(fit: CurveFit, found: dict[str, Any]) -> _Finding:
+    rows = [*zip(*(found[key] for key in ("columns", "gains", "gain_errors", "offsets", "noises")), strict=True)]
     table = Table(("column", "gain", "its standard error", "offset", "noise"), rows)
-    text = "Measured = gain x S tanh(ideal / S) + offset + noise, in the units of the ideal outputs."
-    panel = Panel("Measured against ideal", text, _charts(fit, "ideal output", "measured output", 1), [table])
-    return _Finding("A chip's products", headline, Table(table.header, shown(rows)), panel)
+    panel = Panel("Measured against ideal", charts=_charts(fit, "ideal output", "measured output", 1), tables=[table])
+    return _Finding("A chip's products", Table(table.header, shown(rows)), panel)
 
 
 def _charts(fit: CurveFit, x_label: str, unit: str, factor: float) -> list[Chart]:

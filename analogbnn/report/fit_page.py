@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from analogbnn.display.content import Highlight, NextStep, Page, Panel, Report, Table
-from analogbnn.display.figures import plural, rounded, show, show_estimate, show_si
+from analogbnn.display.figures import plural, rounded, show, show_estimate, span
+from analogbnn.display.prose import Prose
 from analogbnn.report import fit_charts
 from analogbnn.report.device_panel import device_panel, spectrum_table
 from analogbnn.serialising import versions
@@ -19,6 +20,7 @@ from devices.fitting.states import State
 from devices.fitting.trend import default_window
 
 _SUBJECTS = {"read-noise": "read noise", "programming": "programming scatter", "relaxation": "relaxation scatter"}
+_TEMPLATE = Prose.from_file("fit", default_window, MOST_STATES=fit_charts.MOST_STATES)
 _MOST_PRINTED = 6
 SOLVE_NEXT = NextStep(
     "see whether this device is good enough, and what to improve.", "solve", {"device": Path("device.json")}, False
@@ -34,17 +36,10 @@ def report(fit: Fit) -> Report:
 def _page(fit: Fit) -> Page:
     subject = _SUBJECTS[fit.options.kind]
     density, *tails = fit_charts.densities(fit)
-    shape = "a mixture of Gaussians" if fit.family in ("mixture", "empirical") else fit.shape.describe(3)
-    text = f"The noise of each state is standardised, and the states are pooled. The shape is {fit.shape.describe(3)}."
-    if fit.family != "gaussian":
-        text += (
-            f" On held-out blocks the fit's log-likelihood is {fit.chosen.gain:+.2g} nats a reading from a Gaussian's, "
-            f"with a standard error of {fit.chosen.error:.1g}."
-        )
     panels = [
-        Panel("Shape", text, tails),
+        Panel("Shape", _TEMPLATE.text("shape", fit), tails),
         _ranking(fit),
-        Panel("Traces", _method(fit), fit_charts.traces(fit)),
+        Panel("Traces", _TEMPLATE.text("traces", fit), fit_charts.traces(fit)),
         Panel("Correlation", "", fit_charts.correlations(fit)),
         _spectrum(fit),
         _states(fit),
@@ -53,11 +48,11 @@ def _page(fit: Fit) -> Page:
     ]
     return Page(
         title=f"The {subject} of {fit.device.name}",
-        headline=f"The {subject} is fitted as {shape}.",
+        headline=_TEMPLATE.text("headline", fit, subject),
         tone="open" if fit.warnings else "good",
         highlights=_highlights(fit),
         warnings=fit.warnings,
-        lead=[*_findings(fit), *about_the_changes(fit)],
+        lead=_TEMPLATE.paragraphs("lead", fit),
         next_step=SOLVE_NEXT if fit.device.read_noise else None,
         picture=density,
         panels=[panel for panel in panels if panel.charts or panel.tables],
@@ -68,17 +63,14 @@ def _highlights(fit: Fit) -> list[Highlight]:
     factor, unit = fit_charts.scale_of(fit)
     states = fit.states
 
-    def span(values: list[float]) -> str:
-        return " to ".join(dict.fromkeys(f"{factor * each:.3g}" for each in (min(values), max(values))))
-
     about = f"{fit.options.origin}, in {plural(len(states), 'state')}"
     if fit.options.kind != "relaxation":
         about += f"; worth {sum(state.effective for state in states):,.0f} independent"
     moments = f"skew {rounded(fit.shape.skew, 2)}, excess kurtosis {rounded(fit.shape.excess_kurtosis, 2)}"
-    means = f"at a mean of {span([state.as_read.mean for state in states])}"
+    means = f"at a mean of {span([state.as_read.mean for state in states], 3, factor)}"
     return [
         Highlight("Shape", fit.family, moments),
-        Highlight(f"Std ({unit})", span([state.std for state in states]), means),
+        Highlight(f"Std ({unit})", span([state.std for state in states], 3, factor), means),
         Highlight("Readings", f"{sum(state.as_read.n for state in states):,}", about),
     ]
 
@@ -154,60 +146,14 @@ def _summary(fit: Fit) -> dict[str, Any]:
 
 
 def about_the_changes(fit: Fit | CurveFit) -> list[str]:
-    changes = fit.figures.get("changes", {})
-    each = (f"{name.replace('_', ' ')}: {change}" for name, change in changes.items())
-    return [f"On the card, in SI units: {'; '.join(each)}."] if changes else []
-
-
-def _findings(fit: Fit) -> list[str]:
-    found = []
-    if errors := fit.figures.get("programming_error"):
-        text = f"Programmed less target is {1e6 * errors['mean']:+.3g} µS, with a std of {1e6 * errors['std']:.3g} µS."
-        if failures := errors["failures"]:
-            how = "with an error of" if failures["relative"] else "and landed at"
-            text += (
-                f" {failures['rate']:.1%} of the writes failed, {how} {1e6 * failures['mean']:.3g} ± "
-                f"{1e6 * failures['std']:.3g} µS. The card keeps them apart from the bias and the scatter."
-            )
-        found.append(text)
-    if law := fit.figures.get("arrhenius"):
-        error = "" if law["error"] is None else f" ± {law['error']:.2g}"
-        temperatures = ", ".join(f"{each:g}" for each in law["temperatures"])
-        found.append(
-            f"The Arrhenius fit over {temperatures} °C has an activation energy of "
-            f"{law['activation_energy']:.3g}{error} eV."
-        )
-    if fit.options.kind == "read-noise" and (spectrum := fit.device.spectrum):
-        found += [
-            f"There is random telegraph noise in {trap.share:.0%} of the cells, with dwell times of "
-            f"{show_si(trap.dwell_low, 's')} low and {show_si(trap.dwell_high, 's')} high."
-            for trap in spectrum.telegraph
-        ]
-    if fit.options.kind == "read-noise" and (noise := fit.device.read_noise) and noise.spread:
-        found.append(f"The device-to-device variation, as the std of ln(std) between cells, is {noise.spread:.2f}.")
-    return found
+    return _TEMPLATE.paragraphs("changes", fit)
 
 
 def _spectrum(fit: Fit) -> Panel:
     if fit.options.kind != "read-noise" or not fit.device.spectrum:
         return Panel("")
-    text = (
-        "The noise on all time scales. Variances are multiples of the read noise's, and amplitudes of its std. In a "
-        "deployment, what is slower than a prediction is a fixed error."
-    )
+    text = _TEMPLATE.text("spectrum")
     return Panel("Spectrum", text, tables=[spectrum_table(fit.device.spectrum)])
-
-
-def _method(fit: Fit) -> str:
-    shown = f"The first trace of up to {fit_charts.MOST_STATES} states."
-    if fit.options.kind != "read-noise" or fit.options.detrend == "none":
-        return f"{shown} Nothing was removed."
-    window = fit.options.window or default_window(len(fit.states[0].traces[0].values))
-    return (
-        f"{shown} What lasts longer than the window of {window:,} reads is not counted as read noise: a trace is cut "
-        "at its jumps, and the means of its windows are joined into a baseline. Where none is drawn, only the mean was "
-        "removed. `window` and `detrend` change this."
-    )
 
 
 def _ranking(fit: Fit) -> Panel:
@@ -227,11 +173,7 @@ def _ranking(fit: Fit) -> Panel:
             (each.name, show_estimate(each.value, each.low, each.high), each.identified) for each in fit.parameters
         ]
         tables.append(Table(("parameter", "value (95% interval)", "identified"), found))
-    text = (
-        "The gain is the log-likelihood of held-out contiguous blocks, less a Gaussian's. A family ties with the best "
-        "if their difference, block by block, is within two of its own standard errors, which are not the "
-        "gain's. Of those that tie, the one with the fewest parameters is chosen."
-    )
+    text = _TEMPLATE.text("ranking")
     return Panel("Ranking of the families", text, tables=tables, folded=True)
 
 
@@ -263,7 +205,7 @@ def _states(fit: Fit) -> Panel:
     if fit.options.kind == "read-noise":
         names = ("state", "cells", "spread of ln std", "independent readings", "correlation time", "variance removed")
         tables.append(Table(names, [in_time(state) for state in fit.states]))
-    text = "The noise about the baseline, with 95% intervals from a bootstrap over contiguous blocks."
+    text = _TEMPLATE.text("states")
     return Panel("States", text, fit_charts.across_states(fit) if len(fit.states) > 1 else (), tables)
 
 

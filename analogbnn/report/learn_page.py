@@ -3,13 +3,15 @@
 import numpy as np
 
 from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table
-from analogbnn.display.figures import plural, show_si
+from analogbnn.display.figures import show_si
 from analogbnn.display.labels import score_name, show_score
+from analogbnn.display.prose import Prose
 from analogbnn.report.device_panel import device_panel, origin_caution
 from analogbnn.stats.intervals import spread
 from analogbnn.studies.learning import Learning, mean_of
 from analogbnn.training.on_chip.runs import FLOAT, Run
 
+_TEMPLATE = Prose.from_file("learn", mean_of, score_name, show_score, FLOAT=FLOAT)
 _NEAR = 0.02  # of the floating-point score
 
 
@@ -21,12 +23,7 @@ def report(result: Learning) -> Report:
         for algorithm, runs in result.runs.items()
     ]
     table = Table(("algorithm", f"{name} (95% interval)", "rate", "pulses a weight", "energy"), rows)
-    text = (
-        f"On the test set, from one noisy read, after {result.samples:,} examples and over "
-        f"{plural(len(result.runs[FLOAT]), 'seed')} of the chip and the order. Each rate is the best of a few "
-        "short runs on held-out examples, and then falls along a cosine. The pulses include a fast array's. The "
-        "energy is that of the pulses, the reads and the algorithm's own digital work, by the cost model."
-    )
+    text = _TEMPLATE.text("algorithms", result)
     lacking = {
         "read noise": result.device.read_noise,
         "spread between cells": result.device.pulses and result.device.pulses.spread is not None,
@@ -34,17 +31,11 @@ def report(result: Learning) -> Report:
     missing = [what for what, known in lacking.items() if not known]
     page = Page(
         title=f"{result.name}, trained on {result.device.name}",
-        headline=(
-            f"It trains to {name} {show_score(result.score, ours)} by {best}, where floating point has "
-            f"{show_score(result.score, theirs)}. That algorithm has the least loss on held-out examples."
-        ),
+        headline=_TEMPLATE.text("headline", result),
         tone="good" if result.sign * (theirs - ours) <= _NEAR * abs(theirs) and not missing else "open",
         table=table,
-        warnings=[
-            f"The card's {' and '.join(missing)} {'are' if missing[1:] else 'is'} not measured, so the chip has none."
-        ]
-        * bool(missing),
-        lead=_what_limits(result),
+        warnings=_TEMPLATE.paragraphs("warnings", missing),
+        lead=_TEMPLATE.paragraphs("lead", result, _limiting_flaw(result)),
         picture=_curves(result),
         panels=[
             Panel("The algorithms", text, tables=[table], points=origin_caution(result.device)),
@@ -72,19 +63,17 @@ def _costs(runs: list[Run]) -> tuple[str | None, str | None]:
     return (f"{mean_of(runs, 'pulses'):,.0f}", show_si(energy, "J")) if energy else (None, None)
 
 
-def _what_limits(result: Learning) -> list[str]:
+def _limiting_flaw(result: Learning) -> str | None:
+    """The one without which the score gains most, if it surely does."""
     if not result.limits:
-        return []
+        return None
     before = result.runs[result.limited]
     gains = {
         flaw: [result.sign * (run.score - other.score) for run, other in zip(runs, before, strict=True)]
         for flaw, runs in result.limits.items()
     }
     flaw = max(gains, key=lambda each: np.nan_to_num(np.mean(gains[each]), nan=-np.inf))
-    if not _interval(gains[flaw])[0] > 0:
-        return [f"No one flaw clearly limits {result.limited} on this device."]
-    scores = (show_score(result.score, mean_of(runs, "score")) for runs in (result.limits[flaw], before))
-    return [f"What limits {result.limited} most is {flaw}: without that it has {', in place of '.join(scores)}."]
+    return flaw if _interval(gains[flaw])[0] > 0 else None
 
 
 def _limits(result: Learning) -> Panel:
@@ -95,10 +84,7 @@ def _limits(result: Learning) -> Panel:
     points = Series(
         "", range(len(sides)), [mean_of(runs, "score") for runs in sides.values()], "points", 1, (*intervals,)
     )  # type: ignore[arg-type]
-    text = (
-        f"By {result.limited}, with the same seeds and its own best rate. Without asymmetry, every step is the one at "
-        "the symmetry point. Without few states there are ten times as many."
-    )
+    text = _TEMPLATE.text("limits", result)
     table = Table(("", score_name(result.score)), [(side, _score(result, runs)) for side, runs in sides.items()])
     chart = Chart("One flaw switched off", score_name(result.score), "", [points], categories=[*sides])
     return Panel("What limits this device", text, [chart], [table])

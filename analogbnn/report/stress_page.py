@@ -4,16 +4,29 @@ import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from analogbnn.display.content import LOG_AXIS_NOTE, Chart, NextStep, Page, Panel, Report, Series, Table, on_log_axis
-from analogbnn.display.figures import plural, show, show_distance
+from analogbnn.display.content import (
+    LOG_AXIS_NOTE,
+    Chart,
+    NextStep,
+    Page,
+    Panel,
+    Report,
+    Series,
+    Table,
+    Tone,
+    on_log_axis,
+)
+from analogbnn.display.figures import show, show_distance
+from analogbnn.display.prose import Prose
 from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.stats.tails import FEWEST_POOLED, TAIL_MARGIN
 from analogbnn.studies.grids.stress import Row, StressTest
 from devices import Shape
+
+_TEMPLATE = Prose.from_file("stress", FEWEST_POOLED=FEWEST_POOLED, MARGIN=MARGIN, TAIL_MARGIN=TAIL_MARGIN)
 
 
 def report(result: StressTest) -> Report:
@@ -23,29 +36,13 @@ def report(result: StressTest) -> Report:
 
 def _page(result: StressTest) -> Page:
     rows, settings = result.rows, result.settings
-    bulk, tails = (sum(getattr(row, name) == "different" for row in rows) for name in ("verdict", "tail_verdict"))
-    certain = all(row.verdict == row.tail_verdict == "equivalent" for row in rows)
-    headline = f"Shape changes the bulk in {bulk} and the tails in {tails} of {len(rows)} cases."
-    if unclear := sum("inconclusive" in (row.verdict, row.tail_verdict) for row in rows):
-        headline += f" A verdict is inconclusive in {unclear}."
-    lead = [
-        f"Each network was trained with Gaussian weights, on {plural(settings['seeds'], 'seed')}. "
-        "Then only the shape of its noise was swapped, on the exact engine and otherwise perfect hardware."
-    ]
-    cautions = [f"Failed: {failure}" for failure in result.failures] + result.warnings
-    origins = [f"{d.name} ({d.read_noise.origin})" for d in result.cards if d.read_noise and d.description]
-    if origins:
-        lead[0] += f" The cards' shapes are: {', '.join(origins)}."
-    if any(row.tail_shift is None for row in rows):
-        cautions.append(f"A verdict on the tails needs {FEWEST_POOLED:,} samples that vary; some cases have fewer.")
-    if settings["seeds"] < 5:
-        cautions.append("With fewer than 5 seeds the intervals say little about networks from other seeds.")
-    text = (
-        f"The bulk is the energy distance on the outputs, against a margin of {MARGIN}. The tail shift is how far the "
-        f"0.1% or the 99.9% quantile of the pooled, standardised outputs moves, against a margin of {TAIL_MARGIN:.0%}. "
-        "Intervals are over seeds and samples. The floor is the Gaussian network against itself. The effective "
-        "fan-in is the last layer's: training may put its noise into far fewer terms than the width."
-    )
+    cases = {
+        "all": len(rows),
+        "equivalent": sum(row.verdict == row.tail_verdict == "equivalent" for row in rows),
+        "bulk": sum(row.verdict == "different" for row in rows),
+        "tails": sum(row.tail_verdict == "different" for row in rows),
+        "unclear": sum("inconclusive" in (row.verdict, row.tail_verdict) for row in rows),
+    }
     charts = _charts(rows) if result.safe_widths else []
     target = Shape(settings["networks"]["target"]["family"], tuple(settings["networks"]["target"]["parameters"]))
     stated = [
@@ -56,7 +53,7 @@ def _page(result: StressTest) -> Page:
     ]
     panels = [
         Panel("Against width", LOG_AXIS_NOTE, charts[1:]) if charts else None,
-        Panel("Every case", text, tables=[_table(rows)]),
+        Panel("Every case", _TEMPLATE.text("cases"), tables=[_table(rows)]),
         Panel("Settings", tables=[Table(("", ""), stated)], folded=True),
     ]
     step = NextStep(
@@ -69,15 +66,15 @@ def _page(result: StressTest) -> Page:
         step = NextStep(
             "add a device's limits and the circuit.", "study", {"model": model, "data": data and str(data)}, False
         )
-    tone: Any = "good" if certain else "bad" if bulk or tails else "open"
+    tone: Tone = "good" if cases["equivalent"] == len(rows) else "bad" if cases["bulk"] or cases["tails"] else "open"
     title = f"Noise shapes under {settings['networks']['model'] or 'small networks'}"
     return Page(
         title=title,
-        headline="Shape does not matter in any case." if certain else headline,
+        headline=_TEMPLATE.text("headline", cases),
         tone=tone,
         table=_short_table(result),
-        warnings=cautions,
-        lead=lead,
+        warnings=_TEMPLATE.paragraphs("warnings", result),
+        lead=_TEMPLATE.paragraphs("lead", result),
         next_step=step,
         picture=charts[0] if charts else None,
         panels=[*filter(None, panels)],

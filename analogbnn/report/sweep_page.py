@@ -5,7 +5,6 @@ from collections import defaultdict
 from typing import Any
 
 from analogbnn.display.content import (
-    LOG_AXIS_NOTE,
     Chart,
     NextStep,
     Page,
@@ -17,8 +16,9 @@ from analogbnn.display.content import (
     on_log_axis,
 )
 from analogbnn.display.cost_panel import ENERGY_NOTE
-from analogbnn.display.figures import show, show_distance, show_si
+from analogbnn.display.figures import show, show_distance
 from analogbnn.display.labels import LEVELS, score_name, show_score
+from analogbnn.display.prose import Prose
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
@@ -39,46 +39,16 @@ def report(result: Sweep) -> Report:
 
 def _page(result: Sweep) -> Page:
     grid, rows = result.grid, result.rows
-    against = "the software network"
-    if grid.asked and grid.find and grid.find.against == "off":
-        against = f"the same chip with {_short(grid.asked)} off"
-    verdict, on = (grid.find.verdict, grid.find.on) if grid.find else ("verdict", "outputs")
-    judged = f"On the {LEVELS[on]}"
-    good = sum(row.get(verdict) == "equivalent" for row in rows)
-    failed = [row for row in rows if row["error"]]
-    headline = f"{judged}, {good} of {len(rows)} points are equivalent to {against}."
-    lead = []
-    if grid.find and grid.asked and result.answers:
-        question = f"{'smallest' if grid.find.smallest else 'largest'} {_short(grid.asked)} that stays equivalent"
-        answers = [_answer(answer, grid.axes) for answer in result.answers]
-        if len(answers) <= _MOST_ANSWERS:
-            headline, lead = f"{judged}, the {question} to {against} is {'; '.join(answers)}.", [headline]
-        else:
-            lead = [f"The {question} is {answer}." for answer in answers]
-        if not good and grid.find.against == "software":
-            lead.append('Other effects may be the cause. With against = "off" in [find], this one is judged alone.')
-    if (cheapest := result.cheapest) and len(grid.axes) > 1:
-        where = ", ".join(f"{_short(name)} = {show(cheapest[name])}" for name in grid.axes)
-        lead.append(
-            f"The cheapest equivalent point is {where}, at {show_si(cheapest['energy'], 'J')} a prediction. "
-            f"{ENERGY_NOTE}"
-        )
+    good = sum(row.get(grid.find.verdict if grid.find else "verdict") == "equivalent" for row in rows)
     origins = [f"{name}: {text}" for name, card in grid.cards.items() for text in origin_caution(card)]
-    cautions = [*result.warnings]
-    if failed:
-        cautions.append(f"{len(failed)} of the points failed, the first because {failed[0]['error']}")
     engines = map(str, grid.axes.get("engine", [grid.fixed.get("engine")]))
-    if any(name in ENGINES and not ENGINES[name].draws_shape for name in engines):
-        cautions.append(
-            "The gaussian engine assumes that the noise's shape does not matter, and is no evidence for that."
-        )
+    has_gaussian_engine = any(name in ENGINES and not ENGINES[name].draws_shape for name in engines)
     charts = [
         chart for axis in grid.axes if sum(map(is_number, grid.axes[axis])) > 1 for chart in _charts(result, axis)
     ]
     stated = [(name, show(value)) for name, value in (grid.fixed | versions("torch")).items()]
-    curves = f"A curve for each combination of the other axes, up to {_MOST_CURVES}."
     panels = [
-        *([Panel("Along each axis", f"{curves} {LOG_AXIS_NOTE}", charts[1:])] if charts[1:] else []),
+        *([Panel("Along each axis", _TEMPLATE.text("curves"), charts[1:])] if charts[1:] else []),
         *listed("Assumptions", origins),
         Panel("Every point", "results.csv has every score and cost too.", tables=[_table(result, rows, full=True)]),
         Panel("Fixed settings", tables=[Table(("", ""), stated)], folded=True),
@@ -86,27 +56,22 @@ def _page(result: Sweep) -> Page:
     same: dict[str, object] = {name: str(grid.fixed[name]) for name in ("model", "data") if grid.fixed.get(name)}
     same["device"] = [*grid.cards] if len(grid.cards) > 1 else next(iter(grid.cards))
     return Page(
-        title=f"A sweep of {', '.join(map(_short, grid.axes)) or 'one point'}",
-        headline=headline,
+        title=f"A sweep of {', '.join(map(short, grid.axes)) or 'one point'}",
+        headline=_TEMPLATE.text("headline", result, good),
         tone="good" if good == len(rows) else "open",
-        warnings=cautions,
-        lead=lead,
+        warnings=[*result.warnings, *_TEMPLATE.paragraphs("warnings", result, has_gaussian_engine)],
+        lead=_TEMPLATE.paragraphs("lead", result, good),
         next_step=NextStep("search all of the circuit's settings at once.", "solve", same, keeps_arguments=False),
         picture=charts[0] if charts else None,
         panels=panels,
     )
 
 
-def _answer(answer: dict[str, Any], axes: dict[str, list]) -> str:
-    where = ", ".join(f"{_short(name)} = {show(value)}" for name, value in answer.items() if name in axes)
-    text = "none of those listed" if answer["value"] is None else show(answer["value"])
-    if where:
-        text += f" with {where}"
-    doubts = {"failed": "failed", "inconclusive": "is inconclusive, and more samples or inputs may tell"}
-    return f"{text} ({show(answer['next_value'])} {doubts[answer['next']]})" if answer["next"] in doubts else text
+def place(row: dict[str, Any], axes: dict[str, list]) -> str:
+    return ", ".join(f"{short(name)} = {show(row[name])}" for name in axes if name in row)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     return name.removeprefix("hardware.").removeprefix("card.")
 
 
@@ -123,7 +88,7 @@ def _table(result: Sweep, rows: list[dict[str, Any]], full: bool) -> Table:
         verdicts = row.get("verdict", "failed"), distance, row.get("predictive_verdict")
         return [*(row[name] for name in result.grid.axes), *verdicts, *(show_score(key, row.get(key)) for key in more)]
 
-    header = [*map(_short, result.grid.axes), "outputs", "distance", "predictive", *map(score_name, more)]
+    header = [*map(short, result.grid.axes), "outputs", "distance", "predictive", *map(score_name, more)]
     return Table(header, [cells(row) for row in rows])
 
 
@@ -144,8 +109,13 @@ def _charts(result: Sweep, axis: str) -> list[Chart]:
             scores.append(Series(label, x, [row["nll"] for row in rows], "markers", colour))
     distances.append(Series("margin", [min(values), max(values)], [MARGIN] * 2, "dashed"))
     wide = min(values) > 0 and max(values) > 20 * min(values)
-    by = f", by {', '.join(map(_short, others))}" if others else ""
-    charts = [Chart(f"Distance{by}", _short(axis), "distance on the outputs", distances, log_x=wide, log_y=True)]
+    by = f", by {', '.join(map(short, others))}" if others else ""
+    charts = [Chart(f"Distance{by}", short(axis), "distance on the outputs", distances, log_x=wide, log_y=True)]
     if scores:
-        charts.append(Chart(f"NLL{by}", _short(axis), "NLL on the chip", scores, log_x=wide))
+        charts.append(Chart(f"NLL{by}", short(axis), "NLL on the chip", scores, log_x=wide))
     return charts
+
+
+_TEMPLATE = Prose.from_file(
+    "sweep", place, short, ENERGY_NOTE=ENERGY_NOTE, LEVELS=LEVELS, MOST_ANSWERS=_MOST_ANSWERS, MOST_CURVES=_MOST_CURVES
+)

@@ -2,9 +2,9 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -17,12 +17,11 @@ from analogbnn.analyses.mitigation import MITIGATION
 from analogbnn.analyses.shape_risk import DIAGNOSIS
 from analogbnn.serialising import plain, versions
 from analogbnn.stats.intervals import Verdict, verdict
-from crossbar.programming.spec import not_measured, specify
+from crossbar.programming.spec import not_measured
 from devices import Device
 
 MOSTLY = 0.5
 _COUNTS = {"samples_needed": "Int64", "inputs_needed": "Int64"}
-_Part = TypeVar("_Part")
 
 
 class _Tables(ABC):
@@ -58,9 +57,19 @@ class _Tables(ABC):
 class Study(Outcome, _Tables):
     """An outcome with its analyses' records, as tables and as a summary."""
 
-    def gathered(self, hook: Callable[[Analysis], Callable[[Any, Outcome], Iterable[_Part]]]) -> list[_Part]:
-        """What that hook gives, for each analysis that applied."""
-        return [part for each in ANALYSES if each.name in self.records for part in hook(each)(self.record(each), self)]
+    @property
+    def analyses(self) -> list[Analysis]:
+        """Those that applied."""
+        return [analysis for analysis in ANALYSES if analysis.name in self.records]
+
+    def paragraphs(self, macro: str) -> list[str]:
+        """Of each analysis whose template has that macro."""
+        return [
+            paragraph
+            for analysis in self.analyses
+            if analysis.template and analysis.template.has(macro)
+            for paragraph in analysis.template.paragraphs(macro, self.record(analysis), self)
+        ]
 
     @property
     def prediction_samples(self) -> int:
@@ -82,6 +91,15 @@ class Study(Outcome, _Tables):
         return verdicts
 
     @property
+    def verdicts(self) -> list[Verdict]:
+        """Of the scores that have a tolerance, and of the levels."""
+        return [*self.score_verdicts.values(), *(level.verdict for level in self.analog.comparison.levels.values())]
+
+    @property
+    def is_judged_by_scores(self) -> bool:
+        return bool(self.tolerance) and not self.asked
+
+    @property
     def causes(self) -> dict[str, float]:
         """Each one's part of the distance on the outputs, largest first."""
         budget = self.record(ERROR_BUDGET)
@@ -89,7 +107,7 @@ class Study(Outcome, _Tables):
 
     @property
     def not_measured(self) -> list[str]:
-        return not_measured(specify(self.device, self.analog.hardware)) if self.has_hardware else []
+        return not_measured(self.spec) if self.has_hardware else []
 
     @property
     def trained_for_device(self) -> bool:
@@ -118,7 +136,7 @@ class Study(Outcome, _Tables):
                 f"Reads are correlated: a prediction's {comparison.prediction_samples} samples are worth "
                 f"{comparison.effective_samples:.1f} independent ones."
             )
-        return [*found, *self.gathered(lambda analysis: analysis.losses)]
+        return [*found, *self.paragraphs("losses")]
 
     @property
     def scores(self) -> pd.DataFrame:

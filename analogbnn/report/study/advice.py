@@ -10,7 +10,6 @@ from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import BY_NAME, NonIdeality
 from crossbar.nonidealities.noise_shape import NoiseShape
-from crossbar.programming.spec import specify
 
 LARGE_ERROR = 0.5  # of the read noise: far beyond the margin, which is a shift of 0.1
 _FAIR_CHANCE = 4  # times the inputs, which halves an interval
@@ -60,7 +59,7 @@ def _to_solve(result: Study, purpose: str) -> NextStep | None:
     return None if result.is_given else NextStep(purpose, "solve", level)
 
 
-def advice(result: Study) -> str:
+def things_to_try(result: Study) -> list[str]:
     """For a chip that is different."""
     steps = []
     if is_poorly_calibrated(result):
@@ -75,7 +74,7 @@ def advice(result: Study) -> str:
             steps.append("training with the device's own shape")
     elif result.has_hardware:
         steps = _for_the_hardware(result)
-    return f"What to try: {'; '.join(steps)}." if steps else ""
+    return steps
 
 
 def _to_decide(result: Study) -> NextStep | None:
@@ -94,9 +93,8 @@ def _to_decide(result: Study) -> NextStep | None:
 
 def _may_recalibrate(result: Study) -> bool:
     """It mends the tiles' own errors, and none of a simulated circuit's."""
-    cause, part = next(iter(result.causes.items()), ("", 0.0))
     budget = result.record(ERROR_BUDGET)
-    is_of_the_tiles = cause == OFF_TARGET or bool(budget and part <= budget.unexplained)
+    is_of_the_tiles = next(iter(result.causes), "") == OFF_TARGET or bool(budget and budget.explains_little)
     return is_of_the_tiles and not result.sampling.recalibrate
 
 
@@ -121,7 +119,7 @@ def _for_the_hardware(result: Study) -> list[str]:
     steps = [cause.remedy if cause else "another circuit in `hardware`"]
     budget = result.record(ERROR_BUDGET)
     if budget and (suggestion := budget.suggestion):
-        is_the_remedy = cause and cause.of(hardware).eased(specify(result.device, hardware))
+        is_the_remedy = cause and cause.of(hardware).eased(result.spec)
         steps = [about_the_suggestion(suggestion), *([] if is_the_remedy else steps)]
     if not settings.optimise:
         steps.insert(0, "the optimised mapping")
@@ -132,7 +130,7 @@ def _for_the_hardware(result: Study) -> list[str]:
     has_a_given_posterior = "posterior" in (result.provenance.training or {})  # which the command cannot train
     is_bayesian = result.analog.comparison.uncertainty_kept is not None
     can_train = is_bayesian and not (result.trained_for_device or has_a_given_posterior)
-    is_futile = cell_of(specify(result.device, hardware)).error_over_noise >= LARGE_ERROR
+    is_futile = cell_of(result.spec).error_over_noise >= LARGE_ERROR
     if can_train and not (is_futile or hardware.copies) and (cause is None or cause.seen_by_training):
         steps.append("hardware-aware training, with `train_for_device`")
     return steps

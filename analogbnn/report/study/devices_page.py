@@ -5,12 +5,14 @@ from dataclasses import replace
 from analogbnn.display.content import NextStep, Page, Panel, Report, Table, Tone
 from analogbnn.display.cost_panel import ENERGY_NOTE, show_cost
 from analogbnn.display.distances import distance_chart, with_interval
-from analogbnn.display.figures import plural
 from analogbnn.display.labels import LEVELS, MAIN_SCORES, score_name, show_score
+from analogbnn.display.prose import Prose
 from analogbnn.report.study.first_screen import main_cause
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.study_page import study_page
 from analogbnn.studies.results import DeviceStudies
+
+_TEMPLATE = Prose.from_file("devices", main_cause, with_interval, ENERGY_NOTE=ENERGY_NOTE)
 
 
 def report(result: DeviceStudies) -> Report:
@@ -21,18 +23,12 @@ def _page(result: DeviceStudies) -> Page:
     studies = result.by_device
     pages = {name: study_page(study) for name, study in studies.items()}
     distances = {name: study.analog.comparison.outputs for name, study in studies.items()}
-    lacking = {name: study.not_measured for name, study in studies.items() if study.not_measured}
-    closest = min(distances, key=lambda name: (name in lacking, distances[name].distance))
-    best = f"The closest to its software network is {closest}, at a distance of {with_interval(distances[closest])}."
-    verdicts = ", ".join(f"{name} is {distance.verdict}" for name, distance in distances.items())
+    closest = min(studies, key=lambda name: (bool(studies[name].not_measured), distances[name].distance))
     tones = {page.tone for page in pages.values()}
     tone: Tone = tones.pop() if len(tones) == 1 else "open"
     shared = [text for text in pages[closest].warnings if all(text in page.warnings for page in pages.values())]
     own = [f"{name}: {text}" for name, page in pages.items() for text in page.warnings if text not in shared]
-    text = (
-        "Every device has the same inputs and seeds, and a prediction takes "
-        f"{plural(result.prediction_samples, 'sample')}. Each one's own report follows. {ENERGY_NOTE}"
-    )
+    text = _TEMPLATE.text("side_by_side", result)
     panels = [Panel("The devices side by side", text, tables=[_table(result)])]
     for name, page in pages.items():
         panels.append(Panel(f"{name}: Verdict", " ".join([page.headline, *page.lead]), [*filter(None, [page.picture])]))
@@ -44,19 +40,11 @@ def _page(result: DeviceStudies) -> Page:
     step = NextStep("find what each device must meet, and its cheapest chip.", "solve", {})
     return Page(
         title=result.title,
-        headline=" ".join([f"On the outputs, {verdicts}.", *result.losses]),
+        headline=_TEMPLATE.text("headline", result),
         tone=tone,
         table=Table(("", *studies), [*levels, *_table(result).rows[len(studies[closest].analog.comparison.levels) :]]),
         warnings=shared + own,
-        lead=[
-            *([best] if len(studies) - len(lacking) > 1 else []),
-            *(f"{name} is not ranked, since its {' and '.join(own)} is not measured." for name, own in lacking.items()),
-            *(
-                f"{name}: {main_cause(study)}"
-                for name, study in studies.items()
-                if distances[name].verdict == "different"
-            ),
-        ],
+        lead=_TEMPLATE.paragraphs("lead", studies, closest),
         next_step=step if studies[closest].has_hardware else pages[closest].next_step,
         picture=distance_chart("Devices", [*studies], {"": [*distances.values()]}),
         panels=panels,

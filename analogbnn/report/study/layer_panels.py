@@ -7,10 +7,13 @@ import numpy as np
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.figures import show_distance, show_si
 from analogbnn.display.labels import by_layer
+from analogbnn.display.prose import Prose
 from analogbnn.studies.results import Study
 from crossbar.engines import engine_named
 from crossbar.engines.auto import TAIL_BOUND
 from crossbar.usage import Usage
+
+_TEMPLATE = Prose.from_file("layer_panels")
 
 
 def layers_panel(result: Study) -> Panel:
@@ -41,22 +44,16 @@ def layers_panel(result: Study) -> Panel:
         "DAC clips",
         "ADC clips",
     )
-    text = f"On the {[*result.chips][-1]}. Biases, normalisation, activations and attention's products are digital."
     rows += [(name, place, *[None] * 9) for name, place in result.placement.items() if place != "analog"]
     tables = [Table(header, rows)]
-    if engine_named(result.sampling.engine).chooses:
-        text += (
-            " Each layer has its own engine. A gaussian one is exact: that layer's noise is Gaussian, or absent. A "
-            "hybrid one draws a read's dominant inputs cell by cell, and one Gaussian for the rest, which has at "
-            "least the effective fan-in shown. The bound is on its distance from the exact sum, and on its 0.1% "
-            "quantiles."
-        )
+    has_several_engines = engine_named(result.sampling.engine).chooses
+    if has_several_engines:
         engines = [
             (name, use.engine, _bound(use), use.least_fan_in, use.exact_share and percent(use.exact_share))
             for name, (use, *_) in by_layer(result.analog.layers).items()
         ]
         tables.append(Table(("layer", "engine", "bound", "least effective fan-in", "drawn cell by cell"), engines))
-    return Panel("Layers", text, tables=tables)
+    return Panel("Layers", _TEMPLATE.text("layers", result, has_several_engines), tables=tables)
 
 
 def mapping_panel(result: Study) -> Panel | None:
@@ -77,11 +74,7 @@ def mapping_panel(result: Study) -> Panel | None:
                 f"{'-' * (energy < 0)}{show_si(abs(energy), 'J')}",
             )
         )
-    text = (
-        "Each step stayed where it helped on held-out calibration inputs, with the circuit's noise. Its gain is the "
-        "distance that it took off what the steps before it left, to first order, which overstates a large one. Its "
-        "cost is what it adds to a prediction."
-    )
+    text = _TEMPLATE.text("mapping")
     kept = [
         (name, ", ".join(step.name for step in steps) or "none: nearest levels")
         for name, steps in result.analog.mapping.items()

@@ -5,20 +5,39 @@ from dataclasses import replace
 
 import numpy as np
 
-from analogbnn.analyses.analysis import IDEAL
-from analogbnn.comparing.verdicts import Distance
+from analogbnn.analyses.analysis import IDEAL, NEAREST
+from analogbnn.analyses.shape_risk import worst_of_each_layer
+from analogbnn.comparing.verdicts import NO_VERDICT, Distance
+from analogbnn.deployment.digital_cost import WAITING
 from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table, listed
 from analogbnn.display.cost_panel import cost_panel
 from analogbnn.display.distances import with_interval
-from analogbnn.display.figures import plural, show, show_distance, show_estimate
+from analogbnn.display.figures import show, show_distance, show_estimate
 from analogbnn.display.labels import LEVELS, score_name, show_change, show_score
+from analogbnn.display.prose import Prose
+from analogbnn.report.card_gaps import further_limits
 from analogbnn.report.device_panel import device_panel
-from analogbnn.report.study import findings, first_screen, layer_panels
-from analogbnn.report.study.advice import next_step
+from analogbnn.report.study import first_screen, layer_panels
+from analogbnn.report.study.advice import LARGE_ERROR, next_step
 from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.task_panels import task_panels
 from analogbnn.studies.results import Study
+from crossbar.cell_kinds import cell_of
 
+_FINDINGS = Prose.from_file(
+    "findings",
+    cell_of,
+    score_name,
+    show_score,
+    with_interval,
+    worst_of_each_layer,
+    IDEAL=IDEAL,
+    LARGE_ERROR=LARGE_ERROR,
+    NEAREST=NEAREST,
+    NO_VERDICT=NO_VERDICT,
+    WAITING=WAITING,
+)
+_PANELS = Prose.from_file("study_panels", IDEAL=IDEAL)
 _MOST_POINTS = 1500
 _UNSET = {"analog": "all", "bayesian": "all", "rank": "full", "train": "none", "validation": "none"}
 _FROM_THE_CARD = "conductance_range", "levels", "noise_ratio", "programming_error", "noise_spread", "correlation_time"
@@ -30,6 +49,7 @@ def report(result: Study) -> Report:
 
 def study_page(result: Study) -> Page:
     scored = bool(result.software.scores)
+    limits = [*further_limits(result.spec, result.has_hardware), *_FINDINGS.paragraphs("limits", result)]
     details = [
         _means_and_spreads(result),
         layer_panels.mapping_panel(result),
@@ -37,10 +57,10 @@ def study_page(result: Study) -> Page:
         device_panel(result.device),
     ]
     panels = [
-        *listed("Findings", findings.findings(result)),
-        *listed("Assumptions and limits", findings.cautions(result)),
+        *listed("Findings", [*_FINDINGS.paragraphs("findings", result), *result.paragraphs("findings")]),
+        *listed("Assumptions and limits", limits),
         _scores(result) if scored else None,
-        *result.gathered(lambda analysis: analysis.panels),
+        *(panel for analysis in result.analyses for panel in analysis.panels(result.record(analysis), result)),
         *(task_panels(result.task, result) if scored and result.task else ()),
         cost_panel(result.analog.cost, result.analog.hardware.cost) if result.has_hardware else None,
         _distances(result),
@@ -53,7 +73,7 @@ def study_page(result: Study) -> Page:
         headline=first_screen.headline(result),
         tone=first_screen.tone(result),
         highlights=first_screen.verdicts(result),
-        warnings=findings.warnings(result),
+        warnings=first_screen.warnings(result),
         lead=first_screen.lead(result),
         next_step=next_step(result),
         picture=first_screen.picture(result),
@@ -72,38 +92,17 @@ def _distances(result: Study) -> Panel:
         for level in result.analog.comparison.levels
         for name, chip in result.chips.items()
     ]
-    outputs = result.analog.comparison.outputs
-    measure = (
-        "The network is deterministic, so the outputs' distance is a relative mean squared error."
-        if result.analog.comparison.uncertainty_kept is None
-        else "The outputs carry the weights' uncertainty and no observation noise. They are compared by a "
-        "standardised energy distance, in which 0.005 is about a shift of 0.1 standard deviations."
-    )
-    ideal = " The ideal device has the noise's shape and no other non-ideality."
-    yardstick = ", and the yardstick is software with every standard deviation times 1.5"
-    text = (
-        f"From {result.sampling.samples} Monte Carlo samples for each of {result.sampling.inputs} test inputs. "
-        f"{measure}{ideal * (IDEAL in result.chips)} The floor is software against "
-        f"itself{yardstick * (outputs.yardstick is not None)}."
-    )
-    if result.task:
-        text += f" The predictive distribution is compared by {result.task.predictive_measure}."
-    if result.analog.comparison.decisions and result.software.scores:
-        text += " Where these inputs are few, the decisions' checks also draw on the whole test set."
+    text = _PANELS.text("distances", result)
     return Panel("Distances", text, tables=[Table(header, rows)], folded=True)
 
 
 def _checks(result: Study) -> Panel:
-    outputs = result.analog.comparison.outputs
     rows = [
         (LEVELS[level], c.name, c.meaning, c.verdict, show_estimate(c.value, c.low, c.high), f"{c.margin:.3g}")
         for level, distance in result.analog.comparison.levels.items()
         for c in distance.checks
     ]
-    text = (
-        f"On the {[*result.chips][-1]}. A level is equivalent if every one of its checks is, and different if any is. "
-        f"The worst output is no. {outputs.worst_coordinate}."
-    )
+    text = _PANELS.text("checks", result)
     header = "level", "check", "what it measures", "verdict", "value (95% interval)", "margin"
     return Panel("The checks behind each verdict", text, tables=[Table(header, rows)], folded=True)
 
@@ -115,19 +114,7 @@ def _scores(result: Study) -> Panel:
         return [score_name(key, result.task), *values, show_change(key, change) if change else "-"]
 
     header, rows = ["", *result.sides, "change (95% interval)"], [*map(row, result.software.scores)]
-    text = (
-        f"On {result.examples['test']:,} test examples, with {plural(result.prediction_samples, 'sample')} "
-        "a prediction, as for the decisions and the cost; a hardware file's [cost] table sets that. The change is "
-        f"from the software network to the {[*result.chips][-1]}, paired by example."
-    )
-    if any(name.endswith("_at_80") for name in result.software.scores):
-        text += " Epistemic uncertainty is the weights', aleatoric the data's."
-    if "token_kl" in result.software.scores:
-        text += (
-            f" The top-1 agreement and the KL are against the software network, on "
-            f"{result.sampling.inputs} inputs; its own are against itself with another seed."
-        )
-    return Panel("Scores", text, tables=[Table(header, rows)])
+    return Panel("Scores", _PANELS.text("scores", result), tables=[Table(header, rows)])
 
 
 def _means_and_spreads(result: Study) -> Panel:
@@ -155,10 +142,7 @@ def _means_and_spreads(result: Study) -> Panel:
         chart("Standard deviation of each output", stds),
         Chart("Shift of the mean", x_label, "density", shifts),
     ]
-    text = "One point for each input and output."
-    if not deterministic:
-        scatter = np.sqrt(2 / result.analog.comparison.samples)
-        text += f" Sampling alone scatters a shift by {scatter:.2f} standard deviations."
+    text = _PANELS.text("means_and_spreads", result.analog.comparison)
     return Panel("Software against chip", text, charts)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from analogbnn.tracebacks import PRODUCT
+
 _LIBRARIES = "numba", "numpy", "pillow", "scipy", "torch"
 
 
@@ -24,7 +26,7 @@ def file_key(content: str) -> str:
 def source_digest() -> str:
     """Of the product, and of the libraries that it computes with."""
     digest = hashlib.sha256(" ".join(map(metadata.version, _LIBRARIES)).encode())
-    for package in ("analogbnn", "crossbar", "devices"):
+    for package in PRODUCT:
         for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

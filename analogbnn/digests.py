@@ -8,11 +8,8 @@ import dataclasses
 import dis
 import hashlib
 import importlib.util
-import os
 import re
-import site
 import sys
-import sysconfig
 import types
 import warnings
 from collections.abc import Iterable, Iterator
@@ -25,13 +22,8 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-_PRODUCT = "analogbnn", "crossbar", "devices"
-_INSTALLED = (
-    sysconfig.get_path("stdlib"),
-    site.getusersitepackages(),
-    *site.getsitepackages(),
-    *(f"{Path(__file__).parents[1] / name}{os.sep}" for name in _PRODUCT),
-)
+from analogbnn.tracebacks import PRODUCT, is_users_file
+
 # Code that names one of these may read a file, the environment, the clock or a network, or find its names as it runs.
 _REACHES_OUTSIDE = re.compile(
     r"(\w*_)?(open|urlopen|load|read)(_\w+|s|txt|mat|lines?)?|from_?(file|pretrained)|genfromtxt|memmap|imread|File"
@@ -55,11 +47,6 @@ def digest(values: Iterable[object]) -> str | None:
         warnings.warn(f"nothing is reused from earlier runs, since a change could not be seen: {error}", stacklevel=2)
         return None
     return total.hexdigest()
-
-
-def is_users_file(path: str | None) -> bool:
-    """A notebook's cell is one. Python's own code, installed libraries and this product are not."""
-    return path is not None and not path.startswith((*_INSTALLED, "<frozen"))
 
 
 class _Walk:
@@ -154,7 +141,7 @@ def _parts_of_object(value: Any) -> Iterable[object]:
     if isinstance(value, nn.Module):  # a hook's key counts all the hooks of the process
         hooks = {name: [*vars(value).get(name, {}).values()] for name in _HOOKS}
         return kind, vars(value) | hooks
-    if kind.__module__.partition(".")[0] in _PRODUCT:  # its settings, without what it has worked out from them
+    if kind.__module__.partition(".")[0] in PRODUCT:  # its settings, without what it has worked out from them
         if isinstance(value, BaseModel):
             return kind, [getattr(value, name) for name in kind.model_fields]
         if dataclasses.is_dataclass(value):

@@ -30,7 +30,7 @@ from crossbar.streams import derive
 from crossbar.tiling import split_evenly
 from crossbar.torch_modes import eager, keeping_precision, refuse_graph, with_ordinary_tensors, without_rounding
 from devices import Device
-from devices.errors import InputError
+from devices.errors import InputError, NotFiniteError
 
 _FEW_VALUES = 1 << 14
 
@@ -263,7 +263,7 @@ def _checked(x: torch.Tensor, inputs: int, like: torch.Tensor) -> torch.Tensor:
     if x.requires_grad or x.dtype != like.dtype:
         x = x.detach().to(like.dtype)
     if not _is_finite(x):
-        raise InputError("the input holds NaN or infinite values")
+        raise NotFiniteError("the input holds NaN or infinite values")
     return x
 
 

@@ -14,6 +14,10 @@ class InputError(ValueError):
     """A wrong argument, setting or file. Any other ValueError is a fault of the product."""
 
 
+class NotFiniteError(InputError):
+    """A network gave NaN or infinite values, as one that diverges does."""
+
+
 MISTAKES = (InputError, ValidationError)
 
 

@@ -11,6 +11,7 @@ import sys
 import tarfile
 import threading
 import time
+import traceback
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.studies.grids.runner import Workers, run_points
+from analogbnn.tracebacks import is_users
 from analogbnn.training.checkpoint import load_checkpoint
 from analogbnn.training.loop import Training
 from analogbnn.zoo.catalogue import find_model
@@ -262,3 +264,11 @@ def test_a_tile_too_large_for_its_wires_is_refused_before_training(refused, tmp_
         "deploy", "--model", f"{tmp_path}/wide.py:problem", "--hardware", tmp_path / "chip.toml"
     )
     assert not empty_cache.exists()
+
+
+def test_a_file_beside_the_environment_is_the_users_and_a_library_is_not():
+    def frame(path):
+        return traceback.FrameSummary(path, 1, "f")
+
+    assert is_users(frame(f"{sys.prefix}-study{os.sep}model.py")) and is_users(frame(f"{sys.prefix}{os.sep}model.py"))
+    assert not any(is_users(frame(module.__file__)) for module in (h5py, json, analogbnn))

@@ -53,6 +53,7 @@ class Outcome:
     device: Device
     sampling: Sampling
     examples: dict[str, int | None]
+    test_size: int  # of which `examples` has those that are scored
     targets: np.ndarray | None
     software: Side
     chips: dict[str, ChipResult]

@@ -20,7 +20,7 @@ _TEMPLATE = Prose(
     """
 % macro warnings(blind, result)
   % set nll = result.software.scores.get("nll")
-  % if nll is not none and nll > blind - LEAST_GAIN
+  % if nll is not none and not nll <= blind - LEAST_GAIN
     The software network scores no better than a guess that ignores the inputs (NLL {{ nll | format(".3f") }} against
     {{ blind | format(".3f") }}), so this says little about a useful one. Train it longer, or scale its inputs and
     targets.

@@ -73,9 +73,7 @@ class ChipRun:
         self.analyses = StudyOptions.among(
             given | {"ages": ages if len(ages) > 1 else (), "tolerance": _tolerances(given.get("tolerance") or ())}
         )
-        seed = given["seed"] if given["training_seed"] is None else given["training_seed"]
-        chosen = {name: given[name] for name in ("epochs", "kl_weight") if given[name] is not None}
-        self.training = self.model.training.replace(**chosen, seed=seed)
+        self.training = self.model.training_with(given)
         self.for_device = given["train_for_device"]
         self.noise = given["train_noise"].strip().lower()
         if self.noise not in _TRAIN_NOISES:
@@ -97,6 +95,7 @@ class ChipRun:
         progress("Loading the data", 0, 1)
         problem = self.model.load(self.data)
         bench = None
+        level, tolerance = self.analyses.level, self.analyses.tolerance
         progress("Loading the data", 1, 1)
         specs = [specify(card, self.hardware) for card in self.cards if self.hardware]
         check_run(self.model, problem, self.sampling, specs)
@@ -112,7 +111,7 @@ class ChipRun:
                     subject = subject.with_chip(self.chip.to(self.place), *later)
                 chip = subject.chip
                 sampling = self.sampling if chip is None else self.sampling.for_chip(subject.network, chip)
-                bench = Testbench(subject, sampling, progress, self.analyses.level)
+                bench = Testbench(subject, sampling, progress, level, has_tolerance=bool(tolerance))
             yield bench, card
 
     def rebuilder(self, card: Device) -> Callable[[], Subject]:
@@ -147,8 +146,8 @@ class ChipRun:
         network, test = model.build(), data.test
         work = software_workload(network, test.sample(_TO_ESTIMATE, 0), problem.task, is_stochastic=False).multiply_adds
         has_side_chips = not self.sampling.saves_time(len(test) * samples * work)
-        if is_bayesian:
-            test = test[: self.sampling.scored_count(len(test), samples * work, self.analyses.level)]
+        if is_bayesian and not (has_side_chips or self.analyses.level == "decisions" or self.analyses.tolerance):
+            test = test[: self.sampling.most_scored]
         given = network, test, calibration, self.sampling, samples, laplace, is_bayesian
         circuit = self.hardware or Hardware.ideal()
         seconds = sum(study_seconds(*given, specify(card, circuit), has_side_chips) for card in self.cards)

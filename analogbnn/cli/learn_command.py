@@ -65,9 +65,9 @@ def learn(
             seeds=seeds,
             limits=limits,
             seed=seed,
-            workers=workers if model is None or model in MODELS else 1,  # another process cannot import a user's file
+            workers=workers if chosen.name in MODELS else 1,  # another process cannot import a user's file
             progress=progress,
         )
-    built_in = model if model in MODELS.keys() - {"csv"} else ""
-    files = {"chip.h5": chip_file(result.networks[result.best], built_in or "")}
+    built_in = chosen.name if model and chosen.name in MODELS.keys() - {"csv"} else ""
+    files = {"chip.h5": chip_file(result.networks[result.best], built_in)}
     terminal.publish(replace(result, name=chosen.name, files=files), out, context)

@@ -12,6 +12,7 @@ from analogbnn.comparing.verdicts import Comparison
 from analogbnn.nn.examples import Data
 from analogbnn.progress import Progress
 from analogbnn.stats.checks import RISK_IN_A_ROUND, RISK_OF_EQUIVALENT
+from analogbnn.stats.energy_distance import FEW_SAMPLES
 from analogbnn.tasks.monte_carlo import MAX_VALUES_AN_INPUT, count_outputs
 from analogbnn.tasks.task import Task
 
@@ -49,8 +50,10 @@ class Rounds:
         self.level = level
         rounds = _OVERSAMPLED_ROUNDS if is_oversampled else ROUNDS
         self.counts = [samples] if samples else _affordable(rounds, network, inputs, task, multiply_adds)
-        if not samples and self.counts[0] < 2 * prediction_samples < USUAL_SAMPLES:
-            self.counts[0] = 2 * prediction_samples  # which the decisions would else draw apart
+        for_decisions = 2 * prediction_samples  # which a smaller first round would have to draw apart
+        if not samples and self.counts[0] < for_decisions < USUAL_SAMPLES:
+            self.counts = [for_decisions, *(count for count in self.counts if count > for_decisions)]
+        is_oversampled = is_oversampled and self.counts[0] >= FEW_SAMPLES  # fewer are unbiased only against as many
         self._reference = partial(
             Reference,
             network,

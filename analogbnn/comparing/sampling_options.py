@@ -20,11 +20,6 @@ _LEAST_COSINE = 0.3
 _COSTLY = 3 * 10**10  # multiply-adds, which take a chip several seconds
 
 
-def is_costly(multiply_adds: float) -> bool:
-    """Of a network whose scores take that many."""
-    return multiply_adds >= _COSTLY
-
-
 class Sampling(MappingOptions):
     """How a chip is set up and read: `samples` draws for each of `inputs` test inputs, or as many as the verdict
     needs. A `full` study leaves nothing out to save time."""
@@ -35,12 +30,12 @@ class Sampling(MappingOptions):
 
     def saves_time(self, multiply_adds: float) -> bool:
         """Whether a study, whose scores take that many, leaves out what only stands beside the verdict."""
-        return not self.full and is_costly(multiply_adds)
+        return not self.full and multiply_adds >= _COSTLY
 
-    def scored_count(self, examples: int, multiply_adds: float, level: str | None) -> int:
-        """Of a Bayesian network's test examples, each of whose predictions takes those `multiply_adds`."""
-        takes_all = level == "decisions" or not self.saves_time(examples * multiply_adds)
-        return examples if takes_all else min(examples, max(FEWEST_SCORED, self.inputs))
+    @property
+    def most_scored(self) -> int:
+        """Of a Bayesian network's test examples, where the study saves time."""
+        return max(FEWEST_SCORED, self.inputs)
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
         """With the layers and the options of a chip, which must be of that network."""

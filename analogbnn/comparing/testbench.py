@@ -7,7 +7,7 @@ from torch import nn
 
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
-from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling, is_costly
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.scorer import Scorer
 from analogbnn.comparing.sides import ChipResult, Side
 from analogbnn.comparing.subject import Subject
@@ -41,9 +41,12 @@ class Testbench:
         level: str | None = None,
         hardware: Hardware | None = None,
         maps_as: "Testbench | None" = None,
+        has_tolerance: bool = False,
     ) -> None:
         """With a `level`, sampling stops once that verdict is clear. `hardware` says how many samples a prediction
-        takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper."""
+        takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper. If a
+        score `has_tolerance`, or the decisions must hold, all test examples are scored."""
+        self.scores_all = has_tolerance or level == "decisions"
         self.level = level
         self._maps_as = maps_as
         self.subject = subject
@@ -69,28 +72,22 @@ class Testbench:
         for bench in (self, self._last_sibling):
             if bench and wanted == (bench.prediction_samples, bench.holds_weights, bench.holds_out):
                 return bench
-        self._last_sibling = Testbench(self.subject, self.sampling, self.progress, self.level, hardware, self)
+        self._last_sibling = Testbench(
+            self.subject, self.sampling, self.progress, self.level, hardware, self, self.scores_all
+        )
         return self._last_sibling
 
     @cached_property
     def test(self) -> Data:
-        """The examples that are scored: all, or for a costly Bayesian network some, unless its decisions must hold."""
-        whole = self.whole_test
-        if not self.is_stochastic or len(whole) <= FEWEST_SCORED:
-            return whole
-        work = self.prediction_samples * self.workload.multiply_adds
-        count = self.sampling.scored_count(len(whole), work, self.level)
-        if count == len(whole):
+        """The examples that are scored: all, or for a costly Bayesian network some."""
+        whole, count = self.whole_test, self.sampling.most_scored
+        if self.scores_all or not self.is_stochastic or len(whole) <= count or not self.saves_time:
             return whole
         return representative(whole, count, self.network, self.task, self.seed("scored"), self.progress)
 
     @property
     def saves_time(self) -> bool:
-        return self.sampling.saves_time(self._work_of_scoring)
-
-    @property
-    def _work_of_scoring(self) -> float:
-        return len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds
+        return self.sampling.saves_time(len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds)
 
     @cached_property
     def reference(self) -> nn.Module:
@@ -137,6 +134,7 @@ class Testbench:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
         work = 1.0 if self.sampling.samples else self.workload.multiply_adds
         draws_each_cell = self.is_stochastic and self.sampling.engine == "exact" and not self.holds_weights
+        is_for_outputs = network is self.network and self.level in (None, "outputs")
         return Rounds(
             network,
             self.examples,
@@ -144,7 +142,7 @@ class Testbench:
             yardstick=not self.level,
             level=self.level,
             multiply_adds=work,
-            is_oversampled=draws_each_cell and network is self.network and is_costly(self._work_of_scoring),
+            is_oversampled=draws_each_cell and is_for_outputs and self.saves_time,
         )
 
     def software(self, samples: int) -> Side:

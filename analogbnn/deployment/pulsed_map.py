@@ -25,7 +25,7 @@ from crossbar.programming.spec import specify
 from crossbar.pulsed.pulsed_array import PulsedArray
 from crossbar.streams import derive
 from crossbar.torch_modes import with_ordinary_tensors
-from devices.errors import InputError, mistakes_in
+from devices.errors import InputError, NotFiniteError, mistakes_in
 
 _ENGINE = "auto"
 _REACHED = torch.tensor(1e-20, device="cpu")  # a token's gradient, which adds nothing to a norm
@@ -119,7 +119,7 @@ class _OnTheChip(torch.autograd.Function):
     def backward(context: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
         pulsed = context.pulsed
         if not math.isfinite(d.sum(dtype=torch.float32)):
-            raise InputError("the gradient holds NaN or infinite values; lower the learning rate")
+            raise NotFiniteError("the gradient holds NaN or infinite values; lower the learning rate")
         context.factors[:] = context.saved_tensors[0].detach().float(), d.float()
         if not context.needs_input_grad[0]:
             return None, _REACHED.clone(), None, None

@@ -26,7 +26,7 @@ def show_cost(name: str, value: float | None) -> str:
     return show_area(value) if name == "area" else show_si(value, "J" if name == "energy" else "s")
 
 
-_TEMPLATE = Prose.from_file("cost", show_area, total, MEASURED_OVER_MODELLED=MEASURED_OVER_MODELLED_ENERGY)
+_TEMPLATE = Prose.beside(__file__, show_area, total, MEASURED_OVER_MODELLED=MEASURED_OVER_MODELLED_ENERGY)
 ENERGY_NOTE = _TEMPLATE.text("energy_note")
 
 

@@ -7,7 +7,7 @@ paragraph. Line breaks and indents are only for the template's reader.
 import re
 from collections.abc import Callable
 from functools import cached_property
-from importlib import resources
+from pathlib import Path
 from typing import Any, Self
 
 import jinja2
@@ -37,8 +37,9 @@ class Prose:
         self._constants = {"LOG_AXIS_NOTE": LOG_AXIS_NOTE, **constants}
 
     @classmethod
-    def from_file(cls, name: str, *filters: Callable[..., Any], **constants: object) -> Self:
-        return cls(template_text(f"{name}.j2"), *filters, **constants)
+    def beside(cls, module_file: str, *filters: Callable[..., Any], **constants: object) -> Self:
+        """From the file that has the module's name, and ends in .j2."""
+        return cls(Path(module_file).with_suffix(".j2").read_text(encoding="utf-8"), *filters, **constants)
 
     def has(self, macro: str) -> bool:
         return hasattr(self._macros, macro)
@@ -59,7 +60,3 @@ class Prose:
         environment.filters.update(self._filters)
         source = re.sub(r"^ *\* ", _NEW_PARAGRAPH, self._source, flags=re.MULTILINE)
         return environment.from_string(source, self._constants).module
-
-
-def template_text(name: str) -> str:
-    return (resources.files("analogbnn.display") / "templates" / name).read_text(encoding="utf-8")

@@ -14,7 +14,6 @@ from analogbnn.deployment.tile_names import NamedArray
 from analogbnn.exchange.error_free import ErrorFreeArray, error_free
 from analogbnn.nn.batches import call
 from analogbnn.nn.examples import Examples
-from analogbnn.nn.network import evaluating
 from analogbnn.nn.randomness import sampling
 from crossbar import Array
 from crossbar.connection import as_codes
@@ -40,7 +39,7 @@ def golden_file(chip: nn.Module, arrays: list[NamedArray], examples: Examples) -
         return record
 
     network = error_free(chip, recording)
-    with evaluating(network), sampling(network, 0):
+    with sampling(network, 0):
         for part in torch.arange(len(examples)).split(8):
             call(network, examples[part].inputs)
     found: dict[str, Any] = {}

@@ -69,22 +69,18 @@ def read_grid(path: Path) -> Grid:
                 raise InputError(unknown("setting", key, [*_TOP, *_TABLES]) + "; hardware settings go under [hardware]")
             if isinstance(value, dict) != (key in _TABLES):
                 raise InputError(f"{key} must {'' if key in _TABLES else 'not '}be a table")
-        for key in ("data", "calibration"):
-            if isinstance(data := content.get(key), str):
-                if "\0" in data:
-                    raise InputError(f"{key} must be a path")
-                content[key] = str((folder / data).resolve())
-        if isinstance(content.get("posterior"), str):
-            content["posterior"] = _beside(folder, content["posterior"])
+        places = {"data": _path_in, "calibration": _path_in, "posterior": _beside, "model": _model_beside}
+        for key in places.keys() & content.keys():
+            content[key] = _each_text(partial(places[key], folder), content[key])
         if "metric" in content:  # one text, since a list would be an axis
             names = content["metric"] if isinstance(content["metric"], list) else [content["metric"]]
-            content["metric"] = "\n".join(str(_model_beside(folder, name)) for name in names)
-        content["model"] = _model_beside(folder, content["model"])
+            content["metric"] = "\n".join(_model_beside(folder, str(name)) for name in names)
         grid = grid_of(content, lambda name: devices.load(_beside(folder, name)))
         check_metric_names(grid, named_metrics(content.get("metric", "").splitlines()))
+        first = {name: grid.axes[name][0] for name in ("data", "target") if name in grid.axes}
         _defaults.cache_clear()  # a model's file may have changed
         for name in grid.axes.get("model", [content["model"]]):
-            _defaults(str(name), Options.among(grid.fixed))
+            _defaults(str(name), Options.among(grid.fixed | first))
         return grid
 
 
@@ -96,8 +92,6 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
     device, hardware = grid.chip(settings)
     model = str(settings["model"])
     options = Options.among(settings)
-    given = {name: settings[name] for name in ("epochs", "kl_weight") if name in settings}
-    seed = settings.get("training_seed", settings.get("seed", 0))
     metrics = tuple(settings.get("metric", "").splitlines())
     return ModelPoint(
         model=model,
@@ -105,7 +99,7 @@ def model_point(grid: Grid, content: Callable[[str, Options], str], settings: di
         content=content(model, options.replace(rank=None, start=None)),
         metrics_content=digest([named_metrics(metrics)]) or uuid.uuid4().hex,
         options=options,
-        training=_defaults(model, options).training.replace(**given, seed=seed),
+        training=_defaults(model, options).training_with(settings),
         for_device=DeviceTraining.among(settings),
         sampling=_defaults(model, options).sampling_with(settings),
         device=device,
@@ -165,8 +159,19 @@ def _beside(folder: Path, name: str) -> str:
     return str(folder / name) if os.path.isfile(folder / name) else name  # noqa: PTH113
 
 
-def _model_beside(folder: Path, model: Any) -> Any:
-    if isinstance(model, list):
-        return [_model_beside(folder, each) for each in model]
-    file, _, function = str(model).rpartition(":")
-    return f"{_beside(folder, file)}:{function}" if file.endswith(".py") else model
+def _model_beside(folder: Path, name: str) -> str:
+    file, _, function = name.rpartition(":")
+    return f"{_beside(folder, file)}:{function}" if file.endswith(".py") else name
+
+
+def _path_in(folder: Path, name: str) -> str:
+    if "\0" in name:
+        raise InputError(f"{name!r} is no path")
+    return str((folder / name).resolve())
+
+
+def _each_text(change: Callable[[str], str], setting: Any) -> Any:
+    """Of a setting, or of an axis. Other values are refused where they are used."""
+    if isinstance(setting, list):
+        return [_each_text(change, each) for each in setting]
+    return change(setting) if isinstance(setting, str) else setting

@@ -45,6 +45,12 @@ def as_data(network: nn.Module, x: object, y: object = None, name: str = "x") ->
     return stream
 
 
+def as_labelled(network: nn.Module, given: Any, name: str) -> Data:
+    """From one argument: (x, y), or a loader of such pairs."""
+    inputs, targets = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    return as_data(network, inputs, targets, name=name)
+
+
 def _keeps_the_order(loader: DataLoader) -> bool:
     """Whether it gives its data set's examples from the first to the last, by whichever kind of sampler."""
     if isinstance(loader.dataset, IterableDataset) or (loader.num_workers > 1 and not loader.in_order):

@@ -48,4 +48,4 @@ def parts_by_origin(device: Device) -> dict[str, list[str]]:
     return {origin: names for origin, names in parts.items() if names}
 
 
-_TEMPLATE = Prose.from_file("card_gaps", has_no_time_scale, missing_limits, parts_by_origin)
+_TEMPLATE = Prose.beside(__file__, has_no_time_scale, missing_limits, parts_by_origin)

@@ -16,7 +16,7 @@ from analogbnn.report.result_folder import hardware_file
 from devices.cards.device import card_file
 from devices.fitting.fitting import CurveFit
 
-_TEMPLATE = Prose.from_file("curve_fit")
+_TEMPLATE = Prose.beside(__file__)
 _MOST_POINTS = 600
 _OF_A_RAMP = "label_up", "label_down", "spread"
 

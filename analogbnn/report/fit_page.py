@@ -20,7 +20,7 @@ from devices.fitting.states import State
 from devices.fitting.trend import default_window
 
 _SUBJECTS = {"read-noise": "read noise", "programming": "programming scatter", "relaxation": "relaxation scatter"}
-_TEMPLATE = Prose.from_file("fit", default_window, MOST_STATES=fit_charts.MOST_STATES)
+_TEMPLATE = Prose.beside(__file__, default_window, MOST_STATES=fit_charts.MOST_STATES)
 _MOST_PRINTED = 6
 SOLVE_NEXT = NextStep(
     "see whether this device is good enough, and what to improve.", "solve", {"device": Path("device.json")}, False

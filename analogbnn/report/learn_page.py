@@ -11,7 +11,7 @@ from analogbnn.stats.intervals import spread
 from analogbnn.studies.learning import Learning, mean_of
 from analogbnn.training.on_chip.runs import FLOAT, Run
 
-_TEMPLATE = Prose.from_file("learn", mean_of, score_name, show_score, FLOAT=FLOAT)
+_TEMPLATE = Prose.beside(__file__, mean_of, score_name, show_score, FLOAT=FLOAT)
 _NEAR = 0.02  # of the floating-point score
 
 

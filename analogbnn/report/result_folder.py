@@ -16,7 +16,6 @@ import tomli_w
 from analogbnn.display.charts import png
 from analogbnn.display.content import Page, Report
 from analogbnn.display.figures import show
-from analogbnn.display.prose import template_text
 from analogbnn.report.destination import check_destination, checksums_in
 from analogbnn.serialising import plain
 from devices.errors import InputError
@@ -82,4 +81,4 @@ def hardware_file(settings: dict[str, Any], comment: str) -> bytes:
 def html(page: Page) -> str:
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters.update(show=show, image=lambda chart: base64.b64encode(png(chart)).decode())
-    return templates.from_string(template_text("page.html")).render(page=page)
+    return templates.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(page=page)

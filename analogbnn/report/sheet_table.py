@@ -1,19 +1,19 @@
 """The specification sheet of `solve`, with its figures in their units."""
 
-from typing import Any
+from dataclasses import astuple
 
 from analogbnn.display.content import Table
 from analogbnn.display.figures import show_si
 from analogbnn.display.labels import non_ideality
+from analogbnn.studies.solving.least_change import DeviceChange
 from analogbnn.studies.solving.sheet import CORRELATION_TIME
 from analogbnn.studies.solving.solution import SheetRow, Solution
 from crossbar.nonidealities import BY_NAME
 from crossbar.nonidealities.drift import YEAR
 
 
-def change_in_brief(change: dict[str, Any]) -> str:
-    """Of a `DeviceChange`, as a summary holds it."""
-    cause, unit, has, needs = (change[key] for key in ("cause", "unit", "has", "needs"))
+def change_in_brief(change: DeviceChange) -> str:
+    cause, unit, has, needs = astuple(change)
     if not (quantity := BY_NAME[cause].quantity):
         return BY_NAME[cause].remedy
     if has is None or needs is None:

@@ -16,6 +16,7 @@ from analogbnn.display.content import (
     on_log_axis,
 )
 from analogbnn.display.cost_panel import ENERGY_NOTE, cost_panel, show_area, show_cost
+from analogbnn.display.distances import with_interval
 from analogbnn.display.figures import show_distance, span
 from analogbnn.display.labels import LEVELS, about_other_levels, non_ideality, score_name, show_score
 from analogbnn.display.prose import Prose
@@ -95,7 +96,7 @@ def _tone(result: Solution) -> Tone:
     if not result.cost:
         return "bad"
     has_a_catch = is_slow(result) or other_levels_that_differ(result)
-    return "good" if result.confirmation["verdict"] == "equivalent" and not has_a_catch else "open"
+    return "good" if result.confirmation.verdict == "equivalent" and not has_a_catch else "open"
 
 
 def is_slow(result: Solution) -> bool:
@@ -106,8 +107,9 @@ def is_slow(result: Solution) -> bool:
 
 
 def other_levels_that_differ(result: Solution) -> dict[str, str]:
-    others = [level for level in LEVELS if level != result.goal.level and result.confirmation.get(level)]
-    return {level: "different" for level in others if result.confirmation[level]["verdict"] == "different"}
+    levels = result.confirmation.levels
+    others = [level for level in LEVELS if level in levels and level != result.goal.level]
+    return {level: "different" for level in others if levels[level].verdict == "different"}
 
 
 def circuit_in_brief(hardware: Hardware) -> list[str]:
@@ -126,37 +128,25 @@ def _next_step(result: Solution) -> NextStep | None:
 
 def _design_panel(result: Solution) -> Panel:
     found = result.confirmation
-    rows = [
-        (
-            name,
-            each["verdict"],
-            show_distance(*(each[key] for key in ("distance", "low", "high") if each[key] is not None)),
-            each["margin"],
-        )
+    hardware = result.hardware or result.nearest
+    assert hardware
+    layers = {"by default" if hardware.layers else "every layer": hardware}
+    layers |= {name: hardware.for_layer(name) for name in hardware.layers}
+    names = [name for name in circuit_settings(hardware) if name != "layers"]
+    settings = [(layer, *map(circuit_settings(own).get, names)) for layer, own in layers.items()]
+    verdicts = [
+        (name, distance.verdict, with_interval(distance), distance.margin)
         for level, name in LEVELS.items()
-        if (each := found.get(level))
+        if (distance := found.levels.get(level))
     ]
-    tables = [Table(("", "verdict", "distance", "margin"), rows)]
-    if scores := [
-        name for name in ("accuracy", "mae", "perplexity", "nll", "calibration_error") if name in found["analog"]
-    ]:
-        tables.append(
-            Table(
-                ("", "software", "chip"),
-                [
-                    (score_name(key), *(show_score(key, found[side][key]) for side in ("software", "analog")))
-                    for key in scores
-                ],
-            )
-        )
-    if hardware := result.hardware or result.nearest:
-        layers = {"by default" if hardware.layers else "every layer": hardware} | {
-            name: hardware.for_layer(name) for name in hardware.layers
-        }
-        names = [*circuit_settings(hardware)][:-1]
-        tables.insert(
-            0, Table(("", *names), [(layer, *[*circuit_settings(own).values()][:-1]) for layer, own in layers.items()])
-        )
+    scores = [
+        (score_name(key), show_score(key, found.software[key]), show_score(key, found.analog[key]))
+        for key in ("accuracy", "mae", "perplexity", "nll", "calibration_error")
+        if key in found.analog
+    ]
+    tables = [Table(("", *names), settings), Table(("", "verdict", "distance", "margin"), verdicts)]
+    if scores:
+        tables.append(Table(("", "software", "chip"), scores))
     return Panel("The design, and its confirmation", _TEMPLATE.text("design", result), tables=tables)
 
 
@@ -172,7 +162,7 @@ def _front_panel(result: Solution) -> Panel:
     name, level, front = result.goal.minimise, result.goal.level, result.tried
     unit, scale = _AXES[name]
     costs = [row[name] * scale for row in front]
-    simulated = result.confirmation["cost"][name] * scale
+    simulated = getattr(result.confirmation.cost, name) * scale
     ends = [min(*costs, simulated), max(*costs, simulated)]
     distances = [on_log_axis(row["distance"], MARGIN) for row in front]
     allowed = front[0]["distance"] * SURE_SHARE / front[0]["load"] if front[0]["load"] else MARGIN
@@ -180,7 +170,7 @@ def _front_panel(result: Solution) -> Panel:
         Series("by the tile model", costs, distances, "markers", 1),
         Series(f"allowed for the {LEVELS[level]}", ends, [allowed] * 2, "dashed"),
         Series(
-            "simulated", [simulated], [on_log_axis(result.confirmation["outputs"]["distance"], MARGIN)], "points", 2
+            "simulated", [simulated], [on_log_axis(result.confirmation.levels["outputs"].distance, MARGIN)], "points", 2
         ),
     ]
     is_wide = ends[0] > 0 and ends[1] > 20 * ends[0]
@@ -200,8 +190,8 @@ def _front_panel(result: Solution) -> Panel:
     return Panel("The front", text, [chart], [Table(("file", name, "distance", "of the margin", *settings), rows)])
 
 
-_TEMPLATE = Prose.from_file(
-    "solve",
+_TEMPLATE = Prose.beside(
+    __file__,
     about_other_levels,
     by_how_much,
     change_in_brief,

@@ -26,7 +26,7 @@ from analogbnn.stats.tails import FEWEST_POOLED, TAIL_MARGIN
 from analogbnn.studies.grids.stress import Row, StressTest
 from devices import Shape
 
-_TEMPLATE = Prose.from_file("stress", FEWEST_POOLED=FEWEST_POOLED, MARGIN=MARGIN, TAIL_MARGIN=TAIL_MARGIN)
+_TEMPLATE = Prose.beside(__file__, FEWEST_POOLED=FEWEST_POOLED, MARGIN=MARGIN, TAIL_MARGIN=TAIL_MARGIN)
 
 
 def report(result: StressTest) -> Report:

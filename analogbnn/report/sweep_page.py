@@ -116,6 +116,6 @@ def _charts(result: Sweep, axis: str) -> list[Chart]:
     return charts
 
 
-_TEMPLATE = Prose.from_file(
-    "sweep", place, short, ENERGY_NOTE=ENERGY_NOTE, LEVELS=LEVELS, MOST_ANSWERS=_MOST_ANSWERS, MOST_CURVES=_MOST_CURVES
+_TEMPLATE = Prose.beside(
+    __file__, place, short, ENERGY_NOTE=ENERGY_NOTE, LEVELS=LEVELS, MOST_ANSWERS=_MOST_ANSWERS, MOST_CURVES=_MOST_CURVES
 )

@@ -131,7 +131,8 @@ def study(
     if chip is not None:
         subject = subject.with_chip(chip, recalibrate, bool(ages))
         sampling = sampling.for_chip(network, subject.chip or chip)
-    bench = Testbench(replace(subject, metrics=checked_metrics(metrics)), sampling, progress or silent, analyses.level)
+    subject = replace(subject, metrics=checked_metrics(metrics))
+    bench = Testbench(subject, sampling, progress or silent, analyses.level, has_tolerance=bool(tolerance))
     found = tuple(run_study(bench, card, circuit, analyses) for card in cards)
     return DeviceStudies(found) if several else found[0]
 

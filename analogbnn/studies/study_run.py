@@ -137,6 +137,7 @@ def _outcome(
         device=device,
         sampling=bench.sampling.replace(inputs=len(bench.examples), samples=last.comparison.samples),
         examples={name: None if data is None else len(data) for name, data in sets.items()},
+        test_size=len(bench.whole_test),
         targets=None if bench.example.targets is None else _first_targets(bench.examples, kept),
         software=software.of_the_first(kept),
         chips={name: each.of_the_first(kept) for name, each in chips.items()},

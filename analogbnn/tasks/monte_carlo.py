@@ -27,14 +27,14 @@ from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Task
 from crossbar.engines.matrix_product import QuickDenseLayers
 from crossbar.streams import derive
-from devices.errors import InputError
+from devices.errors import InputError, NotFiniteError
 
 MAX_VALUES, MAX_VALUES_AN_INPUT = 10**10, 20_000_000
 VALUES_A_BLOCK = 4_000_000
 _BATCH, _TINY_BATCH = 250, 2000  # the second for inputs of a few values, where the cost of a call would dominate
 _INPUT_VALUES_A_BATCH, _TOKENS_A_BATCH = 2_000_000, 2048
 _FEWEST_WEIGHTS_TO_REPEAT, _LARGE_MATRIX = 1_000_000, 250_000
-_TO_COMPARE = {"most": 4, "tokens": 256, "values": 300_000}  # the inputs that show whether a network varies
+_INPUTS_TO_COMPARE = 4
 _LOWEST = -1e30  # stands for a mask of -inf, or of the type's minimum
 
 
@@ -109,9 +109,11 @@ def draw_blocks(
 
 
 def with_quick_products(network: nn.Module) -> AbstractContextManager:
-    """Looking at each of torch's calls would slow a small network down."""
+    """Looking at each of torch's calls would slow a small network down. It would also take torch's own encoder off its
+    fused path, which gives other values for padding."""
     has_large_matrix = any(each.ndim == 2 and each.numel() >= _LARGE_MATRIX for each in network.parameters())
-    return QuickDenseLayers() if has_large_matrix else nullcontext()
+    has_fused_path = any(isinstance(each, nn.TransformerEncoder) for each in network.modules())
+    return QuickDenseLayers() if has_large_matrix and not has_fused_path else nullcontext()
 
 
 def _is_large(network: nn.Module) -> bool:
@@ -170,7 +172,7 @@ def _in_batches(
             values = values.cpu().to(torch.promote_types(values.dtype, torch.float32))
             values = values.clamp_min(_LOWEST)
             if not values.isfinite().all():
-                raise InputError(f"the {label} gave NaN or +inf among its {name}")
+                raise NotFiniteError(f"the {label} gave NaN or +inf among its {name}")
             if name not in draws:
                 draws[name] = np.empty((total, *values.shape[1:]), values.numpy().dtype)
             draws[name][places[start:stop]] = values.numpy()
@@ -205,7 +207,6 @@ def is_stochastic(network: nn.Module, task: Task | None, examples: Data) -> bool
 
 def _draws_that_vary(network: nn.Module, task: Task | None, examples: Data) -> set[str]:
     """The names of those that come out otherwise under another seed, for the first few inputs."""
-    some = next(examples.parts())
-    inputs = some[: batch_size(some.inputs, **_TO_COMPARE)].inputs
+    inputs = next(examples.parts())[:_INPUTS_TO_COMPARE].inputs
     first, second = (draw(network, inputs, 1, task, seed) for seed in range(2))
     return {name for name in first if not np.array_equal(first[name], second[name])}

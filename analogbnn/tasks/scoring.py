@@ -62,9 +62,10 @@ def representative(
     if not (task and task.error_check and isinstance(pool, Examples) and pool.targets is not None):
         return data.sample(count, seed)
     errors = measure(network, task, pool, seed, _SAMPLES_TO_RANK, "test set's errors", progress)["decision_error"]
+    by_error = (errors / errors.mean(0).clip(1e-30)).mean(1).argsort()  # no target counts by its unit
     rng = np.random.default_rng(seed)
     ranks = ((np.arange(count) + rng.random()) * len(pool) / count).astype(int)
-    return pool[torch.from_numpy(rng.permutation(errors.mean(1).argsort()[ranks]))]
+    return pool[torch.from_numpy(rng.permutation(by_error[ranks]))]
 
 
 def unscored_predictions(

@@ -16,13 +16,14 @@ from analogbnn.nn.conversion.convert import bayesian_copy
 from analogbnn.nn.conversion.selection import Choices, chosen_modules
 from analogbnn.nn.examples import Data, Examples, Stream, first_example, in_batches
 from analogbnn.nn.layer import Layer
-from analogbnn.nn.loaders import as_data
+from analogbnn.nn.loaders import as_data, as_labelled
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.network import find, learned_layers, mean_weights, scaled_stds
 from analogbnn.nn.operations.operation import Operation
 from analogbnn.nn.posterior import Posterior
 from analogbnn.nn.randomness import own_seed, sampling
 from analogbnn.progress import Progress, silent
+from analogbnn.tasks.embeddings import Embeddings
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.monte_carlo import draw_blocks, in_blocks
 from analogbnn.tasks.task import Task, each_prediction_apart
@@ -64,8 +65,7 @@ def laplace(
     if validation is None:
         known, held_out = _halves(known)
     else:
-        pair = validation if isinstance(validation, tuple | list) and len(validation) == 2 else (validation, None)
-        held_out = as_data(model, *pair, name="validation")  # type: ignore[misc]
+        held_out = as_labelled(model, validation, "validation")
         if found.needs_targets and first_example(held_out).targets is None:
             raise InputError("`validation` needs targets: pass it as (x, y), or as a DataLoader of such pairs")
     return laplace_posterior(model, found, known, held_out, layers, seed, progress or silent)[0]
@@ -75,6 +75,10 @@ def laplace_posterior(
     model: nn.Module, task: Task, known: Data, held_out: Data, layers: Choices, seed: int, progress: Progress
 ) -> tuple[nn.Module, float]:
     """The network, and its temperature."""
+    if isinstance(task, Embeddings):
+        raise InputError(
+            "a Laplace posterior needs a likelihood, which embeddings lack; give each weight's std instead"
+        )
     if learned_layers(model):
         raise InputError("the model is Bayesian already")
     stds = dict.fromkeys(_weights_of(model, layers), 1.0)

@@ -11,7 +11,7 @@ from analogbnn.digests import digest
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.convert import copied
 from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
-from analogbnn.nn.loaders import as_data
+from analogbnn.nn.loaders import as_data, as_labelled
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, learned_layers
 from analogbnn.tasks.inference import task_for
@@ -137,8 +137,7 @@ def _problem(
     found = task_for(network, known, task)
     held_out: Data
     if validation is not None:
-        pair = validation if isinstance(validation, tuple | list) and len(validation) == 2 else (validation, None)
-        held_out = as_data(network, *pair, name="validation")  # type: ignore[misc]
+        held_out = as_labelled(network, validation, "validation")
     elif not isinstance(known, Examples):
         held_out = known.sample(_CHECKED_OF_A_LOADER, seed=0)
     elif len(known) >= 20:

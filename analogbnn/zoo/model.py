@@ -41,6 +41,12 @@ class Model:
     sampling: Mapping[str, Any] = field(default_factory=dict)
     caution: str | None = None  # for every report
 
+    def training_with(self, given: Mapping[str, Any]) -> Training:
+        """Its seed is the run's, unless there is a `training_seed`."""
+        chosen = {name: given[name] for name in ("epochs", "kl_weight") if given.get(name) is not None}
+        seed = given.get("seed", 0) if given.get("training_seed") is None else given["training_seed"]
+        return self.training.replace(**chosen, seed=seed)
+
     def sampling_with(self, given: Mapping[str, Any]) -> Sampling:
         """What is not given, or is None, takes the model's own default."""
         return Sampling.among({**self.sampling, **{name: value for name, value in given.items() if value is not None}})

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 MANY_READS = 128  # fewer do not pay for rearranging a layer's matrix
@@ -60,4 +61,12 @@ def _dense_layer(func: Callable[..., Any], args: tuple) -> tuple[torch.Tensor, t
 
 def _suits_onednn(x: torch.Tensor, matrix: torch.Tensor) -> bool:
     is_large = matrix.shape[1] >= _FEWEST_COLUMNS and x.numel() * matrix.shape[1] >= _LEAST_WORK
-    return _HAS_ONEDNN and is_large and x.is_cpu and x.dtype == matrix.dtype == torch.float32
+    is_float = x.dtype == matrix.dtype == torch.float32
+    return _HAS_ONEDNN and is_large and is_float and x.is_cpu and not _is_transformed(x, matrix)
+
+
+def _is_transformed(*tensors: torch.Tensor) -> bool:
+    """By a compiler, by `torch.func` or for a forward derivative, none of which that operator supports."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return True
+    return any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)

@@ -13,12 +13,7 @@ import numpy as np
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.conductance_map import Block
-from crossbar.programming.per_device import (
-    draw_per_device,
-    with_a_share_at,
-    with_conductance,
-    with_expected_error,
-)
+from crossbar.programming.per_device import draw_per_device, with_a_share_at, with_conductance, with_expected_error
 from crossbar.programming.spec import Spec
 from crossbar.programming.time_scales import flicker_growth
 from devices import Shape

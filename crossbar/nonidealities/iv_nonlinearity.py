@@ -21,7 +21,7 @@ class IvNonlinearity(NonIdeality):
         return bool(spec.nonlinearity)
 
     def on_pulses(self, drive: torch.Tensor, tile: Tile) -> torch.Tensor:
-        curve, read_voltage = tile.spec.nonlinearity, tile.spec.hardware.cost.read_voltage
+        curve, read_voltage = tile.spec.nonlinearity, tile.spec.voltage
         assert curve
         volts = (drive * (read_voltage / tile.voltage)).clamp(-curve.largest_voltage, curve.largest_voltage)
         chord = torch.zeros_like(drive)

@@ -4,9 +4,7 @@ import numpy as np
 
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.conductance_map import Block
-from crossbar.programming.per_device import (
-    draw_per_device,
-)
+from crossbar.programming.per_device import draw_per_device
 from crossbar.programming.spec import Spec
 from devices import Shape
 

@@ -8,11 +8,7 @@ from pydantic import Field, model_validator
 
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder
 from crossbar.programming.conductance_map import Block
-from crossbar.programming.per_device import (
-    uniform_per_device,
-    with_a_share_at,
-    with_conductance,
-)
+from crossbar.programming.per_device import uniform_per_device, with_a_share_at, with_conductance
 from crossbar.programming.spec import Spec
 from devices.errors import InputError
 

@@ -251,8 +251,9 @@ def _refuse_the_impossible(spec: Spec) -> None:
         raise InputError("mapping 'offset' needs at least 3 levels, or 2 slices")
     if (spec.steps or 0) > _MOST_CODES:
         raise InputError(f"{spec.slices} slices of {spec.levels} levels hold more than 30 bits; use fewer slices")
-    if spec.device_std and (hardware.noise_ratio or hardware.noise_ceiling):
-        setting = "noise_ratio" if hardware.noise_ratio else "noise_ceiling"
+    has_ratio = hardware.noise_ratio not in (None, "off")
+    if spec.device_std and (has_ratio or hardware.noise_ceiling):
+        setting = "noise_ratio" if has_ratio else "noise_ceiling"
         raise InputError(f"{setting} is a limit of a tunable noise cell, and {name} is intrinsic")
 
 
@@ -279,7 +280,7 @@ def extrapolations(spec: Spec) -> list[str]:
     if not PLAUSIBLE[0] < spec.high < PLAUSIBLE[1]:
         found.append(f"a conductance of {spec.high:g} S is unusual for a memory cell; 25 uS is written 25e-6")
     found += _beyond_the_retention_data(spec)
-    if spec.nonlinearity and hardware.cost.read_voltage > 1.001 * (largest := spec.nonlinearity.largest_voltage):
+    if spec.nonlinearity and spec.voltage > 1.001 * (largest := spec.nonlinearity.largest_voltage):
         found.append(f"read_voltage is beyond the I-V sweep's {largest:g} V, past which I / V is taken to stay level")
     band = device.spectrum and device.spectrum.one_over_f
     sampled = device.correlation.sampling_interval if device.correlation else band and band.shortest / 10

@@ -27,7 +27,7 @@ MOST_SLOTS = 31  # of a pulse train
 _NODES = 129
 _REFERENCE = 0.25, 0.75  # the shares of the range between which a reference cell is set
 _ADC_RANGE = 10.0  # in currents of one cell, as in aihwkit's presets; a small tile needs at most half its rows
-_WRITES_A_REFRESH = 64  # of the read noise's stds, which follow the conductances
+_KEYS_A_REFRESH = 64  # of the read noise's stds, which follow the conductances. Each write takes a key
 
 
 class PulsedArray(nn.Module):
@@ -35,7 +35,7 @@ class PulsedArray(nn.Module):
     `reference` are their places in the range, as (inputs, outputs), and `scale` is the weight of one whole range.
 
     Each read is scaled by its largest input, since no calibration can know the inputs to come. `step` is the nominal
-    one, as a share of the range. `counts` holds the writes, the pulses, and the reads forwards and backwards.
+    one, as a share of the range. `counts` holds the random keys taken, the pulses, and the reads in each direction.
     """
 
     shares: torch.Tensor
@@ -68,6 +68,7 @@ class PulsedArray(nn.Module):
         self._arrays = self._both_ways()  # in a tuple, so that they are no part of the network's state
         kinds = self._arrays[0].readout.non_idealities
         self._has_wires = any(type(each).on_stored is not NonIdeality.on_stored for each in kinds)
+        self._refreshed_in = 0
         self.register_load_state_dict_post_hook(PulsedArray._after_loading)
 
     @property
@@ -146,6 +147,7 @@ class PulsedArray(nn.Module):
     def _after_loading(self, _: object) -> None:
         *reads, self.scale = self._loaded
         self.seed = int(self.key)
+        self._refreshed_in = int(self.counts[0]) // _KEYS_A_REFRESH
         self._arrays = self._both_ways()
         for array, count in zip(self._arrays, reads, strict=True):
             array.readout.reads.fill_(count)
@@ -197,7 +199,9 @@ class PulsedArray(nn.Module):
         counts = self.counts.numpy()
         counts[1] += pulses
         silicon, stds = self._arrays[0].silicon, self.spec.device_std
-        follows = stds is not None and len(stds.values) > 1 and counts[0] % _WRITES_A_REFRESH == 0
+        period = int(counts[0]) // _KEYS_A_REFRESH
+        follows = stds is not None and len(stds.values) > 1 and period != self._refreshed_in
+        self._refreshed_in = period
         if self._has_wires or follows:
             silicon.write(self._devices())
         elif pulses:

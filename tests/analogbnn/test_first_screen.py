@@ -14,7 +14,7 @@ import analogbnn
 import devices
 from analogbnn.analyses.chip_yield import YIELD
 from analogbnn.analyses.error_budget import ERROR_BUDGET
-from analogbnn.report.study.advice import advice
+from analogbnn.report.study.advice import things_to_try
 from analogbnn.report.study.study_page import study_page
 from crossbar import Hardware
 from crossbar.read_cost import OF_THE_TILES
@@ -103,6 +103,7 @@ def test_a_costly_network_is_scored_on_fewer_examples_unless_its_decisions_must_
     with pytest.warns(UserWarning, match="1,000 of the 2,000 test examples"):
         assert analogbnn.study(bnn, X[:2000], Y[:2000], **options).examples["test"] == 1000
     assert analogbnn.study(bnn, X[:2000], Y[:2000], level="decisions", **options).examples["test"] == 2000
+    assert analogbnn.study(bnn, X[:2000], Y[:2000], tolerance={"accuracy": 0.01}, **options).examples["test"] == 2000
     assert analogbnn.study(bnn, X[:2000], Y[:2000], full=True, **options).examples["test"] == 2000
 
 
@@ -116,6 +117,11 @@ def test_a_costly_networks_study_has_one_chip_and_the_same_verdicts(monkeypatch,
     assert short.analog.comparison == full.analog.comparison
     analogbnn.write_report(short, tmp_path)
     assert "no other chip was simulated" in (tmp_path / "report.html").read_text()
+
+    def rounds(**options):
+        return analogbnn.study(bnn, X[:100], Y[:100], calibration=X[2000:], optimise=False, **options).sampling.samples
+
+    assert rounds() in (64, 128, 512) and rounds(full=True) in (100, 400, 1600)
 
     spending, costs = short.summary["spending"], [full.chips[name].cost for name in [*full.chips][1:]]
     changed = *OF_THE_TILES, "input preparation", "data movement"
@@ -157,7 +163,7 @@ def test_training_for_the_device_is_not_advised_for_a_given_posterior():
     bnn = analogbnn.to_bayesian(classifier(), 0.001)
     result = analogbnn.study(bnn, X[:100], Y[:100], calibration=X[2000:], optimise=False, samples=8)
     given = replace(result, provenance=replace(result.provenance, training={"posterior": "laplace"}))
-    assert "train_for_device" in advice(result) and "train_for_device" not in advice(given)
+    assert "train_for_device" in str(things_to_try(result)) and "train_for_device" not in str(things_to_try(given))
 
 
 def test_a_command_prints_into_a_pipe_that_has_few_signs():

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import devices
+from analogbnn.exchange.sweep_file import read_grid
 from analogbnn.studies.grids.runner import Workers, run_points
 from analogbnn.training.loop import Training
 
@@ -200,3 +201,25 @@ def test_the_next_command_after_a_sweep_has_all_its_devices(run, tmp_path):
     (tmp_path / "two.toml").write_text('device = ["ecram", "pcm"]\nepochs = 1\nsamples = 4\ninputs = 5\n')
     run("sweep", tmp_path / "two.toml", "--workers", 1)
     assert "--device ecram --device pcm" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path, capsys):
+    axes = "adc_bits = [3, 8, 10]\ndac_bits = [8]\ninput_scaling = ['fixed']\nprogramming_error = [0.0]\n"
+    (tmp_path / "grid.toml").write_text(
+        f"epochs = 2\nsamples = 100\n[hardware]\n{axes}levels = [256]\ncolumn_scaling = [true]\noutput_noise = 'off'"
+    )
+    assert run("sweep", tmp_path / "grid.toml", "--workers", 1)["cheapest"]["hardware.adc_bits"] == 8
+    printed = capsys.readouterr().out
+    assert (
+        "cheapest equivalent point is adc_bits = 8" in printed
+        and "programming_error  " in printed
+        and "…" not in printed
+    )
+
+
+def test_an_axis_of_data_files_is_relative_to_the_sweep_file(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text("x,y\n" + "".join(f"{k},{k / 3}\n" for k in range(60)))
+    (tmp_path / "grid.toml").write_text('model = "csv"\ntarget = "y"\ndata = ["a.csv", "b.csv"]')
+    assert read_grid(tmp_path / "grid.toml").axes["data"] == [str((tmp_path / f"{k}.csv").resolve()) for k in "ab"]

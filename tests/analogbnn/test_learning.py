@@ -12,6 +12,7 @@ from torch import nn
 
 import analogbnn
 import devices
+from analogbnn.nn.examples import Examples
 from analogbnn.training.on_chip import runs
 from crossbar import Hardware
 from crossbar.programming.spec import specify
@@ -286,3 +287,22 @@ def test_learn_names_a_planted_flaw_and_does_no_run_twice(empty_cache, monkeypat
     monkeypatch.setattr(runs, "PulsedSGD", None)
     again = learned()
     assert again.runs == first.runs and torch.equal(again.networks["sgd"](X[:5]), first.networks["sgd"](X[:5]))
+
+
+def test_the_read_noise_follows_the_conductances_whatever_else_takes_random_keys():
+    std = {"conductance": (5e-6, 25e-6), "values": (1e-8, 1e-6)}
+    card = soft_bounds(400, 0.01, 0.0).replace(kind="intrinsic", read_noise={"shape": "gaussian", "std": std})
+    cells = PulsedArray(torch.zeros(4, 4), 2.0, specify(card, Hardware.ideal(device_limits=True)), 0, "exact")
+    before = cells.arrays[0].std.mean()
+    for _ in range(70):
+        cells.add_pulses(torch.full((4, 4), 4.0))  # with the odd keys
+        cells.generator()
+    assert cells.arrays[0].std.mean() > 1.1 * before
+
+
+def test_a_rate_whose_network_overflows_only_when_it_is_scored_is_passed_over(monkeypatch):
+    trainer = runs.trainer_for(mlp(), Examples(X, Y), None, None, 10, 0)
+    overflowing = mlp()
+    overflowing[2].bias.data.fill_(torch.inf)
+    monkeypatch.setattr(runs.Trainer, "run", lambda self, *_, **__: self.scores(overflowing, self.held_out))
+    assert {*trainer.best_rate("sgd", (EVEN, Hardware()), 100, 0).values()} == {np.inf}

@@ -183,3 +183,8 @@ def test_noise_that_averages_out_but_shifts_the_relus_does_not_cost_accuracy():
         bnn = analogbnn.laplace(model, x[:200], y[:200], validation=(x[200:], y[200:]), layers="0")
         shift = (bnn(x) - model(x)).mean() / 0.02
     assert 0.002 < shift**2 / 2 < 0.02  # in nats
+
+
+def test_embeddings_have_no_laplace_posterior():
+    with pytest.raises(ValueError, match="needs a likelihood"):
+        analogbnn.laplace(nn.Linear(4, 3), torch.randn(40, 4), task=analogbnn.Embeddings())

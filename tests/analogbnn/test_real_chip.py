@@ -59,9 +59,11 @@ def case(name):
     if name == "cnn":
         model = nn.Sequential(nn.Conv2d(4, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 6, 3, 2, groups=2), nn.Flatten())
         x = (torch.randn(80, 4, 6, 6) + 1) * torch.logspace(-1, 1, 4)[:, None, None]
-        return model, x, PCM, Hardware(rows=32, columns=8, output_noise=0.3, slices=2, levels=8), True
+        hardware = Hardware(rows=32, columns=8, output_noise=0.3, slices=2, levels=8, energy_allowance=2)
+        return model, x, PCM, hardware, True
     if name == "bayesian":
-        return analogbnn.to_bayesian(mlp(), 0.02), X, MTJ, Hardware(rows=16, bit_serial=True, mapping="offset"), True
+        hardware = Hardware(rows=16, bit_serial=True, mapping="offset", dac_bits=5, energy_allowance=2)
+        return analogbnn.to_bayesian(mlp(), 0.02), X, MTJ, hardware, True
     if name == "copies":
         return analogbnn.to_bayesian(mlp(), 0.05), X, PCM, Hardware(copies=2), False
     if name == "lstm":

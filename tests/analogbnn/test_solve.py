@@ -19,7 +19,7 @@ from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.cost import prediction_cost
 from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.examples import Examples
-from analogbnn.report.sheet_table import about_the_device
+from analogbnn.report.result_folder import report_of
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
 from analogbnn.studies.solving import trials as trials_module
@@ -51,6 +51,10 @@ def linear():
 def solved(linear, tmp_path_factory):
     folder = tmp_path_factory.mktemp("solved")
     return analogbnn.solve(*linear[:2], calibration=linear[2], optimise=False, folder=folder), folder
+
+
+def about_the_device(solution):
+    return report_of(solution).page.lead[0]
 
 
 def trials_of(linear, **goal):
@@ -116,7 +120,7 @@ def test_copies_and_reads_are_searched_and_each_point_of_the_front_is_that_chip(
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(12, 24), nn.ReLU(), nn.Linear(24, 2)), torch.randn(600, 12)
     found = analogbnn.solve(model, x[:200], None, MTJ, Hardware(output_noise=0.5), x[200:], inputs=100)
-    assert found.confirmation["verdict"] == "equivalent"
+    assert found.confirmation.verdict == "equivalent"
     assert any(each.row_copies * each.column_copies * each.reads > 2 for each in found.hardware.variants)
     front = found.front
     assert front.energy.is_monotonic_increasing and front.distance.is_monotonic_decreasing and len(front) > 4
@@ -171,7 +175,7 @@ def test_any_kind_of_cell_gets_a_designs_limits_that_it_meets(card, hardware):
     network.bias.data = torch.tensor([5.0, 0.0])  # so that any circuit keeps the decisions
     found = analogbnn.solve(network, x[:200], device=card, hardware=hardware, keep=["slices", "tiles"], **options)
     rows = {row.quantity: row for row in found.specification}
-    assert found.for_design and ("noise range" in found.for_design["limits"]) == (card == "mtj")
+    assert found.for_design and ("noise range" in found.for_design.limits) == (card == "mtj")
     assert rows["output noise"].limit >= 0.1 and rows["programming error"].enough is not False
 
 
@@ -194,7 +198,9 @@ def test_a_printed_solution_has_its_energy_and_the_designs_limits(solved):
 def test_the_headline_says_when_slow_noise_makes_a_prediction_slow(solved, tmp_path):
     quick = solved[0]
     cost = dataclasses.replace(quick.cost, read_period=0.1, latency=2.0)
-    slow = dataclasses.replace(quick, given=Hardware(read_interval=0.1), cost=cost)
+    slow = dataclasses.replace(
+        quick, given=Hardware(read_interval=0.1), confirmation=replace(quick.confirmation, cost=cost)
+    )
     quick_page, slow_page = (analogbnn.write_report(each, tmp_path).read_text() for each in (quick, slow))
     assert "far apart" not in quick_page and "far apart: a prediction takes 2" in slow_page
 
@@ -215,7 +221,7 @@ def test_a_design_that_the_tile_model_flatters_gives_way_to_a_better_one(linear,
     monkeypatch.setattr(Trials, "allowed_loss", lambda *_: 0.05)
     hardware, keep = Hardware(levels=256, output_noise=None), ("slices", "tiles", "input_scaling")
     found = find_design(trials_of(linear, keep=keep), Setup(MTJ, hardware))
-    assert found["confirmation"]["verdict"] == "equivalent" and found["confirmation"]["seed"] > 0
+    assert found.confirmation.verdict == "equivalent" and found.confirmation.seed > 0
 
 
 def test_drift_is_for_the_working_temperature_and_one_sample_waits_for_nothing(linear, tmp_path):
@@ -255,9 +261,9 @@ def test_a_device_that_no_circuit_helps_is_a_result_that_names_the_cause(linear,
     assert found.hardware is None and found.cost is None and next(iter(found.causes)) == "programming error"
     row = found.requirements.loc["programming error"]
     assert not row.enough and row.has == pytest.approx(0.05) and row.factor == pytest.approx(0.05 / row.needs)
-    (change, *_), confirmation = found.change["changes"], found.change["confirmation"]
-    assert change["cause"] == "programming error" and row.needs / 3 < change["needs"] < 2 * row.needs
-    assert confirmation["verdict"] != "different"
+    (change, *_), confirmation = found.change.changes, found.change.confirmation
+    assert change.cause == "programming error" and row.needs / 3 < change.needs < 2 * row.needs
+    assert confirmation.verdict != "different"
     page = analogbnn.write_report(found, tmp_path).read_text()
     assert "In the way: programming error" in page and "programming error from 5% to" in page
     assert not (tmp_path / "hardware.toml").exists() and Hardware.from_file(tmp_path / "nearest.toml") == found.nearest
@@ -272,10 +278,10 @@ def test_the_outputs_errors_have_as_many_degrees_of_freedom_as_the_inputs_reach(
 
 
 def test_a_yield_is_confirmed_on_enough_chips(linear):
-    confirmed = trials_of(linear, chip_yield=90).confirm(Setup(MTJ, Hardware.ideal(stuck_high=0.002)), 0).record
-    assert confirmed["yield"]["chips"] == 20 and confirmed["verdict"] == "different"
+    confirmed = trials_of(linear, chip_yield=90).confirm(Setup(MTJ, Hardware.ideal(stuck_high=0.002)), 0)
+    assert confirmed.chip_yield.chips == 20 and confirmed.verdict == "different"
     harmful = 0.78  # of the faults: the others are of devices whose targets are high already
-    assert confirmed["yield"]["low"] < 0.998 ** (2 * 24 * 16 * harmful) < confirmed["yield"]["high"]
+    assert confirmed.chip_yield.low < 0.998 ** (2 * 24 * 16 * harmful) < confirmed.chip_yield.high
 
 
 @pytest.mark.parametrize("card", ["mtj", "pcm", "rram-4k"])
@@ -326,21 +332,6 @@ def test_the_command_on_two_processes_finds_a_chip_that_is_confirmed_and_that_de
     assert found["confirmation"]["verdict"] == "equivalent" and deployed["predictive"]["distance"] < 0.01
     assert deployed["cost"]["energy"] / found["cost"]["energy"] == pytest.approx(1, rel=0.01)
     assert json.dumps(deployed["hardware"]) == json.dumps(found["hardware"]) and found["hardware"]["rows"] == 64
-
-
-@pytest.mark.slow
-def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path, capsys):
-    axes = "adc_bits = [3, 8, 10]\ndac_bits = [8]\ninput_scaling = ['fixed']\nprogramming_error = [0.0]\n"
-    (tmp_path / "grid.toml").write_text(
-        f"epochs = 2\nsamples = 100\n[hardware]\n{axes}levels = [256]\ncolumn_scaling = [true]\noutput_noise = 'off'"
-    )
-    assert run("sweep", tmp_path / "grid.toml", "--workers", 1)["cheapest"]["hardware.adc_bits"] == 8
-    printed = capsys.readouterr().out
-    assert (
-        "cheapest equivalent point is adc_bits = 8" in printed
-        and "programming_error  " in printed
-        and "…" not in printed
-    )
 
 
 def test_the_sheet_solves_no_wires_for_a_chip_that_it_never_reads(monkeypatch):

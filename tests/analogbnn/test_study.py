@@ -16,15 +16,12 @@ from torch.utils.data import DataLoader, TensorDataset
 import analogbnn
 import devices
 from analogbnn.cli import chip_run
-from analogbnn.comparing import duration, samples
-from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.nn.examples import Examples
+from analogbnn.comparing import samples
 from analogbnn.report.study.advice import next_step
 from analogbnn.report.study.first_screen import headline, tone
 from analogbnn.tasks import monte_carlo
 from crossbar import Array, Hardware
 from crossbar.engines import ENGINES, ExactEngine
-from crossbar.programming.spec import specify
 
 QUICK = {"samples": 10, "inputs": 20}
 FLAGS = ("--epochs", 2, "--samples", 5, "--inputs", 5)
@@ -279,7 +276,7 @@ def test_an_engine_under_another_name_draws_an_embeddings_shape(monkeypatch):
 )
 def test_more_inputs_are_advised_only_if_the_test_set_could_decide(result, needed, available, step):
     replace, comparison = dataclasses.replace, result.analog.comparison
-    result = replace(result, examples={"test": available}, sampling=result.sampling.replace(inputs=50))
+    result = replace(result, test_size=available, sampling=result.sampling.replace(inputs=50))
     unclear = replace(comparison.outputs, verdict="inconclusive", samples_needed=None, inputs_needed=needed)
     analog = replace(result.analog, comparison=replace(comparison, outputs=unclear))
     assert dataclasses.astuple(next_step(replace(result, chips={"chip": analog}, records={})))[1:3] == step
@@ -296,30 +293,6 @@ def test_a_report_leads_with_any_level_that_is_different(result, of_outputs):
     result = replace(result, chips={"chip": analog}, records={})
     assert headline(result).startswith("Different: the chip does not give the software network's decisions.")
     assert tone(result) == "bad" and not re.search("decide|keeps this", next_step(result).purpose)
-
-
-def test_the_estimated_time_follows_the_passes_that_a_study_needs(monkeypatch):
-    monkeypatch.setattr(duration, "seconds_an_example", lambda *_: 1.0)
-
-    def seconds(bayesian, noisy, samples):
-        settings = Sampling(engine="auto", samples=samples, inputs=20, optimise=False)
-        spec = specify(devices.load("mtj"), Hardware() if noisy else Hardware.ideal())
-        return duration.study_seconds(nn.Linear(6, 3), Examples(X, X), 0, settings, 10, 0, bayesian, spec)
-
-    assert seconds(False, False, 10) == seconds(False, False, 1000) < seconds(False, True, 10) < seconds(True, True, 10)
-    assert seconds(False, True, 1010) - seconds(False, True, 10) >= 1000 * 20  # no chip beats the float network
-
-
-def test_a_patch_embedding_does_not_make_a_transformer_as_slow_as_a_convolutional_network(monkeypatch):
-    monkeypatch.setattr(duration, "seconds_an_example", lambda *_: 1.0)
-    dense, patches = nn.Linear(100, 100), nn.Conv1d(3, 10, 3)
-
-    def seconds(*layers):
-        spec = specify(devices.load("pcm"), Hardware())
-        return duration.study_seconds(nn.Sequential(*layers), Examples(X, X), 0, Sampling(), 1, 0, False, spec)
-
-    assert seconds(patches, dense) == pytest.approx(seconds(dense), rel=0.05)
-    assert seconds(patches) > 2 * seconds(dense)
 
 
 @pytest.mark.parametrize("as_loader", [False, True])

@@ -318,3 +318,9 @@ def test_a_quantile_of_the_stds_sets_the_ceiling_and_the_ratio_the_floor():
     array = Array(torch.zeros(1, 101), std, MTJ, Hardware.ideal(std_quantile=0.9, noise_ratio=9.1))
     torch.testing.assert_close(array.std, std.clamp(10, 91) * (2 * std**2 > 100))
     assert (usage(array).stds_below_floor, usage(array).stds_above_ceiling) == (9, 10)
+
+
+def test_an_intrinsic_card_takes_a_noise_ratio_that_is_off_and_no_other():
+    Array(torch.ones(2, 2), 0.1, devices.load("pcm"), Hardware(noise_ratio="off"))
+    with pytest.raises(ValueError, match="limit of a tunable noise cell"):
+        Array(torch.ones(2, 2), 0.1, devices.load("pcm"), Hardware(noise_ratio=4))

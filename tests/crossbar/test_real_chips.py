@@ -99,12 +99,15 @@ def test_a_hotter_chip_is_an_older_one_and_warns_beyond_the_data():
         Array(torch.ones(1, 1), 0, card(drift=drift), hardware.replace(temperature=25))
 
 
-def test_the_iv_curve_bends_the_inputs():
+@pytest.mark.parametrize("read_voltage", [0.2, 0.0])  # which only leaves the cells' energy out
+def test_the_iv_curve_bends_the_inputs(read_voltage):
     device = card(nonlinearity={"coefficients": [0.5, 4.0], "largest_voltage": 0.3})
     x = torch.linspace(-3, 3, 7)[:, None]
     volts = 0.2 * x / 3
     current = volts + 0.5 * volts**2 + 4 * volts**3
-    torch.testing.assert_close(Array(torch.ones(1, 1), 0, device, LIMITS, calibration=x)(x), 3 * current / current[-1])
+    hardware = LIMITS.replace(cost={"read_voltage": read_voltage})
+    array = Array(torch.ones(1, 1), 0, device, hardware, calibration=x)
+    torch.testing.assert_close(array(x), 3 * current / current[-1])
 
 
 def test_a_fit_of_products_recovers_the_readout_that_made_them(run, tmp_path):

@@ -80,7 +80,7 @@ def things_to_try(result: Study) -> list[str]:
 def _to_decide(result: Study) -> NextStep | None:
     _, leading = result.leading
     needed = leading.inputs_needed or 0
-    available = result.examples["test"] or 0
+    available = result.test_size
     # The count is rough, and many times the inputs have a fair chance whatever it says.
     is_out_of_reach = needed > 2 * available and available < _FAIR_CHANCE * result.sampling.inputs
     if is_out_of_reach and not leading.samples_needed and result.has_hardware:

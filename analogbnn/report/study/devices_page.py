@@ -12,7 +12,7 @@ from analogbnn.report.study.samples_file import samples_file
 from analogbnn.report.study.study_page import study_page
 from analogbnn.studies.results import DeviceStudies
 
-_TEMPLATE = Prose.from_file("devices", main_cause, with_interval, ENERGY_NOTE=ENERGY_NOTE)
+_TEMPLATE = Prose.beside(__file__, main_cause, with_interval, ENERGY_NOTE=ENERGY_NOTE)
 
 
 def report(result: DeviceStudies) -> Report:

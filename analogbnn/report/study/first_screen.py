@@ -124,8 +124,8 @@ def picture(result: Study) -> Chart:
     return Chart(title, "test input", "in the software network's stds", series, legend_below=True)
 
 
-_TEMPLATE = Prose.from_file(
-    "first_screen",
+_TEMPLATE = Prose.beside(
+    __file__,
     about_other_levels,
     is_poorly_calibrated,
     main_place,

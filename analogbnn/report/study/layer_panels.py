@@ -13,7 +13,7 @@ from crossbar.engines import engine_named
 from crossbar.engines.auto import TAIL_BOUND
 from crossbar.usage import Usage
 
-_TEMPLATE = Prose.from_file("layer_panels")
+_TEMPLATE = Prose.beside(__file__)
 
 
 def layers_panel(result: Study) -> Panel:

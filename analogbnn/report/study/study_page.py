@@ -24,8 +24,8 @@ from analogbnn.report.study.task_panels import task_panels
 from analogbnn.studies.results import Study
 from crossbar.cell_kinds import cell_of
 
-_FINDINGS = Prose.from_file(
-    "findings",
+_TEMPLATE = Prose.beside(
+    __file__,
     cell_of,
     score_name,
     show_score,
@@ -37,7 +37,6 @@ _FINDINGS = Prose.from_file(
     NO_VERDICT=NO_VERDICT,
     WAITING=WAITING,
 )
-_PANELS = Prose.from_file("study_panels", IDEAL=IDEAL)
 _MOST_POINTS = 1500
 _UNSET = {"analog": "all", "bayesian": "all", "rank": "full", "train": "none", "validation": "none"}
 _FROM_THE_CARD = "conductance_range", "levels", "noise_ratio", "programming_error", "noise_spread", "correlation_time"
@@ -49,7 +48,7 @@ def report(result: Study) -> Report:
 
 def study_page(result: Study) -> Page:
     scored = bool(result.software.scores)
-    limits = [*further_limits(result.spec, result.has_hardware), *_FINDINGS.paragraphs("limits", result)]
+    limits = [*further_limits(result.spec, result.has_hardware), *_TEMPLATE.paragraphs("limits", result)]
     details = [
         _means_and_spreads(result),
         layer_panels.mapping_panel(result),
@@ -57,7 +56,7 @@ def study_page(result: Study) -> Page:
         device_panel(result.device),
     ]
     panels = [
-        *listed("Findings", [*_FINDINGS.paragraphs("findings", result), *result.paragraphs("findings")]),
+        *listed("Findings", [*_TEMPLATE.paragraphs("findings", result), *result.paragraphs("findings")]),
         *listed("Assumptions and limits", limits),
         _scores(result) if scored else None,
         *(panel for analysis in result.analyses for panel in analysis.panels(result.record(analysis), result)),
@@ -92,7 +91,7 @@ def _distances(result: Study) -> Panel:
         for level in result.analog.comparison.levels
         for name, chip in result.chips.items()
     ]
-    text = _PANELS.text("distances", result)
+    text = _TEMPLATE.text("distances", result)
     return Panel("Distances", text, tables=[Table(header, rows)], folded=True)
 
 
@@ -102,7 +101,7 @@ def _checks(result: Study) -> Panel:
         for level, distance in result.analog.comparison.levels.items()
         for c in distance.checks
     ]
-    text = _PANELS.text("checks", result)
+    text = _TEMPLATE.text("checks", result)
     header = "level", "check", "what it measures", "verdict", "value (95% interval)", "margin"
     return Panel("The checks behind each verdict", text, tables=[Table(header, rows)], folded=True)
 
@@ -114,7 +113,7 @@ def _scores(result: Study) -> Panel:
         return [score_name(key, result.task), *values, show_change(key, change) if change else "-"]
 
     header, rows = ["", *result.sides, "change (95% interval)"], [*map(row, result.software.scores)]
-    return Panel("Scores", _PANELS.text("scores", result), tables=[Table(header, rows)])
+    return Panel("Scores", _TEMPLATE.text("scores", result), tables=[Table(header, rows)])
 
 
 def _means_and_spreads(result: Study) -> Panel:
@@ -142,7 +141,7 @@ def _means_and_spreads(result: Study) -> Panel:
         chart("Standard deviation of each output", stds),
         Chart("Shift of the mean", x_label, "density", shifts),
     ]
-    text = _PANELS.text("means_and_spreads", result.analog.comparison)
+    text = _TEMPLATE.text("means_and_spreads", result.analog.comparison)
     return Panel("Software against chip", text, charts)
 
 

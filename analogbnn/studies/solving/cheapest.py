@@ -1,6 +1,7 @@
 """The cheapest design on the front that a simulation confirms; or, if there is none, what stands in the way."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scipy import stats
@@ -13,12 +14,14 @@ from analogbnn.deployment.design import Losses, summed
 from analogbnn.deployment.digital_cost import whole_chip, with_waiting
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
+from analogbnn.studies.solving.confirmation import Confirmation, ConfirmedChange, ConfirmedLimits
 from analogbnn.studies.solving.design_limits import design_limits
 from analogbnn.studies.solving.front import Front, Point
 from analogbnn.studies.solving.least_change import changed, least_change
 from analogbnn.studies.solving.quantities import ideal_setup
 from analogbnn.studies.solving.solution import circuit_settings
-from analogbnn.studies.solving.trials import Confirmation, Trials
+from analogbnn.studies.solving.trials import Trials
+from crossbar import Hardware
 from crossbar.nonidealities import Setup, active_anywhere
 from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.nonideality import Timing
@@ -33,6 +36,20 @@ _COSTLY_DESCENT = 2  # each step then takes minutes
 _CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
 _SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundDesign:
+    """`hardware` is the cheapest that works, or else the nearest. The other fields are those of a `Solution`."""
+
+    hardware: Hardware
+    confirmation: Confirmation
+    for_design: ConfirmedLimits | None
+    samplers: list[dict[str, Any]]
+    causes: Losses
+    change: ConfirmedChange | None
+    tried: list[dict[str, Any]]
+    trials: int
 
 
 class _Search(NamedTuple):
@@ -86,8 +103,8 @@ def _ways_to_sample(trials: Trials, setup: Setup) -> list[Setup]:
     return [Setup(device, hardware.replace(copies=None)), Setup(device, plan.hardware)]
 
 
-def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
-    """As plain values, under the names that a `Solution` has for them."""
+def find_design(trials: Trials, given: Setup) -> FoundDesign:
+    before = trials.count
     searches = [_Search.of(trials, each) for each in _ways_to_sample(trials, given)]
     confirmed = []
     for search in sorted(searches, key=lambda each: each.rank(trials)):
@@ -105,15 +122,16 @@ def find_design(trials: Trials, given: Setup) -> dict[str, Any]:
     front.cheapest(point.loss / _BEYOND_THE_DESIGN)
     causes = _causes(trials, chosen, confirmation, allowed) if goal.budget or not works else {}
     by_the_model = not works and next(iter(causes), None) not in (NoiseShape.name, ReadCorrelation.name)
-    return {
-        "hardware" if works else "nearest": point.hardware.model_dump(mode="json"),
-        "confirmation": confirmation.record,
-        "for_design": design_limits(trials, chosen, allowed) if works else None,
-        "samplers": [each.figures(trials) for each in searches],
-        "causes": causes,
-        "change": _changed_device(trials, setup, chosen, allowed) if by_the_model else None,
-        "tried": [_row(trials, setup, each, allowed) for each in _thinned(front.points, point, goal.minimise)],
-    }
+    return FoundDesign(
+        hardware=point.hardware,
+        confirmation=confirmation,
+        for_design=design_limits(trials, chosen, allowed) if works else None,
+        samplers=[each.figures(trials) for each in searches],
+        causes=causes,
+        change=_changed_device(trials, setup, chosen, allowed) if by_the_model else None,
+        tried=[_row(trials, setup, each, allowed) for each in _thinned(front.points, point, goal.minimise)],
+        trials=trials.count - before,
+    )
 
 
 def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Confirmation]:
@@ -124,7 +142,7 @@ def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Con
             return cheaper, confirmation
     confirmation = trials.confirm(Setup(front.device, point.hardware), 0)
     for attempt in range(1, _CONFIRMATIONS):
-        if confirmation.holds or (confirmation.correlated_reads > 1 and confirmation.verdict == "different"):
+        if confirmation.holds or (confirmation.has_correlated_reads and confirmation.verdict == "different"):
             break
         better = front.cheapest(confirmation.tightened(point.loss)) or front.nearest()
         if better.loss >= point.loss:  # the tile model knows no better one, but may underrate coarse converters
@@ -153,16 +171,15 @@ def _descent(trials: Trials, front: Front, point: Point) -> list[Point]:
     return path
 
 
-def _changed_device(trials: Trials, given: Setup, nearest: Setup, allowed: float) -> dict[str, Any] | None:
-    """The `changes`, and the `confirmation` of the design that they allow."""
+def _changed_device(trials: Trials, given: Setup, nearest: Setup, allowed: float) -> ConfirmedChange | None:
     design = trials.bench.design(*nearest)
-    found = None
+    found: ConfirmedChange | None = None
     for share in _SHARES_FOR_THE_DEVICE:
         changes = least_change(design, nearest, share * allowed)
-        if not changes or (found and changes == found["changes"]):
+        if not changes or (found and changes == found.changes):
             continue
         _, confirmation = _confirmed(trials, Front(trials.bench, *changed(given, changes), trials.goal), allowed)
-        found = {"changes": changes, "confirmation": confirmation.record}
+        found = ConfirmedChange(changes, confirmation)
         if confirmation.verdict != "different":
             break
     return found
@@ -182,7 +199,7 @@ def _causes(trials: Trials, setup: Setup, confirmation: Confirmation, allowed: f
     losses = summed(trials.bench.design(*setup).losses_by_cause(setup))
     predicted = sum(losses.values())
     unmodelled = {}
-    if confirmation.correlated_reads > 1:
+    if confirmation.correlated_reads and confirmation.has_correlated_reads:
         unmodelled[ReadCorrelation.name] = confirmation.correlated_reads
     elif confirmation.verdict == "different" and predicted < allowed and NoiseShape in active_anywhere(*setup):
         ideal = trials.confirm(ideal_setup(specify(*setup)), 0)

@@ -4,9 +4,9 @@ The design was confirmed on the device as it is. The quantities share the room t
 """
 
 from functools import cache, partial
-from typing import Any
 
 from analogbnn.studies.solving.chip_to_chip import ChipToChip
+from analogbnn.studies.solving.confirmation import ConfirmedLimits
 from analogbnn.studies.solving.limits import Limit, limit_of, share_of_chips, simulated_load, too_slow_to_confirm
 from analogbnn.studies.solving.quantities import QUANTITIES, varied_by
 from analogbnn.studies.solving.trials import Trials
@@ -19,9 +19,8 @@ _LEAST_ROOM = 0.15  # of the allowed loss. A design at its limit still leaves 30
 _TIGHTER = 8  # for a second try: the tile model underrates what coarse converters make of small errors
 
 
-def design_limits(trials: Trials, chosen: Setup, allowed: float) -> dict[str, Any] | None:
-    """The `limits` by quantity, and those that are the `worst_tried`, with the record of one simulated chip that has
-    them all. None if that chip fails. A quantity that this kind of cell lacks has no limit."""
+def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLimits | None:
+    """None if the chip that has them all fails. A quantity that this kind of cell lacks has no limit."""
     spec = specify(*chosen)
     whole = trials.bench.design(*chosen)
     design = whole.sampled()
@@ -78,8 +77,6 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> dict[str, An
             break
     if confirmation.verdict == "different":
         return None
-    return confirmation.record | {
-        "limits": {name: each.value for name, each in limits.items()},
-        "worst_tried": [name for name, each in limits.items() if each.is_worst_tried],
-        "left_out": left_out,
-    }
+    values = {name: limit.value for name, limit in limits.items()}
+    worst_tried = [name for name, limit in limits.items() if limit.is_worst_tried]
+    return ConfirmedLimits(confirmation, left_out, values, worst_tried)

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from analogbnn.studies.solving.chip_to_chip import ChipToChip
+from analogbnn.studies.solving.confirmation import Amount, Confirmation, ConfirmedLimits
 from analogbnn.studies.solving.limits import (
     Limit,
     last_passing,
@@ -15,7 +15,7 @@ from analogbnn.studies.solving.limits import (
     too_slow_to_confirm,
 )
 from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
-from analogbnn.studies.solving.trials import Confirmation, Trials
+from analogbnn.studies.solving.trials import Trials
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
 from crossbar.nonidealities.noise_levels import NoiseLevels
@@ -38,18 +38,27 @@ class Requirement:
     quantity: str
     unit: str = ""
     bound: str | None = None  # "at least" or "at most"
-    needs: float | None = None
-    needs_together: float | None = None
-    has: float | None = None
+    needs: Amount | None = None
+    needs_together: Amount | None = None
+    has: Amount | None = None
     enough: bool | None = None
     enough_together: bool | None = None
     factor: float | None = None
     any_tried: bool = False
-    for_design: float | None = None
+    for_design: Amount | None = None
 
 
-def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
-    """As plain values, under the names that a `Solution` has for them."""
+@dataclass(frozen=True)
+class FoundSheet:
+    """`trials` counts the chips that were simulated for it."""
+
+    requirements: list[Requirement]
+    together: ConfirmedLimits
+    trials: int
+
+
+def find_sheet(trials: Trials, setup: Setup) -> FoundSheet:
+    before = trials.count
     sheet = Sheet(trials, setup)
     allowed = trials.allowed_loss(sheet.with_programming_error)
     sheet.find_the_ceiling(allowed)
@@ -59,7 +68,7 @@ def find_sheet(trials: Trials, setup: Setup) -> dict[str, Any]:
             break
         allowed = confirmation.tightened(allowed)  # the tile model was too kind, to each limit alone as well
     rows = sheet.requirements(allowed, {} if confirmation.verdict == "different" else together)
-    return {"sheet": rows, "together": confirmation.record | {"left_out": sheet.left_out}}
+    return FoundSheet(rows, ConfirmedLimits(confirmation, sheet.left_out, {**together}), trials.count - before)
 
 
 class Sheet:

@@ -9,6 +9,7 @@ from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.digital_cost import WAITING
 from analogbnn.serialising import plain, versions
+from analogbnn.studies.solving.confirmation import Confirmation, ConfirmedChange, ConfirmedLimits
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.sheet import CORRELATION_TIME, Requirement
 from crossbar import Hardware
@@ -72,21 +73,23 @@ class Solution:
     goal: Goal
     sampling: Sampling
     sheet: list[Requirement]
-    together: dict[str, Any]
-    for_design: dict[str, Any] | None
+    together: ConfirmedLimits
+    for_design: ConfirmedLimits | None
     life: float
     temperature: float | None
-    margin: float
     hardware: Hardware | None
     nearest: Hardware | None
-    cost: Cost | None
-    confirmation: dict[str, Any]
+    confirmation: Confirmation
     samplers: list[dict[str, Any]]
     causes: dict[str, float]
-    change: dict[str, Any] | None
+    change: ConfirmedChange | None
     tried: list[dict[str, Any]]
     trials: int
     warnings: list[str]
+
+    @property
+    def cost(self) -> Cost | None:
+        return self.confirmation.cost if self.hardware else None
 
     @property
     def requirements(self) -> pd.DataFrame:
@@ -105,7 +108,7 @@ class Solution:
                 timing = _for_one_cell(row)
                 rows.append(replace(timing, enough=True, is_free=True) if copies_never_wait else timing)
             elif row.for_design or row.has or not row.bound:
-                rows.append(_for_the_design(row, self.for_design["worst_tried"]))
+                rows.append(_for_the_design(row, self.for_design.worst_tried))
         return rows
 
     @property
@@ -123,16 +126,16 @@ class Solution:
             **self.goal.model_dump(),
             "sampling": self.sampling.model_dump(),
             "requirements": self.sheet,
-            "together": self.together,
-            "for_design": self.for_design,
+            "together": self.together.summary,
+            "for_design": self.for_design and self.for_design.summary,
             "life": self.life,
             "temperature": self.temperature,
-            "margin": self.margin,
+            "margin": self.confirmation.levels[self.goal.level].margin,
             "hardware": self.hardware and self.hardware.model_dump(),
             "nearest": self.nearest and self.nearest.model_dump(),
-            "change": self.change,
+            "change": self.change and self.change.summary,
             "cost": self.cost,
-            "confirmation": self.confirmation,
+            "confirmation": self.confirmation.summary,
             "samplers": self.samplers,
             "causes": self.causes,
             "tried": [{name: value for name, value in row.items() if name != "hardware"} for row in self.tried],
@@ -155,7 +158,7 @@ class Solution:
         units = {"energy": "J", "area": "m²", "latency": "s"}
         totals = {name: f"{getattr(self.cost, name):.3g} {unit}" for name, unit in units.items()}
         totals["samples"] = str(self.cost.samples)
-        design = circuit_settings(self.hardware) | totals | {"verdict": self.confirmation["verdict"]}
+        design = circuit_settings(self.hardware) | totals | {"verdict": self.confirmation.verdict}
         return [sheet, pd.DataFrame({"cheapest design": design})]
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -21,16 +22,16 @@ from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.conversion.selection import Choices, names_of
 from analogbnn.progress import Progress, silent
-from analogbnn.serialising import plain
+from analogbnn.serialising import plain, restored
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Check, Evidence, checks_of
 from analogbnn.stats.tally import Terms
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
-from analogbnn.studies.solving.cheapest import find_design
+from analogbnn.studies.solving.cheapest import FoundDesign, find_design
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.quantities import at_the_working_temperature
-from analogbnn.studies.solving.sheet import Requirement, find_sheet
+from analogbnn.studies.solving.sheet import FoundSheet, find_sheet
 from analogbnn.studies.solving.solution import Solution
-from analogbnn.studies.solving.trials import Confirmation, Trials
+from analogbnn.studies.solving.trials import Trials
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.tasks.task import Draws, Task
 from crossbar import Hardware
@@ -155,13 +156,10 @@ def run_solve(
     outcomes = run_points(work, jobs, folder, workers, lambda _, *count: progress("The design and the limits", *count))
     for outcome in outcomes:
         check_any_finished([outcome], "")
-    design, sheet = (outcome["result"] for outcome in outcomes)
-    chosen, nearest = (
-        Hardware.model_validate(design[key]) if key in design else None for key in ("hardware", "nearest")
-    )
-    cautions = [*subject.provenance.cautions, *design["confirmation"]["warnings"]]
-    for_design = design["for_design"]
-    limits = for_design["limits"] if for_design else {}
+    design = restored(FoundDesign, outcomes[0]["result"])
+    sheet = restored(FoundSheet, outcomes[1]["result"])
+    works = design.confirmation.verdict != "different"
+    limits = design.for_design.limits if design.for_design else {}
     temperature = None
     if device.drift:
         temperature = working.temperature if device.drift.activation_energy else device.drift.temperature
@@ -171,22 +169,20 @@ def run_solve(
         given=given,
         goal=goal,
         sampling=sampling,
-        sheet=[Requirement(**row | {"for_design": limits.get(row["quantity"])}) for row in sheet["sheet"]],
-        together=sheet["together"],
-        for_design=for_design,
+        sheet=[replace(row, for_design=limits.get(row.quantity)) for row in sheet.requirements],
+        together=sheet.together,
+        for_design=design.for_design,
         life=life(specify(device, working)),
         temperature=temperature,
-        margin=design["confirmation"][goal.level]["margin"],
-        hardware=chosen,
-        nearest=nearest,
-        cost=Confirmation(design["confirmation"]).cost if chosen else None,
-        confirmation=design["confirmation"],
-        samplers=design["samplers"],
-        causes=design["causes"],
-        change=design["change"],
-        tried=design["tried"],
-        trials=design["trials"] + sheet["trials"],
-        warnings=cautions,
+        hardware=design.hardware if works else None,
+        nearest=None if works else design.hardware,
+        confirmation=design.confirmation,
+        samplers=design.samplers,
+        causes=design.causes,
+        change=design.change,
+        tried=design.tried,
+        trials=design.trials + sheet.trials,
+        warnings=[*subject.provenance.cautions, *design.confirmation.warnings],
     )
 
 
@@ -195,10 +191,9 @@ def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None,
 
 
 def _do(trials: Trials, job: SolveJob) -> dict[str, Any]:
-    before = trials.count
     with warnings.catch_warnings(action="ignore"):  # of the many circuits that are tried
         found = _PARTS[job.part](trials, Setup(job.device, job.hardware))
-    return plain(found | {"trials": trials.count - before})
+    return plain(found, is_strict=False)
 
 
 def samples_needed(bench: Testbench, level: str, reads_wait: bool) -> int:

@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from pydantic import TypeAdapter
 
 from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.analyses.chip_yield import share_within_the_margin
@@ -18,15 +17,16 @@ from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
-from analogbnn.deployment.cost import Cost
 from analogbnn.deployment.defaults import calibration_size
 from analogbnn.deployment.design import Design
 from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.progress import Progress, silent
-from analogbnn.serialising import plain
+from analogbnn.serialising import plain, restored
 from analogbnn.stats.checks import SURE_SHARE
 from analogbnn.stats.energy_distance import MARGIN
+from analogbnn.stats.intervals import Verdict
 from analogbnn.studies.grids.runner import remembered
+from analogbnn.studies.solving.confirmation import LONGEST_JUMP, Confirmation, ShareOfChips
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.language_modelling import LanguageModelling
@@ -37,42 +37,18 @@ from crossbar.streams import derive
 from devices.errors import InputError
 
 _FEWEST_TO_VALIDATE, _MOST_CHIPS = 100, 100
-_TRIALS_FOR_A_LEVEL, _LONGEST_JUMP, _NEAR_ENOUGH = 5, 8.0, 1.6
+_TRIALS_FOR_A_LEVEL, _NEAR_ENOUGH = 5, 1.6
 _FIRST_GUESS = {"outputs": 1, "predictive": 4, "decisions": 8}  # times what the outputs allow
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
 
 
+_Record = TypeVar("_Record")
+
+
 @dataclass(frozen=True)
-class Confirmation:
-    """`load` is the share of its margin that the worst check takes, and `correlated_reads` that check's own. `record`
-    is what a summary holds of it."""
-
-    record: dict[str, Any]
-
-    @property
-    def verdict(self) -> str:
-        return self.record["verdict"]
-
-    @property
-    def load(self) -> float:
-        return self.record["load"]
-
-    @property
-    def correlated_reads(self) -> float:
-        return self.record["correlated_reads"] or 0.0
-
-    @property
-    def cost(self) -> Cost:
-        return TypeAdapter(Cost).validate_python(self.record["cost"])
-
-    @property
-    def holds(self) -> bool:
-        """Whether it is equivalent, or lacks only evidence."""
-        return self.verdict == "equivalent" or (self.verdict == "inconclusive" and self.load < SURE_SHARE / 2)
-
-    def tightened(self, loss: float) -> float:
-        """The loss to aim for next, after a chip of that loss did not hold."""
-        return loss * min(max(SURE_SHARE / 1.5 / max(self.load, 1e-9), 1 / _LONGEST_JUMP), 0.5)
+class _Trial:
+    load: float
+    verdict: Verdict
 
 
 class Trials:
@@ -112,28 +88,28 @@ class Trials:
 
     def load(self, setup: Setup, most: int = USUAL_SAMPLES) -> float:
         """With `most` samples."""
-        return self._trial(setup, most)["load"]
+        return self._trial(setup, most).load
 
     def passes(self, setup: Setup, design: Design) -> bool:
         """With the steps of that design, and as many samples as its verdict needs."""
-        return self._trial(setup, None, design)["verdict"] == "equivalent"
+        return self._trial(setup, None, design).verdict == "equivalent"
 
-    def _trial(self, setup: Setup, most: int | None, design: Design | None = None) -> dict[str, Any]:
+    def _trial(self, setup: Setup, most: int | None, design: Design | None = None) -> _Trial:
         """Its reads are independent, which changes no sample's distribution."""
         device, hardware = setup
 
-        def run() -> dict[str, Any]:
+        def run() -> _Trial:
             independent = hardware.replace(read_interval=None, prediction_time=prediction_time(device, hardware))
             bench = self.bench.for_hardware(hardware)
             try:
                 chip = bench.program(device, independent, design=design or bench.unchecked_design(device, independent))
                 comparison = bench.rounds.judge(chip, "trial chip", most)[1]
             except InputError:
-                return {"load": HOPELESS, "verdict": "different"}
+                return _Trial(HOPELESS, "different")
             distance = comparison.levels[self.goal.level]
-            return {"load": _load(distance), "verdict": distance.verdict}
+            return _Trial(_load(distance), distance.verdict)
 
-        return self._once(f"trial {most}", setup, run)
+        return self._once(_Trial, f"trial {most}", setup, run)
 
     def allowed_loss(self, chip_for: Callable[[float], tuple[float, Setup]]) -> float:
         """The tile model's loss at which the goal's checks are surely passed. `chip_for` gives a chip of about a loss,
@@ -149,7 +125,7 @@ class Trials:
             tried.add(loss)
             load = self.load(setup)
             passes, fails = (max(passes, loss), fails) if load <= SURE_SHARE else (passes, min(fails, loss))
-            allowed = loss * min(max(0.9 * SURE_SHARE / max(load, 1e-9), 1 / _LONGEST_JUMP), _LONGEST_JUMP)
+            allowed = loss * min(max(0.9 * SURE_SHARE / max(load, 1e-9), 1 / LONGEST_JUMP), LONGEST_JUMP)
             if not _NEAR_ENOUGH**0.5 * passes < allowed < fails / _NEAR_ENOUGH**0.5:
                 allowed = _between(passes, fails)
         return min(passes, fails) or allowed
@@ -158,9 +134,9 @@ class Trials:
         """A brief study with the run's own engine. Each attempt has another seed, the first the run's own. One that is
         `of_limits` has one chip, and scores no more examples than its verdict needs."""
         count = 1 if of_limits else self._chips(setup)
-        subject = self._with_a_test_set_of(self.sampling.inputs if of_limits else FEWEST_SCORED)
+        subject = self._with_a_test_set_of(self.sampling.inputs if of_limits else FEWEST_SCORED, attempt)
 
-        def study() -> dict[str, Any]:
+        def study() -> Confirmation:
             level = self.goal.level
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
             bench = Testbench(subject, sampling, self._progress, level, setup.hardware, self._whole)
@@ -170,35 +146,34 @@ class Trials:
             for number in range(1, count):
                 chip = bench.program(*setup, number)
                 chips.append(bench.rounds.judge(chip, "further chips", USUAL_SAMPLES)[1].levels[level])
-            share = dict(zip(("share", "low", "high"), share_within_the_margin(chips), strict=True))
-            has_low_yield = count > 1 and share["share"] < (self.goal.chip_yield or 0)
+            passed = ShareOfChips(*share_within_the_margin(chips), count) if count > 1 else None
+            has_low_yield = passed and passed.share < (self.goal.chip_yield or 0)
             of_reads = (each.margin_used for each in chips[0].checks if each.name == "correlated reads")
-            return {
-                "verdict": "different" if has_low_yield else chips[0].verdict,
-                "load": _load(chips[0]),
-                "yield": share | {"chips": count} if count > 1 else None,
-                "seed": sampling.seed,
-                "inputs": len(bench.examples),
-                "samples": comparison.samples,
-                "effective_samples": comparison.effective_samples,
-                "correlated_reads": next(of_reads, None),
-                **comparison.levels,
-                "software": result.software.scores,
-                "analog": result.analog.scores,
-                "cost": result.analog.cost,
-                "warnings": result.cautions,
-            }
+            return Confirmation(
+                verdict="different" if has_low_yield else chips[0].verdict,
+                load=_load(chips[0]),
+                chip_yield=passed,
+                seed=sampling.seed,
+                inputs=len(bench.examples),
+                samples=comparison.samples,
+                effective_samples=comparison.effective_samples,
+                correlated_reads=next(of_reads, None),
+                levels=comparison.levels,
+                software=result.software.scores,
+                analog=result.analog.scores,
+                cost=result.analog.cost,
+                warnings=result.cautions,
+            )
 
-        return Confirmation(
-            self._once(f"confirmation {attempt} {self.goal.chip_yield} {count} {of_limits}", setup, study)
-        )
+        name = f"confirmation {attempt} {self.goal.chip_yield} {count} {of_limits}"
+        return self._once(Confirmation, name, setup, study)
 
-    def _with_a_test_set_of(self, examples: int) -> Subject:
+    def _with_a_test_set_of(self, examples: int, attempt: int) -> Subject:
         """The decisions' verdict takes them all."""
         test, most = self.subject.test, max(examples, self.sampling.inputs)
         if self.goal.level == "decisions" or len(test) <= most:
             return self.subject
-        return replace(self.subject, test=test.sample(most, derive(self.sampling.seed, "scored")))
+        return replace(self.subject, test=test.sample(most, derive(self.sampling.seed + attempt, "scored")))
 
     def _chips(self, setup: Setup) -> int:
         """How many confirm the yield: enough that two may fail."""
@@ -207,11 +182,12 @@ class Trials:
         wanted = 2 / max(1 - self.goal.chip_yield, 1e-9) if self.goal.chip_yield else 1
         return max(self.goal.chips, min(math.ceil(wanted - 1e-6), _MOST_CHIPS))
 
-    def _once(self, what: str, setup: Setup, work: Callable[[], Any]) -> Any:
+    def _once(self, kind: type[_Record], what: str, setup: Setup, work: Callable[[], _Record]) -> _Record:
         name = " ".join([what, self.goal.level, *(each.model_dump_json() for each in (self.sampling, *setup))])
         if name not in self._done:
             with warnings.catch_warnings(action="ignore"):  # many of the chips tried are bad on purpose
-                self._done[name] = remembered(self.folder, f"{self.content} {name}", lambda: plain(work()))
+                values = remembered(self.folder, f"{self.content} {name}", lambda: plain(work(), is_strict=False))
+            self._done[name] = restored(kind, values)
         return self._done[name]
 
 

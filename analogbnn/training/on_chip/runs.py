@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -10,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -18,13 +16,14 @@ from analogbnn.cache import cache_folder, file_key
 from analogbnn.deployment.pulsed_map import to_pulsed
 from analogbnn.digests import digest
 from analogbnn.nn.examples import Data, Examples, first_example
-from analogbnn.nn.loaders import as_data
+from analogbnn.nn.loaders import as_labelled
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.scoring import measure, scores_of
 from analogbnn.tasks.task import Task
+from analogbnn.training.checkpoint import load_checkpoint, save_checkpoint
 from analogbnn.training.on_chip.algorithm import Algorithm
 from analogbnn.training.on_chip.optimiser import PulsedSGD
 from crossbar import Hardware
@@ -33,8 +32,7 @@ from crossbar.read_cost import on_the_host, read_cost, total
 from crossbar.streams import derive
 from crossbar.usage import footprint
 from devices import Device
-from devices.errors import InputError
-from devices.files import write_whole
+from devices.errors import InputError, NotFiniteError
 
 FLOAT = "floating point"
 _FIRST_RATE, _FACTOR, _MOST_RATES = 0.1, 3.0, 6
@@ -111,8 +109,7 @@ class Trainer:
         score = math.nan if is_trial else self.scores(network, self.test)[self.score]
         found = Run([*curve, last[self.score]], score, last["nll"], pulses, energy)
         if path:
-            state = {name: each.clone().contiguous() for name, each in network.state_dict().items()}
-            write_whole({path: safetensors.torch.save(state, {"run": json.dumps(asdict(found))})})
+            save_checkpoint(path, network.state_dict(), asdict(found))
         return found, network.eval()
 
     @cached_property
@@ -135,9 +132,7 @@ class Trainer:
             rate = _FIRST_RATE * _FACTOR**power
             try:
                 loss = self.run(algorithm, setup, rate, round(_OF_A_RUN * samples), seed, is_trial=True)[0].loss
-            except InputError as error:
-                if "NaN or infinite" not in str(error):
-                    raise
+            except NotFiniteError:
                 loss = math.inf
             losses[power] = loss if math.isfinite(loss) else math.inf
         return {_FIRST_RATE * _FACTOR**power: loss for power, loss in sorted(losses.items())}
@@ -162,8 +157,7 @@ def trainer_for(
     parts = [*data.sample(len(data), order, skip=tested + held).parts()]
     if len(parts) > 1:
         raise InputError("`learn` takes its training examples as tensors, and not from a loader")
-    inputs, targets = test if isinstance(test, tuple | list) and len(test) == 2 else (test, None)
-    test = data.sample(tested, order) if test is None else as_data(model, inputs, targets, name="test")
+    test = data.sample(tested, order) if test is None else as_labelled(model, test, "test")
     held_out = data.sample(held, order, skip=tested)
     identity = digest(itertools.chain([model, found], parts, held_out.parts(), test.parts()))
     return Trainer(model, found, parts[0], held_out, test, batch_size, identity)
@@ -172,13 +166,11 @@ def trainer_for(
 def _kept(path: Path, network: nn.Module) -> Run | None:
     """With the network as that run left it. None if there is none, or it is damaged."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            found = Run(**json.loads(file.metadata()["run"]))
-        state = safetensors.torch.load_file(path)
-    except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError):
+        state, record = load_checkpoint(path)
+    except (OSError, ValueError):
         return None
     network.load_state_dict(state)
-    return found
+    return Run(**record)
 
 
 def _energy(parts: nn.Module) -> float:

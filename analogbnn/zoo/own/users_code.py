@@ -11,9 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from analogbnn.digests import is_users_file
 from analogbnn.tasks.metrics import Metrics, checked_metrics
-from analogbnn.tracebacks import is_users
+from analogbnn.tracebacks import is_users, is_users_file
 from devices.errors import InputError, mistakes_in
 from devices.files import sha256
 

@@ -50,7 +50,7 @@ def test_oversampling_the_reference_narrows_the_distance_by_its_closed_form_and_
 
 def test_an_oversampled_reference_finds_a_known_distance():
     shift = optimize.brentq(lambda s: 8**0.5 * (stats.foldnorm.mean(s / 2**0.5) - stats.halfnorm.mean()) - 0.005, 0, 1)
-    reference = Reference(Gaussian(0.0), Examples(torch.zeros(8000, 1)), 64, 1, None, 0, oversampling=4)
+    reference = Reference(Gaussian(0.0), Examples(torch.zeros(16_000, 1)), 64, 1, None, 0, oversampling=4)
     found = reference.judge(Gaussian(shift))[1].outputs
     assert abs(found.distance - 0.005) < found.high - found.low < 0.001
 

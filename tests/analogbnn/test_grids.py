@@ -220,6 +220,6 @@ def test_a_sweep_names_its_cheapest_point_and_prints_every_column(run, tmp_path,
 
 def test_an_axis_of_data_files_is_relative_to_the_sweep_file(tmp_path):
     for name in "ab":
-        (tmp_path / f"{name}.csv").write_text("x,y\n" + "".join(f"{k},{k / 3}\n" for k in range(60)))
+        (tmp_path / f"{name}.csv").write_text("x,y\n" + "".join(f"{k * k % 17 / 7},{k % 11 / 3}\n" for k in range(60)))
     (tmp_path / "grid.toml").write_text('model = "csv"\ntarget = "y"\ndata = ["a.csv", "b.csv"]')
     assert read_grid(tmp_path / "grid.toml").axes["data"] == [str((tmp_path / f"{k}.csv").resolve()) for k in "ab"]

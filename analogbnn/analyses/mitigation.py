@@ -35,9 +35,7 @@ def _run(study: StudyContext) -> Mitigation | None:
     network = bench.network if unconstrained is None else unconstrained
     subject = replace(bench.subject.with_calibration(), network=network, test=bench.test, chip=None)
     sampling = bench.sampling.replace(recalibrate=False)
-    plain = Testbench(
-        subject, sampling, bench.progress, bench.level, study.setup.hardware, has_tolerance=bench.scores_all
-    )
+    plain = Testbench(subject, sampling, bench.progress, bench.level, study.setup.hardware, scores_all=bench.scores_all)
     before, _ = plain.examine(plain.program(*study.setup), "chip before mitigation", most=USUAL_SAMPLES)
     software = plain.software(before.comparison.samples)
     changes = plain.scorer.changes(software, outcome.analog)

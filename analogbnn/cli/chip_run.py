@@ -111,7 +111,7 @@ class ChipRun:
                     subject = subject.with_chip(self.chip.to(self.place), *later)
                 chip = subject.chip
                 sampling = self.sampling if chip is None else self.sampling.for_chip(subject.network, chip)
-                bench = Testbench(subject, sampling, progress, level, has_tolerance=bool(tolerance))
+                bench = Testbench(subject, sampling, progress, level, scores_all=bool(tolerance))
             yield bench, card
 
     def rebuilder(self, card: Device) -> Callable[[], Subject]:

@@ -41,12 +41,12 @@ class Testbench:
         level: str | None = None,
         hardware: Hardware | None = None,
         maps_as: "Testbench | None" = None,
-        has_tolerance: bool = False,
+        scores_all: bool = False,
     ) -> None:
         """With a `level`, sampling stops once that verdict is clear. `hardware` says how many samples a prediction
-        takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper. If a
-        score `has_tolerance`, or the decisions must hold, all test examples are scored."""
-        self.scores_all = has_tolerance or level == "decisions"
+        takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper. It
+        `scores_all` test examples where a score has a tolerance, and where the decisions must hold."""
+        self.scores_all = scores_all or level == "decisions"
         self.level = level
         self._maps_as = maps_as
         self.subject = subject

@@ -132,7 +132,7 @@ def study(
         subject = subject.with_chip(chip, recalibrate, bool(ages))
         sampling = sampling.for_chip(network, subject.chip or chip)
     subject = replace(subject, metrics=checked_metrics(metrics))
-    bench = Testbench(subject, sampling, progress or silent, analyses.level, has_tolerance=bool(tolerance))
+    bench = Testbench(subject, sampling, progress or silent, analyses.level, scores_all=bool(tolerance))
     found = tuple(run_study(bench, card, circuit, analyses) for card in cards)
     return DeviceStudies(found) if several else found[0]
 

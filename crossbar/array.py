@@ -18,6 +18,7 @@ from crossbar.hardware import Hardware
 from crossbar.layouts.copies import Copies, silicon_for
 from crossbar.mapping.draft import mapped, widened
 from crossbar.mapping.problem import MappingProblem, Reads
+from crossbar.mapping.steps import SPARES
 from crossbar.migration import is_of_an_older_release, migrated_state
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in
@@ -66,7 +67,8 @@ class Array(nn.Module):
             raise InputError("an Array is one layer, so its hardware takes no `layers`")
         mean, std = checked_weights(mean, std)
         typical = None if calibration is None else _typical(calibration, mean.shape[1], mean).cpu()
-        program = mapped(MappingProblem.of(mean.T.cpu(), std.T.cpu(), spec, typical))
+        problem = MappingProblem.of(mean.T.cpu(), std.T.cpu(), spec, typical)
+        program = mapped(problem, [step for kind in SPARES if (step := kind.given(problem))])
         silicon = silicon_for(program.targets, program.spec, derive(seed, "silicon"), mean)
         self._assemble(program, silicon, derive(seed, "read noise"), engine)
         if spec.hardware.age is not None:
@@ -91,7 +93,7 @@ class Array(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         program = self.readout.program
         with without_rounding(program.bias):
-            y = self._read(self.readout.forward, program.encoding.rows(_checked(x, program.inputs, program.bias)))
+            y = self._read(self.readout.forward, program.encoding.in_basis(_checked(x, program.inputs, program.bias)))
         return y.to(x.dtype) if x.dtype != y.dtype and x.is_floating_point() else y
 
     @with_ordinary_tensors

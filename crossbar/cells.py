@@ -2,12 +2,13 @@
 
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
+from crossbar.layouts.encoding import Wiring
 from devices import Shape
 
 _Found = TypeVar("_Found")
@@ -35,11 +36,14 @@ class Cells(nn.Module):
         self.shapes = [plane.shape for plane in planes]
         self._kept: dict[tuple, Any] = {}
 
-    def kept(self, work: Callable[["Cells", slice], _Found], rows: slice = slice(None)) -> _Found:
-        """`work(self, rows)`, which is done again only after the cells are written or moved."""
-        if (key := (work, rows.start, rows.stop)) not in self._kept:
-            self._kept[key] = work(self, rows)
+    def kept(self, work: Callable[..., _Found], rows: slice = slice(None), *settings: Hashable) -> _Found:
+        """`work(self, rows, *settings)`, which is done again only after the cells are written or moved."""
+        if (key := (work, rows.start, rows.stop, *settings)) not in self._kept:
+            self._kept[key] = work(self, rows, *settings)
         return self._kept[key]
+
+    def means_by_input(self, rows: slice, wiring: Wiring) -> torch.Tensor:
+        return wiring.summed(self.mean[rows])
 
     def turned(self, rows: slice) -> "Cells":
         """The same memory, from its other side."""
@@ -54,11 +58,11 @@ class Cells(nn.Module):
         self._kept.clear()
 
     def mean_has_changed(self) -> None:
-        """After `mean` is written in place. Of what is kept, only `terms` holds a copy of it."""
+        """After `mean` is written in place. Of what is kept, only those two hold a copy of it."""
         for key, found in [*self._kept.items()]:
             if key[0] is Cells.turned:
                 found.mean_has_changed()
-            elif key[0] is Cells.terms:
+            elif key[0] in (Cells.terms, Cells.means_by_input):
                 del self._kept[key]
 
     def are_silent(self, rows: slice) -> bool:

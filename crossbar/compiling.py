@@ -77,3 +77,18 @@ def launch(loop: Kernel, threads: int, *arguments: Any) -> Any:
                 numba.set_num_threads(of_numba)
             if torch.get_num_threads() != of_torch:
                 torch.set_num_threads(of_torch)
+
+
+def gathered(x: torch.Tensor, starts: np.ndarray, offsets: np.ndarray) -> torch.Tensor:
+    """Entry (i, j) is at `starts[i] + offsets[j]` in the memory of x, and the last is the furthest. Torch copies such
+    short runs several times as slowly."""
+    out, memory = x.new_empty(len(starts), len(offsets)), x.as_strided((int(starts[-1] + offsets[-1]) + 1,), (1,))
+    launch(_gather, threads_for(out.numel()), out.numpy(), memory.numpy(), starts, offsets)
+    return out
+
+
+@kernel
+def _gather(out: np.ndarray, memory: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> None:
+    for row in numba.prange(len(starts)):
+        for k in range(len(offsets)):
+            out[row, k] = memory[starts[row] + offsets[k]]

@@ -5,7 +5,7 @@ which takes any non-ideality and runs on a GPU too; the two have the same draws.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -29,12 +29,20 @@ from crossbar.streams import derive
 
 _FUSED = DacQuantisation, OutputNoise, AdcQuantisation
 
-Currents = Callable[[torch.Tensor, slice, int, int], torch.Tensor]  # of (pulses, rows, key, first read)
+Currents = Callable[[torch.Tensor, int, int, int], torch.Tensor]  # of (volts by input, row of tiles, key, first read)
 
 
 def can_fuse(spec: Spec, non_idealities: Sequence[NonIdeality]) -> bool:
     is_one_read = len(spec.banks) == 1 and not spec.banks[0].serial and spec.has_pairs
     return is_one_read and all(isinstance(each, _FUSED) for each in non_idealities if each.acts_on_reads())
+
+
+class _RowOfTiles(NamedTuple):
+    rows: slice
+    first_input: int
+    copies: np.ndarray  # the rows that each of its inputs drives
+    scaled_by: tuple[int, int]
+    columns: list[np.ndarray]  # their ranges, offsets and gains
 
 
 class FusedRead:
@@ -56,8 +64,14 @@ class FusedRead:
         self.noise = output_noise(spec) * spec.cell_current, inverse_cdf_table(GAUSSIAN)
         by_tile = program.output_ranges[0], gains[:, :0] if offsets is None else offsets, gains
         self.tiles = [
-            (rows, _scaled_by(spec.hardware.scaling, rows, program.size[0]), [each.numpy().copy() for each in columns])
-            for rows, *columns in zip(program.row_tiles, *by_tile, strict=True)
+            _RowOfTiles(
+                rows=rows,
+                first_input=wiring.first,
+                copies=np.array(wiring.copies, np.int32),
+                scaled_by=_scaled_by(spec.hardware.scaling, wiring.inputs, program.inputs),
+                columns=[each.numpy().copy() for each in columns],
+            )
+            for rows, wiring, *columns in zip(program.row_tiles, program.wirings, *by_tile, strict=True)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,20 +91,21 @@ class FusedRead:
         first_read = int(self.reads)
         scales = np.empty(len(x), x.dtype)
         threads = threads_for(y.size)
-        for rows, scaled_by, columns in self.tiles:
-            volts = np.empty((len(x), rows.stop - rows.start), x.dtype)
-            of_dac = rows.start, *scaled_by, *self.of_dac
-            self.dac.count(volts.size, launch(_drive, threads_for(volts.size), volts, scales, x, *of_dac))
-            found = flat(currents(torch.from_numpy(volts), rows, key, first_read))
+        for number, (rows, first_input, copies, scaled_by, columns) in enumerate(self.tiles):
+            volts = np.empty((len(x), len(copies)), x.dtype)
+            of_dac = first_input, copies, *scaled_by, *self.of_dac
+            clipped = launch(_drive, threads_for(volts.size), volts, scales, x, *of_dac)
+            self.dac.count(len(x) * (rows.stop - rows.start), clipped)
+            found = flat(currents(torch.from_numpy(volts), number, key, first_read))
             stream = derive(key, OutputNoise.name), first_read, rows.start
             of_adc = *columns, scales, _top(self.adc), threads
             self.adc.count(y.size, launch(_add_converted, threads, y, *found, *self.noise, *stream, *of_adc))
         self.reads[()] = first_read + len(x)
 
 
-def _scaled_by(scaling: str, rows: slice, all_rows: int) -> tuple[int, int]:
-    """The rows whose largest magnitude a tile's inputs are divided by."""
-    return {"fixed": (0, 0), "per-read": (0, all_rows), "per-tile": (rows.start, rows.stop)}[scaling]
+def _scaled_by(scaling: str, inputs: slice, all_inputs: int) -> tuple[int, int]:
+    """Those whose largest magnitude a tile's inputs are divided by."""
+    return {"fixed": (0, 0), "per-read": (0, all_inputs), "per-tile": (inputs.start, inputs.stop)}[scaling]
 
 
 def _top(converter: Converter) -> int:
@@ -115,7 +130,8 @@ def _drive(
     out: np.ndarray,
     scales: np.ndarray,
     x: np.ndarray,
-    first_row: int,
+    first_input: int,
+    copies: np.ndarray,
     scaled_from: int,
     scaled_to: int,
     bound: float,
@@ -123,7 +139,7 @@ def _drive(
     codes: int,
     unsigned: bool,
 ) -> int:
-    """Fills in those rows' voltages, and what each read was divided by. Gives the number that clipped."""
+    """Fills in those inputs' voltages, and what each read was divided by. Gives the number of rows that clipped."""
     number = x.dtype.type
     tiny = np.finfo(x.dtype).tiny
     top = number(codes)
@@ -133,7 +149,7 @@ def _drive(
     clipped = 0
     for read in numba.prange(len(out)):
         own = out[read]
-        given = x[read, first_row:]
+        given = x[read, first_input:]
         scales[read] = _largest(x[read, scaled_from:scaled_to]) if scaled_to else 1
         scale = max(scales[read], tiny)
         count = np.int32(0)
@@ -141,12 +157,12 @@ def _drive(
             own[row] = given[row] / scale
         if unsigned and codes:
             for row in range(len(own)):
-                count = np.int32(count + np.int32(own[row] < 0))
+                count = np.int32(count + copies[row] * np.int32(own[row] < 0))
                 own[row] = max(own[row], number(0))
         if codes:
             for row in range(len(own)):
                 code = np.rint(own[row] / divisor)
-                count = np.int32(count + np.int32(abs(code) > top))
+                count = np.int32(count + copies[row] * np.int32(abs(code) > top))
                 own[row] = min(max(code, -top), top) * volts_a_step
         else:
             for row in range(len(own)):

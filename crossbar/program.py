@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import torch
 
 from crossbar.converters import Adc, Dac
-from crossbar.layouts.encoding import Encoding
+from crossbar.layouts.encoding import Encoding, Wiring
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec
 from crossbar.quantisation import largest_code
@@ -98,6 +98,10 @@ class Program:
     @cached_property
     def row_tiles(self) -> list[slice]:
         return split_evenly(self.size[0], self.spec.hardware.rows)
+
+    @cached_property
+    def wirings(self) -> list[Wiring]:
+        return [*map(self.encoding.wiring, self.row_tiles)]
 
     @cached_property
     def column_tiles(self) -> list[slice]:

@@ -10,8 +10,8 @@ from torch import nn
 
 from crossbar.cells import Cells
 from crossbar.engines import Engine
-from crossbar.engines.matrix_product import product
 from crossbar.fused_read import FusedRead, can_fuse
+from crossbar.matrix_product import product
 from crossbar.nonidealities import active_in
 from crossbar.program import Calibration, Program, TileInputs
 from crossbar.streams import derive
@@ -20,7 +20,7 @@ from crossbar.tile import Tile
 CLIPPING_ADVICE = "the calibration inputs are not typical of these, or errors in earlier layers have changed them"
 _MUCH_CLIPPING, _FEWEST_CLIPPED = 0.05, 50
 _VALUES_A_CHUNK, _VALUES_ON_A_GPU = 1 << 20, 1 << 24
-_VALUES_A_LOOK_UP = 1 << 19  # its many passes then stay in the cache
+_VALUES_A_LOOK_UP, _VALUES_A_FUSED_CHUNK = 1 << 19, 1 << 18  # their passes then stay in the cache
 
 # Of a row of tiles, its rows' voltages, and its simulated conversions in amperes. It gives those that count.
 Connection = Callable[[Tile, torch.Tensor, torch.Tensor], torch.Tensor]
@@ -31,8 +31,8 @@ def is_much_clipping(clipped: int, conversions: int) -> bool:
 
 
 class Readout(nn.Module):
-    """One direction's converters and its stream of noise. From (reads, rows) to (reads, columns), in weights times
-    inputs. `program` and `calibration` are in the cells' type and place."""
+    """One direction's converters and its stream of noise. From (reads, inputs) in the encoding's basis to (reads,
+    columns), in weights times inputs. `program` and `calibration` are in the cells' type and place."""
 
     key: torch.Tensor
     reads: torch.Tensor
@@ -72,14 +72,15 @@ class Readout(nn.Module):
         self._fused: FusedRead | None = None
 
     def forward(self, banks: Sequence[Cells], x: torch.Tensor) -> torch.Tensor:
-        size = max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(self.program.size))
         if self.fuses and x.is_cpu and not self.connection:
+            size = max(256, _VALUES_A_FUSED_CHUNK // max(self.program.row_tiles[0].stop, self.program.size[1]))
             self._fused = self._fused or FusedRead(self.program, self.gains, self.offsets, self.key, self.reads)
-            y = self._fused(x, partial(self._currents, 0, banks[0]), size)
+            y = self._fused(x, partial(self._currents_of_inputs, banks[0]), size)
         else:
+            size = max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(self.program.size))
             y = x.new_empty(len(x), self.program.size[1])
             for chunk, part in zip(x.split(size), y.split(size), strict=True):
-                part.copy_(self._read_chunk(banks, chunk))
+                part.copy_(self._read_chunk(banks, self.program.encoding.on_rows(chunk)))
         if self._warns_of_clipping and (caution := self._about_clipping()):
             self._warns_of_clipping = False
             warnings.warn(caution, stacklevel=2)
@@ -102,7 +103,12 @@ class Readout(nn.Module):
             volts = drive = tile.pulses(x)
             for each in self.non_idealities:
                 drive = each.on_pulses(drive, tile)
-            y = self._converted(self._currents(bank, cells, drive, inputs.rows, tile.key, tile.first_read), tile)
+            if self.fuses and drive.is_cpu and self.program.encoding.copies_rows:  # so that no second product is kept
+                drive = self.program.wirings[inputs.number].on_inputs(drive)
+                y = self._currents_of_inputs(cells, drive, inputs.number, tile.key, tile.first_read)
+            else:
+                y = self._currents(bank, cells, drive, inputs.rows, tile.key, tile.first_read)
+            y = self._converted(y, tile)
             if self.connection:
                 y = self.connection(tile, volts, y)
             total = self._added(total, tile.recombined(y), bank)
@@ -180,6 +186,18 @@ class Readout(nn.Module):
         if cells.kept(Cells.are_silent, rows):
             return product(drive, cells.mean[rows])
         return self.engines[bank].product(drive, cells, rows, key, first_read)
+
+    def _currents_of_inputs(
+        self, cells: Cells, drive: torch.Tensor, number: int, key: int, first_read: int
+    ) -> torch.Tensor:
+        """Where it `fuses`, the rows of one input have one voltage, which `drive` holds once."""
+        rows = self.program.row_tiles[number]
+        if drive.shape[1] == rows.stop - rows.start:
+            return self._currents(0, cells, drive, rows, key, first_read)
+        wiring = self.program.wirings[number]
+        if cells.kept(Cells.are_silent, rows):
+            return product(drive, cells.kept(Cells.means_by_input, rows, wiring))
+        return self.engines[0].product_of_copies(drive, wiring, cells, rows, key, first_read)
 
     def _converted(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         for each in self.non_idealities:

@@ -12,7 +12,7 @@ from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.network import find
 from analogbnn.nn.operations.operation import Lookup, Operation
 from analogbnn.nn.randomness import draws_noise
-from crossbar.engines.matrix_product import RecordedProduct
+from crossbar.matrix_product import RecordedProduct
 from crossbar.tile import Moments
 
 

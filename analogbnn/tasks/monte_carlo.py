@@ -25,7 +25,7 @@ from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.task import Draws, Task
-from crossbar.engines.matrix_product import QuickDenseLayers
+from crossbar.matrix_product import QuickDenseLayers
 from crossbar.streams import derive
 from devices.errors import InputError, NotFiniteError
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from crossbar.cells import Cells
+from crossbar.layouts.encoding import Wiring
 from crossbar.programming.spec import Spec
 
 
@@ -46,6 +47,12 @@ class Engine(nn.Module, ABC):
     @abstractmethod
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
         """(reads, rows) to (reads, columns), on one row of tiles."""
+
+    def product_of_copies(
+        self, x: torch.Tensor, wiring: Wiring, cells: Cells, rows: slice, key: int, first_read: int
+    ) -> torch.Tensor:
+        """The same of (reads, inputs), on the processor, where an input drives several rows."""
+        return self.product(wiring.on_rows(x), cells, rows, key, first_read)
 
     @abstractmethod
     def look_up(self, rows: torch.Tensor, cells: Cells, key: int, first_read: int) -> torch.Tensor:

@@ -3,12 +3,45 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 from scipy import linalg
 
+from crossbar.compiling import gathered
+from crossbar.matrix_product import product
 from crossbar.tile import Moments
 
 ROTATION_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """One row of tiles' inputs: input `first + k` drives `copies[k]` neighbouring rows."""
+
+    first: int
+    copies: tuple[int, ...]
+
+    @property
+    def inputs(self) -> slice:
+        return slice(self.first, self.first + len(self.copies))
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        return np.arange(len(self.copies), dtype=np.uintp).repeat(self.copies)
+
+    def on_rows(self, x: torch.Tensor) -> torch.Tensor:
+        """From (reads, inputs) to (reads, rows)."""
+        x = x.contiguous()
+        return gathered(x, np.arange(0, x.numel(), x.shape[1], dtype=np.uintp), self._sources)
+
+    def on_inputs(self, x: torch.Tensor) -> torch.Tensor:
+        """The other way."""
+        return x[:, np.cumsum(self.copies) - 1]
+
+    def summed(self, cells: torch.Tensor) -> torch.Tensor:
+        """From (rows, columns) to (inputs, columns)."""
+        sources = torch.from_numpy(self._sources.astype(int))
+        return cells.new_zeros(len(self.copies), cells.shape[1]).index_add_(0, sources, cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +96,21 @@ class Encoding:
 
     def rows(self, x: torch.Tensor) -> torch.Tensor:
         """From (reads, inputs) to (reads, rows)."""
-        x = self.in_basis(x)
+        return self.on_rows(self.in_basis(x))
+
+    def on_rows(self, x: torch.Tensor) -> torch.Tensor:
+        """Of inputs that are in its basis."""
         return x.index_select(1, self.sources) if self.copies_rows else x
+
+    def wiring(self, rows: slice) -> Wiring:
+        sources = self.sources[rows]
+        return Wiring(int(sources[0]), tuple((sources - sources[0]).bincount().tolist()))
 
     def outputs(self, y: torch.Tensor) -> torch.Tensor:
         """From (reads, columns) to (reads, outputs)."""
-        return y if self.column_copies == 1 else y.unflatten(1, (-1, self.column_copies)).mean(2)
+        if (copies := self.column_copies) == 1:
+            return y
+        return y.unflatten(1, (-1, copies)) @ y.new_full((copies,), 1 / copies)  # a mean takes five times as long
 
     def output_moments(self, y: Moments, shared: torch.Tensor | float = 0.0) -> Moments:
         """Likewise, and over the reads. Copies of a column have the `shared` part of their fixed variance in common."""
@@ -108,7 +150,8 @@ def rotated(x: torch.Tensor) -> torch.Tensor:
     whole = x.shape[1] // ROTATION_BLOCK * ROTATION_BLOCK
     if whole:
         blocks = x[:, :whole].reshape(-1, ROTATION_BLOCK)
-        parts.append((blocks @ _hadamard(ROTATION_BLOCK).to(x)).view(-1, whole))
+        multiply = torch.matmul if x.requires_grad else product
+        parts.append(multiply(blocks, _hadamard(ROTATION_BLOCK).to(x)).view(-1, whole))
     if rest := rotation_blocks(x.shape[1] - whole):
         parts += [part @ _hadamard(size).to(x) for size, part in zip(rest, x[:, whole:].split(rest, 1), strict=True)]
     return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch.nn.functional import hardshrink
 
-from crossbar.engines.matrix_product import product
+from crossbar.matrix_product import product
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import NonIdeality, active_in
 from crossbar.program import Program, TileInputs

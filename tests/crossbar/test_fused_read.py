@@ -58,6 +58,14 @@ def test_with_other_cells_types_and_circuits(settings):
     assert_same(*both(**settings))
 
 
+@pytest.mark.parametrize("scaling", ["fixed", "per-read", "per-tile"])
+@pytest.mark.parametrize(("device", "engine"), [("mtj", "exact"), ("mtj", "auto"), ("pcm", "gaussian")])
+def test_spare_rows_that_it_sums_give_what_each_row_gives(device, engine, scaling):
+    fused, plain, x = both(device, engine, input_scaling=scaling, row_copies=3)
+    assert fused.program.size[0] == 900
+    assert_same(fused, plain, x)
+
+
 def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
     fused, plain, x = both()
     assert_same(fused, plain, x)

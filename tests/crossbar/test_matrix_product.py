@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from crossbar.engines.matrix_product import QuickDenseLayers, RecordedProduct
+from crossbar.matrix_product import QuickDenseLayers, RecordedProduct
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, WEIGHT, BIAS = (torch.randn(size, generator=GENERATOR) for size in ((4, 64, 96), (80, 96), (80,)))

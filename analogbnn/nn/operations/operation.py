@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from crossbar.engines.matrix_product import MANY_READS, product
+from crossbar.matrix_product import MANY_READS, product
 from devices.errors import InputError
 
 

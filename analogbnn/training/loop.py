@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -22,6 +22,7 @@ from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.scoring import measure, scores_of
 from analogbnn.tasks.task import Task
 from analogbnn.training.checkpoint import load_checkpoint, save_checkpoint
+from analogbnn.training.muon import Muon
 from analogbnn.training.splits import Splits
 from crossbar.streams import derive
 from devices.errors import InputError
@@ -34,13 +35,14 @@ _LARGEST_GRADIENT = 10.0
 class Training(Settings):
     """The loss is mean NLL + kl_weight KL / (size of the training set), so a kl_weight of 1 is the true ELBO.
 
-    Adam's rate rises to `learning_rate`, then falls as a cosine. The KL's weight rises from 0 over the share
-    `kl_warm_up` of the steps. The network is validated and saved every `epochs_a_check` epochs. With
-    `mixed_precision`, deterministic layers train in bfloat16 on a processor that has instructions for it.
+    The rate rises to `learning_rate`, then falls as a cosine. The KL's weight rises from 0 over the share `kl_warm_up`
+    of the steps. The network is validated and saved every `epochs_a_check` epochs. With `mixed_precision`,
+    deterministic layers train in bfloat16 on a processor that has instructions for it.
     """
 
     epochs: int = Field(ge=0, le=1_000_000)
     batch_size: int = Field(default=128, ge=1)
+    optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: float = Field(default=3e-3, gt=0)
     kl_weight: float = Field(default=1.0, ge=0)
     kl_warm_up: float = Field(default=0.0, ge=0, le=1)
@@ -80,7 +82,7 @@ def maximise_elbo(
     With a `checkpoint`, a run that was interrupted goes on from it and ends with the very same weights; a finished one
     is only loaded. It records the run's `origin`.
     """
-    optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+    optimiser = _optimiser(network, settings)
     history = _resume(checkpoint, network, optimiser) if checkpoint and checkpoint.exists() else []
     for epoch in range(history[-1].epoch if history else 0, settings.epochs):
         with forked_torch_generator(derive(settings.seed, "torch", epoch)), torch.enable_grad():
@@ -92,6 +94,12 @@ def maximise_elbo(
             _save(checkpoint, network, optimiser if epoch + 1 < settings.epochs else None, history, origin)
     network.eval()
     return history or [Validation(0, math.nan, _validate(network, task, data.validation, settings.seed))]
+
+
+def _optimiser(network: nn.Module, settings: Training) -> torch.optim.Optimizer:
+    if settings.optimiser == "muon":
+        return Muon(network, settings.learning_rate)
+    return torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
 
 
 def _validate(network: nn.Module, task: Task, validation: Data, seed: int) -> dict[str, float]:

@@ -58,7 +58,7 @@ def train(
         return network
     origin = {
         "data": fingerprint(data.train, data.validation),
-        "settings": settings.model_dump_json(exclude={"epochs"}),
+        "settings": settings.model_dump_json(exclude={"epochs", "optimiser"}),
         "network": digest([network, task]),
         "product": source_digest(),
     }

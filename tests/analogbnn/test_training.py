@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ import analogbnn
 from analogbnn.digests import digest
 from analogbnn.nn.examples import Examples
 from analogbnn.training.loop import Training, maximise_elbo
+from analogbnn.training.muon import Muon
 from analogbnn.training.splits import Splits
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.trained_models import trained
@@ -43,12 +45,32 @@ def test_mixed_precision_reaches_the_least_squares_weights_and_stores_them_in_fu
     torch.testing.assert_close(model[0].weight.T, torch.linalg.lstsq(x, y).solution, rtol=0, atol=0.01)
 
 
-def small():
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
+@pytest.mark.parametrize("width", [12, 60])
+def test_muon_moves_a_hidden_layer_as_torchs_does_and_the_rest_as_adam_does(width):
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Linear(30, width), nn.Linear(width, 2))
+    theirs, start = copy.deepcopy(ours), ours[0].weight.detach().clone()
+    hidden, *rest = theirs.parameters()
+    of_torch = torch.optim.Muon([hidden], 0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    optimisers = Muon(ours, 0.01), of_torch, torch.optim.Adam(rest, 0.01)
+    for _ in range(3):
+        for first, second in zip(ours.parameters(), theirs.parameters(), strict=True):
+            first.grad = torch.randn_like(first)
+            second.grad = first.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours[0].weight - hidden).norm() < 0.03 * (hidden - start).norm()  # torch's is in bfloat16
+    torch.testing.assert_close([*ours.parameters()][1:], rest)
+
+
+def small(optimiser="adam"):
     torch.manual_seed(0)
     x = torch.randn(40, 3)
     data = Splits(*[Examples(x, (x[:, 0] > 0).long())] * 3, lambda x, g: x + torch.rand(x.shape, generator=g))
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 2))
-    return analogbnn.to_bayesian(model), analogbnn.Classification(), data, Training(epochs=4, batch_size=10)
+    settings = Training(epochs=4, batch_size=10, optimiser=optimiser)
+    return analogbnn.to_bayesian(model), analogbnn.Classification(), data, settings
 
 
 def interrupt_in_epoch_3(label, done, total):
@@ -56,11 +78,12 @@ def interrupt_in_epoch_3(label, done, total):
         raise KeyboardInterrupt
 
 
-def test_an_interrupted_run_resumes_exactly(tmp_path):
-    whole, resumed, steps = small(), small(), []
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_an_interrupted_run_resumes_exactly(optimiser, tmp_path):
+    whole, resumed, steps = small(optimiser), small(optimiser), []
     history = maximise_elbo(*whole)
     with pytest.raises(KeyboardInterrupt):
-        maximise_elbo(*small(), tmp_path / "run", interrupt_in_epoch_3)
+        maximise_elbo(*small(optimiser), tmp_path / "run", interrupt_in_epoch_3)
     assert maximise_elbo(*resumed, tmp_path / "run", lambda label, done, total: steps.append(done)) == history
     assert steps == list(range(9, 17))
     torch.testing.assert_close(resumed[0].state_dict(), whole[0].state_dict(), rtol=0, atol=0)

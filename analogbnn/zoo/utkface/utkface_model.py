@@ -48,7 +48,7 @@ def make(name: str, options: Options) -> Model:
         "48 x 48 pixels.",
         load=_load,
         build=_build,
-        training=Training(epochs=36, learning_rate=3e-3, kl_weight=0.03, epochs_a_check=6),
+        training=Training(epochs=14, optimiser="muon", learning_rate=0.012, kl_weight=0.03, epochs_a_check=7),
         initial_std=0.01,
         prior_std=0.1,
         tuned=True,

@@ -14,7 +14,7 @@ from .exchange.conductance_files import measured as measured
 from .exchange.export import export as export
 from .nn.conversion.convert import to_bayesian as to_bayesian
 from .nn.conversion.given_stds import posterior as posterior
-from .nn.conversion.registry import register_layer as register_layer
+from .nn.conversion.kinds import register_layer as register_layer
 from .nn.conversion.selection import placement as placement
 from .nn.held_weights import held as held
 from .nn.latent import Latent as Latent

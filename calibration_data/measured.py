@@ -15,7 +15,7 @@ from numpy.polynomial.polynomial import polyval
 from devices import Device, Shape
 from devices.cards.sections import Conductance, Curve, Flicker, PowerLaw, Programming, ReadNoise
 from devices.cards.spectrum import OneOverF, Spectrum
-from devices.fitting.fit_options import Options
+from devices.fitting.candidates import Options
 from devices.fitting.fitting import fit_any, fit_measurements
 from devices.reading.measurement_files import read_measurements
 from devices.reading.measurements import Measurements

@@ -2,6 +2,6 @@
 
 from crossbar.array import Array
 from crossbar.hardware import Hardware
-from crossbar.layouts.transposed import Transposed
+from crossbar.layouts.other_reads import Transposed
 
 __all__ = ["Array", "Hardware", "Transposed"]

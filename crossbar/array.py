@@ -22,13 +22,13 @@ from crossbar.mapping.steps import SPARES
 from crossbar.migration import is_of_an_older_release, migrated_state
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in
-from crossbar.nonidealities.adc_errors import drawn_adc_errors
+from crossbar.nonidealities.converter_errors import drawn_adc_errors
 from crossbar.program import Calibration, Program
 from crossbar.programming.spec import Spec, extrapolations, specify
 from crossbar.readout import Readout
 from crossbar.silicon import Silicon
 from crossbar.streams import derive
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from crossbar.torch_modes import eager, keeping_precision, refuse_graph, with_ordinary_tensors, without_rounding
 from devices import Device
 from devices.errors import InputError, NotFiniteError

@@ -18,7 +18,7 @@ from crossbar.programming.conductance_map import ConductanceMap, Targets
 from crossbar.programming.spec import Spec, specify
 from crossbar.readout import Readout
 from crossbar.silicon import Silicon
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices import Device
 from devices.errors import InputError, explain
 from devices.settings import Settings

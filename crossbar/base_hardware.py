@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 from devices import Shape
 from devices.cards.sections import Celsius
 from devices.errors import InputError, mistakes_in

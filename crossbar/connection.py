@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from crossbar.converters import largest_code
 from crossbar.program import Place, Program
-from crossbar.quantisation import largest_code
 from crossbar.reference import dac_top
 from crossbar.silicon import Silicon
 from crossbar.tile import Tile

@@ -12,19 +12,17 @@ import numpy as np
 import torch
 
 from crossbar.compiling import compiled, flat, kernel, launch, threads_for
-from crossbar.converters import Converter
+from crossbar.converters import Converter, largest_code
 from crossbar.engines.draws import GAUSSIAN
 from crossbar.engines.inner_loops import fill_row
 from crossbar.engines.inverse_cdf import inverse_cdf_table
 from crossbar.engines.kernel import column_codes, row_bits
 from crossbar.engines.vectors import LANES
-from crossbar.nonidealities.adc_quantisation import AdcQuantisation
-from crossbar.nonidealities.dac_quantisation import DacQuantisation
+from crossbar.nonidealities.converter_errors import AdcQuantisation, DacQuantisation
 from crossbar.nonidealities.nonideality import NonIdeality
 from crossbar.nonidealities.output_noise import OutputNoise, output_noise
 from crossbar.program import Program
 from crossbar.programming.spec import Spec
-from crossbar.quantisation import largest_code
 from crossbar.streams import derive
 
 _FUSED = DacQuantisation, OutputNoise, AdcQuantisation

@@ -21,14 +21,14 @@ from crossbar.hardware import Hardware
 from crossbar.layouts.copies import Copies
 from crossbar.layouts.encoding import Encoding
 from crossbar.nonidealities import active_in
-from crossbar.nonidealities.slow_noise import SlowNoise
+from crossbar.nonidealities.read_noise_errors import SlowNoise
 from crossbar.program import Calibration, Program
 from crossbar.programming.conductance_map import ConductanceMap, Targets, signed_sum
 from crossbar.programming.drawn_weights import std_to_draw
 from crossbar.programming.levels import as_shares, held_shares, on_levels
 from crossbar.programming.spec import Spec, specify
 from crossbar.programming.writing import at_the_edges, placed, written
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices import Shape
 from devices.errors import InputError
 from devices.shapes.law import Floats

@@ -8,13 +8,11 @@ from typing import NamedTuple, Self
 
 import torch
 
-from crossbar.converters import Adc, Dac
+from crossbar.converters import Adc, Dac, largest_code
 from crossbar.layouts.encoding import Encoding, Wiring
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec
-from crossbar.quantisation import largest_code
-from crossbar.tile import Tile
-from crossbar.tiling import split_evenly
+from crossbar.tile import Tile, split_evenly
 from devices.errors import InputError
 from devices.shapes.law import Floats
 

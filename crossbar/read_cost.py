@@ -8,12 +8,12 @@ import numpy as np
 from crossbar import circuits
 from crossbar.base_hardware import BaseHardware
 from crossbar.cell_kinds import cell_of
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 from crossbar.converters import Adc, Dac
 from crossbar.layouts.encoding import ROTATION_BLOCK, Encoding
 from crossbar.program import Program
 from crossbar.programming.writing import placed
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 32  # for the mean conductance
 _GAIN_UNITS = 16  # multipliers of a tile, which keep up with its link

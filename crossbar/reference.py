@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
+from crossbar.converters import largest_code
 from crossbar.layouts.encoding import rotated
 from crossbar.program import Calibration, Place, Program
 from crossbar.programming.conductance_map import ConductanceMap
 from crossbar.programming.writing import at_the_edges, placed
-from crossbar.quantisation import largest_code
 from crossbar.silicon import Silicon
 
 ReadTile = Callable[[Place, torch.Tensor], torch.Tensor]  # from (reads, rows) of DAC codes to (reads, columns)

@@ -1,5 +1,6 @@
-"""One bank of one row of tiles while it is read, and the moments of what it gives."""
+"""Splitting a matrix over tiles; one bank of one row of them while it is read; and the moments of what it gives."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,14 @@ import torch
 
 from crossbar.converters import Adc, Dac
 from crossbar.programming.spec import Spec
+
+
+def split_evenly(size: int, limit: int | None) -> list[slice]:
+    """The fewest parts of at most `limit`, the larger ones first: 10 with a limit of 4 gives 4, 3, 3."""
+    parts = 1 if limit is None else -(-size // limit)
+    base, larger = divmod(size, parts)
+    edges = [part * base + min(part, larger) for part in range(parts + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 class Moments(NamedTuple):

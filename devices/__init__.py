@@ -2,7 +2,7 @@
 
 from devices.cards.device import Device
 from devices.cards.library import load
-from devices.fitting.from_arrays import fit
+from devices.fitting.fitting import fit
 from devices.shapes.shape import Shape
 
 __all__ = ["Device", "Shape", "fit", "load"]

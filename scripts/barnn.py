@@ -16,13 +16,13 @@ import analogbnn
 import devices
 from analogbnn.nn.network import find
 from analogbnn.nn.randomness import forked_torch_generator, sampling
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.training.hardware_aware import Trained
 from analogbnn.training.loop import maximise_elbo
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.barnn.forecast_models import NextState
-from analogbnn.zoo.barnn.smiles_data import END
+from analogbnn.zoo.barnn.molecules import END
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.trained_models import trained

@@ -25,7 +25,7 @@ from analogbnn.deployment.cost import prediction_cost
 from analogbnn.display.charts import png
 from analogbnn.display.content import Picture
 from analogbnn.nn.randomness import sampling
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.bvae.autoencoding import mosaic

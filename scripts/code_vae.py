@@ -19,7 +19,7 @@ from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options

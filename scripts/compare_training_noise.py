@@ -7,11 +7,11 @@ import sys
 
 import devices
 from analogbnn.deployment.deploy import deploy
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model import Model
-from analogbnn.zoo.patel.matching_model import matching_model
+from analogbnn.zoo.stress_grid import matching_model
 from analogbnn.zoo.trained_models import trained
 from crossbar import Hardware
 

@@ -21,7 +21,7 @@ from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
-from analogbnn.stats.intervals import over_seeds
+from analogbnn.stats.tally import over_seeds
 from analogbnn.studies.grids.stress import SKEW_OVER_SEEDS
 from analogbnn.tasks.monte_carlo import is_stochastic
 from analogbnn.tasks.task import Task

@@ -18,7 +18,7 @@ from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import forked_torch_generator
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.tasks.scoring import USUAL_PREDICTION_SAMPLES, auroc
 from analogbnn.tasks.task import Statistics

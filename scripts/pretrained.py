@@ -31,11 +31,10 @@ from analogbnn.tasks.scoring import measure
 from analogbnn.tasks.task import Statistics
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import find_model
-from analogbnn.zoo.finished_models import with_posterior
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
-from analogbnn.zoo.trained_models import trained
-from analogbnn.zoo.utkface.resnet18 import ResNet18, imagenet_weights
+from analogbnn.zoo.trained_models import trained, with_posterior
+from analogbnn.zoo.utkface_resnet import ResNet18, imagenet_weights
 from crossbar import Hardware
 from devices.extras import require
 

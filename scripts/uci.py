@@ -10,9 +10,8 @@ from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.tasks.scoring import measure
 from analogbnn.zoo.catalogue import find_model
-from analogbnn.zoo.model_options import Options
+from analogbnn.zoo.model_options import UCI_SPLITS, Options
 from analogbnn.zoo.trained_models import trained_subject
-from analogbnn.zoo.uci.uci_data import SPLITS
 from crossbar import Hardware
 
 
@@ -29,6 +28,6 @@ def on_split(name: str, split: int) -> list[list[float]]:
 
 
 if __name__ == "__main__":
-    found = np.array([on_split(sys.argv[1], split) for split in range(SPLITS)]).reshape(SPLITS, -1)
+    found = np.array([on_split(sys.argv[1], split) for split in range(UCI_SPLITS)]).reshape(UCI_SPLITS, -1)
     cells = (f"{mean:.2f} ± {error:.2f}" for mean, error in zip(found.mean(0), stats.sem(found), strict=True))
     print(f"| `uci-{sys.argv[1]}` | {' | '.join(cells)} |")

@@ -19,7 +19,7 @@ import devices
 from analogbnn.zoo.mnist import load_mnist
 from calibration_data.measured import rram_4k, tsinghua_chips
 from crossbar import Array, Hardware
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices import Device
 from devices.cards.sections import Conductance, Curve, Programming
 

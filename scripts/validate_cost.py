@@ -19,7 +19,7 @@ import analogbnn
 import devices
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Hardware
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 from crossbar.read_cost import OF_THE_TILES, Item, total
 
 

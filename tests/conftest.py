@@ -9,7 +9,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 
 from analogbnn.cli.app import main
-from analogbnn.stats import intervals
+from analogbnn.stats import tally
 from devices.fitting import ranking
 
 if not torch.cuda.is_available():
@@ -34,8 +34,8 @@ def with_less_detail(request, monkeypatch):
     as a user does."""
     if not request.node.get_closest_marker("in_full"):
         monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
-        monkeypatch.setattr(intervals, "RESAMPLES", 100)
-        monkeypatch.setattr("devices.fitting.parameters._RESAMPLES", 20)
+        monkeypatch.setattr(tally, "RESAMPLES", 100)
+        monkeypatch.setattr("devices.fitting.likelihood._RESAMPLES", 20)
         monkeypatch.setattr("devices.fitting.fitting.rank", alone_if_gaussian)
 
 

@@ -6,7 +6,7 @@ import pytest
 from torch import nn
 
 import analogbnn
-from analogbnn.zoo.barnn.smiles_data import quality
+from analogbnn.zoo.barnn.molecules import quality
 from crossbar.engines.kernel import gpu_kernels
 from devices.extras import EXTRAS
 

@@ -28,7 +28,7 @@ from analogbnn.tracebacks import is_users
 from analogbnn.training.checkpoint import load_checkpoint
 from analogbnn.training.loop import Training
 from analogbnn.zoo.catalogue import find_model
-from analogbnn.zoo.datasets.archives import members
+from analogbnn.zoo.datasets.sources import members
 from analogbnn.zoo.trained_models import trained
 from devices.files import write_whole
 

@@ -7,7 +7,7 @@ from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.chip_layers import maps_by_label, with_one_layer_on_chip
 from analogbnn.display.content import Panel, Table
-from analogbnn.display.distances import distance_chart, with_interval
+from analogbnn.display.figures import distance_chart, with_interval
 from analogbnn.display.labels import non_ideality
 from analogbnn.display.prose import Prose
 from crossbar.nonidealities import Setup, active_anywhere, with_only, without

@@ -10,7 +10,7 @@ from torch import nn
 
 from analogbnn.comparing.samples import Samples
 from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.sides import ChipResult, Side
+from analogbnn.comparing.scorer import ChipResult, Side
 from analogbnn.comparing.subject import Provenance
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison, Distance, Level

@@ -9,11 +9,10 @@ from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.display.content import Panel, Table
-from analogbnn.display.distances import distance_chart
-from analogbnn.display.figures import show_estimate
+from analogbnn.display.figures import distance_chart, show_estimate
 from analogbnn.display.labels import score_name
 from analogbnn.display.prose import Prose
-from analogbnn.stats.intervals import Spread, spread
+from analogbnn.stats.tally import Spread, spread
 
 _GOOD_YIELD = 0.9
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from analogbnn.analyses.analysis import IDEAL, Analysis, Outcome, StudyContext
 from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET, MeasuredTiles, on_its_targets
-from analogbnn.comparing.sides import ChipResult
+from analogbnn.comparing.scorer import ChipResult
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.chip_layers import is_connected, maps_by_label
 from analogbnn.deployment.design import Design, Losses, summed
@@ -27,10 +27,9 @@ from crossbar.mapping.search import Candidate
 from crossbar.mapping.steps import Recipe
 from crossbar.mapping.steps.spares import ColumnCopies
 from crossbar.nonidealities import BY_NAME, NON_IDEALITIES, NonIdeality, Setup, active_anywhere, without
-from crossbar.nonidealities.adc_quantisation import AdcQuantisation
-from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.nonidealities.converter_errors import AdcQuantisation
 from crossbar.nonidealities.nonideality import Timing
-from crossbar.nonidealities.read_correlation import ReadCorrelation
+from crossbar.nonidealities.read_noise_errors import NoiseShape, ReadCorrelation
 from crossbar.programming.spec import specify
 
 _TRUSTED_WITHIN = 2.0  # the factor between the prediction and the measured distance

@@ -9,7 +9,7 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Comparison
 from analogbnn.deployment.chip_layers import has_correlated_reads
 from analogbnn.display.content import Panel, Table
-from analogbnn.display.distances import with_interval
+from analogbnn.display.figures import with_interval
 from analogbnn.display.labels import LEVELS, score_name, show_score
 from analogbnn.display.prose import Prose
 from analogbnn.nn.held_weights import Held

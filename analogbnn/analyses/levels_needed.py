@@ -4,7 +4,7 @@ import bisect
 
 from analogbnn.analyses.analysis import Analysis, StudyContext
 from analogbnn.display.prose import Prose
-from analogbnn.stats.energy_distance import MARGIN
+from analogbnn.stats.divergences import MARGIN
 from crossbar.mapping.steps.means import Rounding
 from crossbar.nonidealities import Setup
 from crossbar.programming.spec import specify

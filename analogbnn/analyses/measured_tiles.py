@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
-from analogbnn.deployment.tile_names import NamedArray, named_arrays
+from analogbnn.deployment.chip_layers import NamedArray, named_arrays
 from analogbnn.display.content import Chart, Drawing, ErrorMap, Panel, Series, Table
 from analogbnn.display.prose import Prose
 from crossbar.cell_kinds import cell_of

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from analogbnn.analyses.analysis import Analysis, Outcome, StudyContext
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sides import ChipResult, Side
+from analogbnn.comparing.scorer import ChipResult, Side
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.display.content import Panel, Table
-from analogbnn.display.distances import with_interval
+from analogbnn.display.figures import with_interval
 from analogbnn.display.labels import score_name, show_change, show_score
 from analogbnn.display.prose import Prose
 from analogbnn.tasks.scoring import Change

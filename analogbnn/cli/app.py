@@ -16,15 +16,12 @@ import typer
 
 from analogbnn.cache import cache_folder
 from analogbnn.cli import terminal
-from analogbnn.cli.deploy_command import deploy
-from analogbnn.cli.devices_command import devices
-from analogbnn.cli.export_command import export
-from analogbnn.cli.fit_command import fit
-from analogbnn.cli.flags import Flags
+from analogbnn.cli.chip_commands import deploy, export, solve
+from analogbnn.cli.device_commands import devices, fit
 from analogbnn.cli.grid_commands import stress, sweep
 from analogbnn.cli.learn_command import learn
 from analogbnn.cli.options import Debug
-from analogbnn.cli.solve_command import solve
+from analogbnn.cli.terminal import Flags
 from analogbnn.heap import reuse_freed_memory
 from analogbnn.tracebacks import is_users, last_frame_outside_libraries
 from devices.errors import MISTAKES, explain

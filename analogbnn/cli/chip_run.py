@@ -25,10 +25,9 @@ from analogbnn.progress import Progress
 from analogbnn.studies.study import check_beside_a_chip, check_study, hardware_from
 from analogbnn.training.splits import Problem
 from analogbnn.zoo.catalogue import content_of, find_model
-from analogbnn.zoo.finished_models import laplace_examples
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.own.users_code import named_metrics
-from analogbnn.zoo.trained_models import check_run, trained_subject
+from analogbnn.zoo.trained_models import check_run, laplace_examples, trained_subject
 from crossbar import Hardware
 from crossbar.engines.kernel import gpu_kernels
 from crossbar.programming.spec import Spec, specify

@@ -34,9 +34,9 @@ def stress(
 ) -> None:
     """Find out when the shape of the noise matters. A rerun into the same folder does only what is missing."""
     import devices
-    from analogbnn.report.destination import REPORT, check_destination
+    from analogbnn.report.result_folder import REPORT, check_destination
     from analogbnn.studies.grids.runner import Workers
-    from analogbnn.zoo.patel.stress_grid import FULL_GRID, USUAL_GRID, Networks, Stress, run_stress
+    from analogbnn.zoo.stress_grid import FULL_GRID, USUAL_GRID, Networks, Stress, run_stress
     from devices.errors import InputError
 
     if model and (width or depth or full):
@@ -72,7 +72,7 @@ def sweep(
 ) -> None:
     """Deploy on a grid of settings. A rerun into the same folder does only what is missing."""
     from analogbnn.exchange.sweep_file import read_grid, sweep_models
-    from analogbnn.report.destination import REPORT, check_destination
+    from analogbnn.report.result_folder import REPORT, check_destination
     from analogbnn.studies.grids.runner import Workers
 
     grid = read_grid(file)

@@ -36,7 +36,7 @@ def learn(
 
     from analogbnn.exchange.chip_file import chip_file
     from analogbnn.nn.randomness import forked_torch_generator
-    from analogbnn.report.destination import REPORT, check_destination
+    from analogbnn.report.result_folder import REPORT, check_destination
     from analogbnn.studies import learning
     from analogbnn.zoo import MODELS
     from analogbnn.zoo.catalogue import find_model

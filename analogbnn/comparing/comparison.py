@@ -24,12 +24,11 @@ from analogbnn.nn.network import find, scaled_stds
 from analogbnn.progress import Progress, silent
 from analogbnn.stats.checks import RISK_OF_EQUIVALENT, Evidence, checks_of
 from analogbnn.stats.correlated_reads import correlation_margin, correlation_terms, effective_samples
-from analogbnn.stats.energy_distance import MARGIN
+from analogbnn.stats.divergences import MARGIN
 from analogbnn.stats.output_terms import output_terms
 from analogbnn.stats.tally import Tally, Terms
 from analogbnn.tasks.classification import Classification
-from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks, is_stochastic
-from analogbnn.tasks.output_scales import scales_of
+from analogbnn.tasks.monte_carlo import Order, check_size, in_blocks, is_stochastic, scales_of
 from analogbnn.tasks.shared_draws import shares_draws
 from analogbnn.tasks.task import Draws, Task, by_prediction, each_prediction_apart, output_variances
 from crossbar.streams import derive

@@ -12,7 +12,7 @@ from analogbnn.comparing.verdicts import Comparison
 from analogbnn.nn.examples import Data
 from analogbnn.progress import Progress
 from analogbnn.stats.checks import RISK_IN_A_ROUND, RISK_OF_EQUIVALENT
-from analogbnn.stats.energy_distance import FEW_SAMPLES
+from analogbnn.stats.divergences import FEW_SAMPLES
 from analogbnn.tasks.monte_carlo import MAX_VALUES_AN_INPUT, count_outputs
 from analogbnn.tasks.task import Task
 

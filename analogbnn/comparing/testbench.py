@@ -8,8 +8,7 @@ from torch import nn
 from analogbnn.comparing.rounds import Rounds
 from analogbnn.comparing.samples import Samples
 from analogbnn.comparing.sampling_options import Sampling
-from analogbnn.comparing.scorer import Scorer
-from analogbnn.comparing.sides import ChipResult, Side
+from analogbnn.comparing.scorer import ChipResult, Scorer, Side
 from analogbnn.comparing.subject import Subject
 from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label, options_of, setup_of

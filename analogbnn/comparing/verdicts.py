@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from analogbnn.stats.checks import Check, overall
-from analogbnn.stats.intervals import Verdict
+from analogbnn.stats.tally import Verdict
 
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
 

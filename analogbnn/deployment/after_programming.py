@@ -7,10 +7,9 @@ import math
 import torch
 from torch import nn
 
-from analogbnn.deployment.chip_layers import is_connected, maps_by_label, setup_of
+from analogbnn.deployment.chip_layers import NamedArray, is_connected, maps_by_label, named_arrays, setup_of
 from analogbnn.deployment.defaults import calibration_size
 from analogbnn.deployment.pulsed_map import settled
-from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.nn.batches import Inputs, beside, call
 from analogbnn.nn.examples import Examples, first_example, in_batches
 from analogbnn.nn.loaders import as_data

@@ -1,8 +1,10 @@
-"""From a design to its programs, and from those to a chip's arrays."""
+"""From a design to its programs, and from those to a chip's arrays, if they fit in this machine's memory."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 from analogbnn.deployment.array_map import ArrayMap, LayerDesign, MappingOptions
@@ -10,16 +12,57 @@ from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers, for
 from analogbnn.deployment.design import Design, Designer
 from analogbnn.deployment.sensitivity import Sensitivities, problems_of
 from analogbnn.nn.layer import Layer
+from analogbnn.nn.low_rank import posterior_of
+from analogbnn.nn.randomness import draws_noise
 from analogbnn.progress import Progress
 from crossbar import Array
+from crossbar.cell_kinds import cell_of
 from crossbar.mapping.commissioning import both_ways, mapped_backwards, mapped_table
 from crossbar.mapping.draft import mapped
 from crossbar.mapping.problem import Reads
-from crossbar.mapping.search import StepTaken
+from crossbar.mapping.search import Candidate, StepTaken
 from crossbar.mapping.steps import Recipe
+from crossbar.mapping.steps.spares import ColumnCopies, RowCopies
 from crossbar.mapping.steps.write_verify import WriteVerify
 from crossbar.program import Program
-from devices.errors import mistakes_in
+from devices.errors import InputError, mistakes_in
+
+
+def check_memory(plan: DeploymentPlan, design: Design) -> None:
+    """It counts only what is sure to be needed: the weights, and each cell's target, mean and noise, with the spare
+    rows and columns that the hardware names or the design has."""
+    layers = design.layers
+    needs = [_bytes_of(plan, tied, design.candidates.get(tied)) for tied in layers]
+    room = available_memory()
+    if sum(needs) <= room:
+        return
+    weights = sum(tied.first.size.numel() for tied in layers)
+    raise InputError(
+        f"the chip's {weights / 1e6:,.0f} million weights need at least {sum(needs) / 2**30:.1f} GB, and this machine "
+        f"gives {room / 2**30:.1f}. About {weights * room / sum(needs) / 2e6:,.2g} million would fit: choose some with "
+        "`layers`, or take fewer spare rows and columns by `energy_allowance`"
+    )
+
+
+def available_memory() -> int:
+    """In bytes: the machine's, or less if the process has a limit."""
+    total = psutil.virtual_memory().total
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return total
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
+    return total if limit == psutil.RLIM_INFINITY else min(total, limit)
+
+
+def _bytes_of(plan: DeploymentPlan, tied: TiedLayers, candidate: Candidate | None) -> int:
+    spec = plan.spec(tied)
+    of_noise = 2 * spec.slices if cell_of(spec).is_always_noisy else int(draws_noise(tied.first))
+    in_software = posterior_of(tied.first).mean.element_size()
+    spares = spec.hardware.row_copies, spec.hardware.column_copies
+    cells: float = math.prod(count for count in spares if not isinstance(count, str))
+    if candidate and plan.options.optimise:
+        recipe = candidate.recipe
+        cells = recipe.count_of(ColumnCopies) * recipe.count_of(RowCopies, tied.rows) / tied.rows
+    return round(tied.first.size.numel() * (in_software + 4 * cells * (1 + spec.slices + of_noise)))
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,7 @@ from analogbnn.nn.loaders import as_data
 from analogbnn.nn.network import find
 from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.randomness import sampling
-from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.tails import TAIL_MARGIN
+from analogbnn.stats.divergences import MARGIN, TAIL_MARGIN
 from crossbar import Array, Hardware
 from crossbar.streams import derive
 from crossbar.torch_modes import with_ordinary_tensors

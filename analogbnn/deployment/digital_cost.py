@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from analogbnn.deployment.workload import LayerWork, Workload
 from crossbar import circuits
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 from crossbar.read_cost import VALUE_BITS, Item, Items, merged, on_the_host, total
 
 DIGITAL_LAYERS, WAITING = "digital layers", "waiting"

@@ -14,7 +14,7 @@ from torch import nn
 from analogbnn.deployment.chip_programming import LayerPrograms, Programs
 from analogbnn.deployment.deployment_plan import TiedLayers
 from analogbnn.deployment.sensitivity import output_weights
-from analogbnn.deployment.software_read import SoftwareRead, with_maps
+from analogbnn.deployment.watcher import SoftwareRead, with_maps
 from analogbnn.nn.batches import Inputs, beside
 from analogbnn.nn.examples import Data, in_batches
 from analogbnn.nn.layer import Layer
@@ -22,12 +22,12 @@ from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
+from crossbar.converters import straight_through
 from crossbar.mapping.search import StepTaken
 from crossbar.mapping.steps.means import Distillation
 from crossbar.model.tile_model import TileModel, drawn
 from crossbar.nonidealities import active_in
 from crossbar.program import Program
-from crossbar.quantisation import straight_through
 from crossbar.streams import derive
 from crossbar.tile import Moments
 

@@ -8,15 +8,14 @@ from torch import nn
 
 from analogbnn.cache import cache_folder, file_key
 from analogbnn.deployment.array_map import ArrayMap, MappingOptions
-from analogbnn.deployment.chip_programming import Programs, programmed, programs_in, programs_of
+from analogbnn.deployment.chip_programming import Programs, check_memory, programmed, programs_in, programs_of
 from analogbnn.deployment.defaults import bypassed_layers, task_of
 from analogbnn.deployment.deployment_plan import DeploymentPlan, check_layer_settings, tied_layers_of
 from analogbnn.deployment.design import Design, Designer
 from analogbnn.deployment.distillation import distilled
-from analogbnn.deployment.memory import check_memory
 from analogbnn.deployment.network_check import NetworkCheck
 from analogbnn.deployment.sensitivity import Sensitivities, problems_of, sensitivities, unseen_examples
-from analogbnn.deployment.software_read import with_maps
+from analogbnn.deployment.watcher import with_maps
 from analogbnn.heap import release_freed_memory
 from analogbnn.nn.conversion.convert import as_layers
 from analogbnn.nn.conversion.kinds import why_not_converted

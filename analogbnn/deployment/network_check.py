@@ -11,7 +11,7 @@ from torch import nn
 from analogbnn.deployment.design import Design
 from analogbnn.deployment.sensitivity import output_weights
 from analogbnn.nn.examples import Data
-from analogbnn.stats.energy_distance import MARGIN, energy_distances
+from analogbnn.stats.divergences import MARGIN, energy_distances
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.tasks.monte_carlo import draw, is_stochastic
 from analogbnn.tasks.task import Task

@@ -17,8 +17,7 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.deployment_plan import DeploymentPlan, TiedLayers
-from analogbnn.deployment.software_read import with_maps
-from analogbnn.deployment.watcher import FEWEST_READS_KEPT, LEAST_SENSITIVITY, Sensitivity, Watcher
+from analogbnn.deployment.watcher import FEWEST_READS_KEPT, LEAST_SENSITIVITY, Sensitivity, Watcher, with_maps
 from analogbnn.nn.batches import Inputs, beside, call
 from analogbnn.nn.examples import Data, Examples, in_batches
 from analogbnn.nn.low_rank import posterior_of
@@ -27,8 +26,7 @@ from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import sampling
 from analogbnn.progress import Progress
 from analogbnn.tasks.language_modelling import LanguageModelling, tokens_of
-from analogbnn.tasks.monte_carlo import draw, is_stochastic
-from analogbnn.tasks.output_scales import scales_of
+from analogbnn.tasks.monte_carlo import draw, is_stochastic, scales_of
 from analogbnn.tasks.task import Task, random_signs
 from crossbar.mapping.commissioning import one_row_each
 from crossbar.mapping.problem import MappingProblem, Reads

@@ -7,8 +7,7 @@ from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, Cost
 from analogbnn.display.content import Chart, Panel, Series, Table
 from analogbnn.display.figures import show, show_si
 from analogbnn.display.prose import Prose
-from crossbar.circuits import digital_energy
-from crossbar.constants import OVERRIDES, Constants
+from crossbar.circuits import OVERRIDES, Constants, digital_energy
 from crossbar.read_cost import Item, merged, total
 
 _MEASURED_TOPS_PER_WATT = "2.5 to 12.4 on PCM, and 6.4 to 43 on RRAM"  # HERMES, IBM's speech chip and NeuRRAM

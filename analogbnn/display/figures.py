@@ -1,7 +1,11 @@
-"""Figures as text, rounded to what their intervals support."""
+"""Figures and distances as text, rounded to what their intervals support, and distances as points of a chart."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
+
+from analogbnn.comparing.verdicts import Distance
+from analogbnn.display.content import Chart, Series, on_log_axis
 
 _MOST_DIGITS = 5
 
@@ -85,3 +89,25 @@ def show_si(value: float | None, unit: str) -> str:
     scaled = value / 1000**power
     places = 0 if round(scaled, 1) >= 100 else 1 if round(scaled, 2) >= 10 else 2
     return f"{scaled:,.{places}f} {('', *'mµnpf')[-power]}{unit}"
+
+
+def with_interval(distance: Distance | None) -> str:
+    return "-" if distance is None else show_distance(distance.distance, distance.low, distance.high)
+
+
+def distance_chart(title: str, names: list[str], groups: dict[str, list[Distance]]) -> Chart:
+    margin = next(iter(groups.values()))[0].margin
+    shown = partial(on_log_axis, margin=margin)
+    series = [
+        Series(
+            label,
+            [k + 0.24 * (colour - (len(groups) + 1) / 2) for k in range(len(found))],
+            [shown(each.distance) for each in found],
+            "points",
+            colour,
+            ([shown(each.low) for each in found], [shown(each.high) for each in found]),
+        )
+        for colour, (label, found) in enumerate(groups.items(), start=1)
+    ]
+    series.append(Series("margin", [-0.5, len(names) - 0.5], [margin, margin], "dashed"))
+    return Chart(title, "distance on the outputs", "", series, log_x=True, categories=names)

@@ -11,11 +11,11 @@ from torch import nn
 
 from crossbar import Array
 from crossbar.base_hardware import BaseHardware
+from crossbar.converters import largest_code
 from crossbar.engines.inverse_cdf import normal_score_table
 from crossbar.engines.layout import SCORE_ROWS, SCORE_STEPS
 from crossbar.nonidealities.output_noise import output_noise
 from crossbar.program import Place
-from crossbar.quantisation import largest_code
 from crossbar.reference import dac_top, run
 
 _DRAWS_A_CHUNK = 1 << 22

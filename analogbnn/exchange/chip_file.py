@@ -31,7 +31,7 @@ from crossbar.array import check_setup
 from crossbar.array_state import State, Stored, as_tensor, as_text
 from crossbar.base_hardware import MOST_COPIES
 from crossbar.cell_kinds import cell_of
-from crossbar.layouts.look_up import LookUp
+from crossbar.layouts.other_reads import LookUp
 from crossbar.migration import migrated
 from crossbar.programming.spec import specify
 from crossbar.torch_modes import at_least_single, with_ordinary_tensors

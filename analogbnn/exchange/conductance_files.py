@@ -12,9 +12,8 @@ import numpy as np
 from torch import nn
 
 from analogbnn.deployment.after_programming import is_calibrated_for_real, note_recalibration
-from analogbnn.deployment.chip_layers import maps_by_label
+from analogbnn.deployment.chip_layers import NamedArray, maps_by_label, named_arrays
 from analogbnn.deployment.pulsed_map import settled
-from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from crossbar.cell_kinds import cell_of
 from crossbar.program import Calibration, Place, Program
 from crossbar.programming.conductance_map import Block, ConductanceMap

@@ -12,23 +12,20 @@ import torch
 from torch import nn
 
 from analogbnn.deployment.after_programming import is_calibrated_for_real
-from analogbnn.deployment.chip_layers import setup_of
+from analogbnn.deployment.chip_layers import NamedArray, named_arrays, setup_of
 from analogbnn.deployment.pulsed_map import settled
-from analogbnn.deployment.tile_names import NamedArray, named_arrays
 from analogbnn.exchange.chip_file import chip_file
 from analogbnn.exchange.conductance_files import planes, target_files
-from analogbnn.exchange.error_free import onnx_file
-from analogbnn.exchange.golden import MOST_READS, golden_file
+from analogbnn.exchange.golden import MOST_READS, golden_file, onnx_file
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.loaders import as_data
 from analogbnn.nn.network import find
-from analogbnn.report.destination import EXPORTED, REPORT, check_destination
 from analogbnn.report.export_page import Export
-from analogbnn.report.result_folder import write_report
+from analogbnn.report.result_folder import EXPORTED, REPORT, check_destination, write_report
+from crossbar.converters import largest_code
 from crossbar.layouts.encoding import rotation_blocks
 from crossbar.program import Calibration
-from crossbar.quantisation import largest_code
 from crossbar.reference import dac_top, target_devices
 from crossbar.torch_modes import with_ordinary_tensors
 from devices.files import as_path

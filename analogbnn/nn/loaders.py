@@ -10,9 +10,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from analogbnn.nn.batches import as_inputs, count, tensors_in
-from analogbnn.nn.declared import with_decoder_inputs
 from analogbnn.nn.examples import Data, Examples, Stream, fingerprint
 from analogbnn.nn.network import find
+from analogbnn.nn.outputs import with_decoder_inputs
 from analogbnn.nn.randomness import forked_torch_generator
 from crossbar.streams import derive
 from crossbar.torch_modes import at_least_single

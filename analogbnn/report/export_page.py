@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from analogbnn.deployment.tile_names import NamedArray
+from analogbnn.deployment.chip_layers import NamedArray
 from analogbnn.display.content import FloorPlan, Highlight, Page, Panel, Report, Table
 from analogbnn.display.figures import plural
 from analogbnn.serialising import versions

@@ -7,7 +7,7 @@ from analogbnn.display.figures import show_si
 from analogbnn.display.labels import score_name, show_score
 from analogbnn.display.prose import Prose
 from analogbnn.report.device_panel import device_panel, origin_caution
-from analogbnn.stats.intervals import spread
+from analogbnn.stats.tally import spread
 from analogbnn.studies.learning import Learning, mean_of
 from analogbnn.training.on_chip.runs import FLOAT, Run
 

@@ -21,8 +21,7 @@ from analogbnn.display.figures import show, show_distance
 from analogbnn.display.prose import Prose
 from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
-from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.tails import FEWEST_POOLED, TAIL_MARGIN
+from analogbnn.stats.divergences import FEWEST_POOLED, MARGIN, TAIL_MARGIN
 from analogbnn.studies.grids.stress import Row, StressTest
 from devices import Shape
 

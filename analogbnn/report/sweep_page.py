@@ -22,7 +22,7 @@ from analogbnn.display.prose import Prose
 from analogbnn.report.device_panel import origin_caution
 from analogbnn.report.result_folder import csv_file
 from analogbnn.serialising import versions
-from analogbnn.stats.energy_distance import MARGIN
+from analogbnn.stats.divergences import MARGIN
 from analogbnn.studies.grids.grid import is_number
 from analogbnn.studies.grids.sweep import Sweep
 from crossbar.engines import ENGINES

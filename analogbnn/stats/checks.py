@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analogbnn.stats.energy_distance import FEW_SAMPLES
-from analogbnn.stats.intervals import Verdict
-from analogbnn.stats.tally import Tally
+from analogbnn.stats.divergences import FEW_SAMPLES
+from analogbnn.stats.tally import Tally, Verdict
 
 # The chance that a check calls a true value at its margin `different`; or `equivalent`, in one round or in one of four.
 RISK_OF_DIFFERENT, RISK_OF_EQUIVALENT, RISK_IN_A_ROUND = 0.0005, 0.04, 0.01

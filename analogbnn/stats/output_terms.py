@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from analogbnn.stats.energy_distance import energy_distances
+from analogbnn.stats.divergences import energy_distances
 from analogbnn.stats.tally import Terms, padded_sum
 
 ROUNDING = 1e-5  # of a sum's terms: what float32 sums in another order can differ by

@@ -24,8 +24,7 @@ from analogbnn.studies.grids.runner import Workers, run_points
 from analogbnn.studies.study import DeviceLike, hardware_from
 from analogbnn.tasks.task import Task
 from analogbnn.training.on_chip.optimiser import ALGORITHMS, algorithm_named
-from analogbnn.training.on_chip.runs import FLOAT, Run, Trainer, trainer_for
-from analogbnn.training.on_chip.what_limits import without_each_flaw
+from analogbnn.training.on_chip.runs import FLOAT, Run, Trainer, trainer_for, without_each_flaw
 from crossbar import Hardware
 from crossbar.streams import derive
 from devices import Device

@@ -16,7 +16,7 @@ from analogbnn.analyses.error_budget import ERROR_BUDGET
 from analogbnn.analyses.mitigation import MITIGATION
 from analogbnn.analyses.shape_risk import DIAGNOSIS
 from analogbnn.serialising import plain, versions
-from analogbnn.stats.intervals import Verdict, verdict
+from analogbnn.stats.tally import Verdict, verdict
 from crossbar.programming.spec import not_measured
 from devices import Device
 

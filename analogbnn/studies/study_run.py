@@ -24,7 +24,7 @@ from analogbnn.analyses.analysis import (
 from analogbnn.analyses.held_comparison import can_hold
 from analogbnn.comparing.comparison import about_dropout
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sides import ChipResult
+from analogbnn.comparing.scorer import ChipResult
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import NO_VERDICT
 from analogbnn.deployment.chip_layers import about_scatter, has_real_silicon

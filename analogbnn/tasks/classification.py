@@ -9,12 +9,11 @@ from scipy import special
 from torch import nn
 
 from analogbnn.nn.batches import Inputs, call, count, output_mask
-from analogbnn.nn.declared import NO_TARGET
 from analogbnn.nn.examples import Examples
-from analogbnn.nn.outputs import main_output
+from analogbnn.nn.outputs import NO_TARGET, main_output
+from analogbnn.stats.divergences import VARIATION_MARGIN, variation_terms
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
-from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks.likelihoods import at_coverage, mixture_nll
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.task import Draws, Statistics, Task, by_prediction, random_signs

@@ -6,9 +6,8 @@ import torch
 from torch import nn
 
 from analogbnn.nn.batches import beside, call
-from analogbnn.nn.declared import is_multi_label, setting, writes_text
 from analogbnn.nn.examples import Data, Examples, all_targets
-from analogbnn.nn.outputs import main_output
+from analogbnn.nn.outputs import is_multi_label, main_output, setting, writes_text
 from analogbnn.nn.randomness import sampling
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.embeddings import Embeddings

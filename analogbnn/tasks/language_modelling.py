@@ -10,15 +10,14 @@ import torch
 from torch import nn
 
 from analogbnn.nn.batches import Inputs, beside, call, count, output_mask, split, take, tensors_in
-from analogbnn.nn.declared import NO_TARGET
 from analogbnn.nn.examples import Data, Examples, fingerprint, first_example
 from analogbnn.nn.mean_field import MeanFieldMap
 from analogbnn.nn.network import find, mean_weights
-from analogbnn.nn.outputs import main_output
+from analogbnn.nn.outputs import NO_TARGET, main_output
 from analogbnn.nn.randomness import draws_noise, sampling
+from analogbnn.stats.divergences import VARIATION_MARGIN, variation_terms
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
-from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
 from analogbnn.tasks.classification import (
     MASKED,
     Classification,

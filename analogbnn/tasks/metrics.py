@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from analogbnn.stats.intervals import bootstrap
+from analogbnn.stats.tally import bootstrap
 from devices.errors import InputError
 
 Metrics = Mapping[str, Callable[[np.ndarray, Any], float]]

@@ -1,6 +1,7 @@
-"""Monte Carlo samples of a network's outputs, in blocks of inputs that bound the memory."""
+"""Monte Carlo samples of a network's outputs, in blocks of inputs that bound the memory, and the outputs' scales."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from functools import partial
@@ -24,6 +25,7 @@ from analogbnn.nn.held_weights import is_drawn_by_runs, one_copy
 from analogbnn.nn.outputs import output_of
 from analogbnn.nn.randomness import draws_noise, sampling
 from analogbnn.progress import Progress, silent
+from analogbnn.stats.output_terms import Scales
 from analogbnn.tasks.task import Draws, Task
 from crossbar.matrix_product import QuickDenseLayers
 from crossbar.streams import derive
@@ -210,3 +212,18 @@ def _draws_that_vary(network: nn.Module, task: Task | None, examples: Data) -> s
     inputs = next(examples.parts())[:_INPUTS_TO_COMPARE].inputs
     first, second = (draw(network, inputs, 1, task, seed) for seed in range(2))
     return {name for name in first if not np.array_equal(first[name], second[name])}
+
+
+def scales_of(pairs: Iterable[Sequence[Draws]], network: nn.Module, task: Task | None, is_stochastic: bool) -> Scales:
+    """From two independent sets of the network's draws for each block."""
+    blocks = iter(pairs)
+    first = next(blocks)
+    outputs = ((one["outputs"], other["outputs"]) for one, other in itertools.chain([first], blocks))
+    scales = Scales.of(outputs, _last_bit(network, first[0]["outputs"]), is_stochastic)
+    return task.floored(scales, first[0]) if task else scales.in_unknown_units()
+
+
+def _last_bit(network: nn.Module, outputs: np.ndarray) -> float:
+    """As a share of an output's size."""
+    steps = [torch.finfo(each.dtype).eps for each in network.parameters() if each.is_floating_point()]
+    return max([float(np.finfo(outputs.dtype).eps), *steps])

@@ -11,7 +11,7 @@ from torch import nn
 from analogbnn.nn.batches import Inputs
 from analogbnn.nn.examples import Data, Examples
 from analogbnn.nn.outputs import output_of
-from analogbnn.stats.energy_distance import MARGIN, distance_scale
+from analogbnn.stats.divergences import MARGIN, distance_scale
 from analogbnn.stats.output_terms import Scales
 from analogbnn.stats.tally import Terms
 from analogbnn.tasks.likelihoods import at_coverage, distance_terms, mixture_nll

@@ -11,7 +11,7 @@ from torch import nn
 from analogbnn.nn.examples import Data, Examples, first_example
 from analogbnn.nn.held_weights import is_drawn_by_runs, shares_weights
 from analogbnn.progress import Progress, silent
-from analogbnn.stats.intervals import bootstrap
+from analogbnn.stats.tally import bootstrap
 from analogbnn.tasks.metrics import Predictions
 from analogbnn.tasks.monte_carlo import Order, draw_blocks, in_blocks
 from analogbnn.tasks.shared_draws import shares_draws

@@ -15,6 +15,7 @@ from analogbnn.nn.operations.operation import Operation
 from analogbnn.nn.posterior import Proportional
 from analogbnn.training.loop import Training, Validation
 from crossbar.cell_kinds import cell_of
+from crossbar.converters import straight_through
 from crossbar.layouts.encoding import Encoding
 from crossbar.model.tile_model import TileModel, drawn
 from crossbar.model.weight_model import WeightModel
@@ -23,9 +24,7 @@ from crossbar.nonidealities.drift import Drift
 from crossbar.program import Program
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec, specify
-from crossbar.quantisation import straight_through
-from crossbar.tile import Moments
-from crossbar.tiling import split_evenly
+from crossbar.tile import Moments, split_evenly
 
 _PACE = 5.0  # a layer's gains must travel much further than its weights, at the same learning rate
 _WITHIN_A_LEVEL = 1.15  # a std that is further than this factor from its aim is out of range

@@ -11,8 +11,8 @@ from analogbnn.nn.examples import Examples
 from analogbnn.tasks.regression import Regression
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Shift, Splits
+from analogbnn.zoo.datasets.preparation import column_of, numbers_in, read_table, words_in
 from analogbnn.zoo.datasets.sources import Download, Source, locate
-from analogbnn.zoo.datasets.tables import column_of, numbers_in, read_table, words_in
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from devices.errors import InputError

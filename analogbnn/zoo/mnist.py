@@ -15,9 +15,8 @@ from analogbnn.nn.examples import Examples
 from analogbnn.tasks.classification import Classification
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Splits
-from analogbnn.zoo.datasets.archives import MAX_MEMBER_BYTES, one_file
 from analogbnn.zoo.datasets.preparation import TURNED
-from analogbnn.zoo.datasets.sources import Download, Source, locate
+from analogbnn.zoo.datasets.sources import MAX_MEMBER_BYTES, Download, Source, locate, one_file
 from analogbnn.zoo.model import Model, perceptron
 from analogbnn.zoo.model_options import Options
 from devices.errors import InputError

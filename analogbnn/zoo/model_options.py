@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from analogbnn.nn.conversion.selection import Names
-from analogbnn.zoo.uci.uci_data import SPLITS
 from devices.errors import InputError
 from devices.settings import Settings, with_plain_keys
 
+UCI_SPLITS = 20
 POSTERIORS = ("laplace", "none")
 
 
@@ -25,7 +25,7 @@ class Options(Settings):
     task: Literal["classification", "regression"] | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
-    split: int | None = Field(default=None, ge=0, lt=SPLITS)
+    split: int | None = Field(default=None, ge=0, lt=UCI_SPLITS)
     rank: str | None = None
     start: Literal["svd", "fresh"] | None = None
     bayesian: Names = None

@@ -10,8 +10,7 @@ from analogbnn.nn.examples import Examples
 from analogbnn.tasks.classification import Classification
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Shift, Splits
-from analogbnn.zoo.datasets.archives import one_file
-from analogbnn.zoo.datasets.sources import Download, Source, locate
+from analogbnn.zoo.datasets.sources import Download, Source, locate, one_file
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from devices.errors import InputError

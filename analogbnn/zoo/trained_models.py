@@ -1,4 +1,4 @@
-"""From a model of the zoo to a trained network, which is what a study takes."""
+"""From a model of the zoo to a network with its posterior: by variational training, by Laplace, or from a file."""
 
 import re
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -14,18 +15,19 @@ from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.subject import Provenance, Subject
 from analogbnn.deployment.defaults import analog_layers
 from analogbnn.deployment.deployment_plan import check_layer_settings
-from analogbnn.nn.conversion.convert import as_layers, bayesian_copy, copied
+from analogbnn.nn.conversion.convert import as_layers, bayesian_copy, copied, to_bayesian
 from analogbnn.nn.conversion.given_stds import warn_of_large_stds
 from analogbnn.nn.conversion.selection import chosen_layers
+from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import learned_layers
 from analogbnn.nn.randomness import forked_torch_generator
 from analogbnn.progress import Progress, silent
 from analogbnn.tasks.monte_carlo import check_size, count_outputs
 from analogbnn.training.hardware_aware import Trained, fine_tuned
+from analogbnn.training.laplace import laplace_posterior
 from analogbnn.training.loop import Training, Validation
 from analogbnn.training.network_cache import train_once
-from analogbnn.training.splits import Problem
-from analogbnn.zoo.finished_models import with_posterior
+from analogbnn.training.splits import Problem, Shift, Splits
 from analogbnn.zoo.model import Model
 from crossbar import Hardware
 from crossbar.array import Array, check_tiles
@@ -34,7 +36,58 @@ from crossbar.streams import derive
 from devices import Device
 from devices.errors import InputError, mistakes_in
 
+_LAPLACE_EXAMPLES, _LAPLACE_TOKENS = 256, 4096
 _KL_WARM_UP = 0.3  # without it the mixture prior's narrow part holds on to factors that start near 0
+
+
+def with_posterior(
+    model: Model, network: nn.Module, problem: Problem, seed: int, progress: Progress
+) -> tuple[nn.Module, str]:
+    """The network, and a sentence on where its stds came from."""
+    if learned_layers(network):
+        raise InputError(f"{model.name} is Bayesian already, so it takes no `posterior`")
+    if model.posterior == "none":
+        return network, "It is deterministic; `posterior=laplace` would make it Bayesian."
+    if model.posterior == "laplace":
+        known, held_out = (
+            each.sample(laplace_examples(each), seed) for each in (problem.data.train, problem.data.validation)
+        )
+        network, temperature = laplace_posterior(network, problem.task, known, held_out, model.layers, seed, progress)
+        return network, (
+            f"It has a diagonal Laplace posterior from {len(known):,} examples, at a temperature of {temperature:.2g} "
+            f"that was chosen on {len(held_out):,} others."
+        )
+    path = Path(str(model.posterior))
+    with mistakes_in(path):
+        try:
+            stds = safetensors.torch.load_file(path)
+        except safetensors.SafetensorError as error:
+            raise InputError(
+                f"it is no safetensors file ({error}); save the stds with safetensors.torch.save_file"
+            ) from None
+        return to_bayesian(
+            network, stds, prior_std=model.prior_std, seed=seed, layers=model.layers
+        ), f"Its stds are those of {path.name}."
+
+
+def laplace_examples(examples: Examples) -> int:
+    """Each token of a language model is an example."""
+    tokens = examples.targets[0].numel()
+    return min(len(examples), max(8, min(_LAPLACE_EXAMPLES, _LAPLACE_TOKENS // tokens)))
+
+
+def without_training_set(test: Examples, known: Examples | None, posterior: str | None, shift: Shift | None) -> Splits:
+    """`known` holds other examples than the test's, to calibrate on and to fit a posterior to. Without them the chip is
+    calibrated on some test inputs; but Laplace reads the targets, so it takes a third of the test set away."""
+    if known is None and posterior != "laplace":
+        return Splits(test, test, test, shift=shift)
+    if known is None:
+        mixed = test.sample(len(test), 0)
+        aside = min(len(test) // 3, 2 * _LAPLACE_EXAMPLES)
+        known, test = mixed[:aside], mixed[aside:]
+    mixed = known.sample(len(known), 0)
+    held_out = min(len(mixed) // 2, _LAPLACE_EXAMPLES) if posterior == "laplace" else 0
+    return Splits(mixed[held_out:], mixed[:held_out] if held_out else mixed, test, shift=shift)
 
 
 def check_run(model: Model, problem: Problem, sampling: Sampling, specs: Sequence[Spec] = ()) -> None:

@@ -13,11 +13,10 @@ from crossbar.cells import Cells
 from crossbar.engines.engine import Engine, EngineUse
 from crossbar.engines.exact import ExactEngine
 from crossbar.engines.gaussian import GaussianEngine
-from crossbar.engines.sums import add_dominant, add_noise, split_dominant
-from crossbar.engines.variances import Variances
+from crossbar.engines.sums import Variances, add_dominant, add_noise, split_dominant
 from crossbar.matrix_product import product
 from crossbar.programming.spec import Spec
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices import Shape
 from devices.shapes import characteristic
 

@@ -13,7 +13,7 @@ from crossbar.engines.kernel import correlated_product, noisy_product
 from crossbar.engines.vectors import LANES
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 
 class ExactEngine(Engine):

@@ -7,8 +7,7 @@ import torch
 from crossbar.cells import Cells
 from crossbar.engines.draws import GAUSSIAN, draws
 from crossbar.engines.engine import Engine
-from crossbar.engines.sums import add_noise
-from crossbar.engines.variances import Variances
+from crossbar.engines.sums import Variances, add_noise
 from crossbar.layouts.encoding import Wiring
 from crossbar.matrix_product import product
 from crossbar.programming.spec import Spec

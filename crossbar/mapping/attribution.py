@@ -14,7 +14,7 @@ from crossbar.mapping.steps.stds import Absorb
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import BY_NAME, NonIdeality, active_in, without
 from crossbar.nonidealities.drift import Drift
-from crossbar.nonidealities.mean_levels import MeanLevels
+from crossbar.nonidealities.programming_errors import MeanLevels
 from crossbar.program import Program
 from crossbar.programming.spec import Spec, specify
 from crossbar.tile import Moments

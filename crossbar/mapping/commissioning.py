@@ -9,8 +9,7 @@ import torch
 from crossbar.array import Array
 from crossbar.layouts.copies import silicon_for
 from crossbar.layouts.encoding import Encoding
-from crossbar.layouts.look_up import LookUp
-from crossbar.layouts.transposed import Transposed
+from crossbar.layouts.other_reads import LookUp, Transposed
 from crossbar.mapping.draft import Draft, Step, mapped
 from crossbar.mapping.problem import MappingProblem, Reads
 from crossbar.mapping.steps import SPARES
@@ -19,7 +18,7 @@ from crossbar.program import Program
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 
 def commissioned(program: Program, steps: Sequence[Step], reads: Reads, spec: Spec, seed: int, engine: str) -> Array:

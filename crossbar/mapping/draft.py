@@ -19,7 +19,7 @@ from crossbar.programming.conductance_map import Targets
 from crossbar.programming.drawn_weights import ROOM
 from crossbar.programming.levels import as_shares, largest_of, on_levels
 from crossbar.programming.spec import Spec
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices.shapes.law import Floats
 
 _Found = TypeVar("_Found")

@@ -13,7 +13,7 @@ from crossbar.mapping.steps import Recipe
 from crossbar.mapping.steps.means import Compensation
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import NonIdeality, active_in
-from crossbar.nonidealities.dac_quantisation import DacQuantisation
+from crossbar.nonidealities.converter_errors import DacQuantisation
 from crossbar.nonidealities.drift import Drift
 from crossbar.program import Program
 from crossbar.programming.spec import Spec

@@ -15,8 +15,7 @@ from crossbar.programming.drawn_weights import moments_of_draws
 from crossbar.programming.levels import on_levels
 from crossbar.programming.spec import Spec
 from crossbar.programming.writing import placed
-from crossbar.tile import Moments
-from crossbar.tiling import split_evenly
+from crossbar.tile import Moments, split_evenly
 
 _TABULATED = 2048  # steps from 0 to the full scale
 

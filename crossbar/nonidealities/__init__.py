@@ -4,25 +4,28 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from crossbar.base_hardware import BaseHardware
-from crossbar.nonidealities.adc_errors import AdcGainError, AdcNonlinearity, AdcOffset
-from crossbar.nonidealities.adc_quantisation import AdcQuantisation
-from crossbar.nonidealities.dac_quantisation import DacQuantisation
+from crossbar.nonidealities.converter_errors import (
+    AdcGainError,
+    AdcNonlinearity,
+    AdcOffset,
+    AdcQuantisation,
+    DacQuantisation,
+)
 from crossbar.nonidealities.drift import Drift
 from crossbar.nonidealities.ir_drop import IrDrop
 from crossbar.nonidealities.iv_nonlinearity import IvNonlinearity
-from crossbar.nonidealities.mean_levels import MeanLevels
-from crossbar.nonidealities.noise_levels import NoiseLevels
-from crossbar.nonidealities.noise_shape import NoiseShape
-from crossbar.nonidealities.noise_spread import NoiseSpread
 from crossbar.nonidealities.nonideality import NonIdeality, Setup
-from crossbar.nonidealities.output_gain import OutputGain
+from crossbar.nonidealities.output_gain import OutputGain, OutputSaturation
 from crossbar.nonidealities.output_noise import OutputNoise
-from crossbar.nonidealities.output_saturation import OutputSaturation
-from crossbar.nonidealities.programming_error import ProgrammingError
-from crossbar.nonidealities.read_correlation import ReadCorrelation
-from crossbar.nonidealities.slow_noise import SlowNoise
-from crossbar.nonidealities.stuck_at_faults import StuckAtFaults
-from crossbar.nonidealities.tied_noise import TiedNoise
+from crossbar.nonidealities.programming_errors import MeanLevels, ProgrammingError, StuckAtFaults
+from crossbar.nonidealities.read_noise_errors import (
+    NoiseLevels,
+    NoiseShape,
+    NoiseSpread,
+    ReadCorrelation,
+    SlowNoise,
+    TiedNoise,
+)
 from crossbar.programming.spec import Spec, specify
 from devices import Device
 

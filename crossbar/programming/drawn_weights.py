@@ -12,8 +12,8 @@ from scipy import special
 from crossbar.cell_kinds import cell_of
 from crossbar.engines.draws import GAUSSIAN, draws
 from crossbar.nonidealities import active_in
-from crossbar.nonidealities.programming_error import ProgrammingError
-from crossbar.nonidealities.slow_noise import SlowNoise
+from crossbar.nonidealities.programming_errors import ProgrammingError
+from crossbar.nonidealities.read_noise_errors import SlowNoise
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.levels import held_variances
 from crossbar.programming.per_device import rectified_moments

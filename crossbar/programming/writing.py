@@ -12,7 +12,7 @@ from crossbar.programming.conductance_map import Block, ConductanceMap, Targets
 from crossbar.programming.levels import conductances
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices.shapes.law import Floats
 
 _CELLS_A_BLOCK = 1 << 15

@@ -9,7 +9,8 @@ from torch import nn
 
 from crossbar.array import Array
 from crossbar.cell_kinds import cell_of
-from crossbar.layouts.transposed import Transposed
+from crossbar.converters import largest_code
+from crossbar.layouts.other_reads import Transposed
 from crossbar.mapping.draft import mapped
 from crossbar.mapping.problem import MappingProblem
 from crossbar.nonidealities.nonideality import NonIdeality
@@ -18,7 +19,6 @@ from crossbar.program import Program
 from crossbar.programming.conductance_map import Block, ConductanceMap, Targets
 from crossbar.programming.spec import Spec
 from crossbar.pulsed.pulse_kernels import QUANTILES, PulsedCells, by_coincidence, by_count, scaled_differences
-from crossbar.quantisation import largest_code
 from crossbar.silicon import Silicon
 from crossbar.streams import derive
 from devices.errors import InputError

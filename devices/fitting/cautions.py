@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import stats
 
-from devices.fitting.fit_options import Options
-from devices.fitting.parameters import Parameter
+from devices.fitting.candidates import Options
+from devices.fitting.likelihood import Parameter
 from devices.fitting.ranking import Ranked
 from devices.fitting.states import State
 from devices.fitting.trend import default_window, find_trend, spread_changes

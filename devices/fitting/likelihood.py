@@ -1,4 +1,4 @@
-"""Maximum likelihood on bin probabilities.
+"""Maximum likelihood on bin probabilities, and how well that fixes a family's parameters.
 
 A family with bounded support gives one stray reading a likelihood of zero, and a density is the wrong model for a
 quantised instrument. So every family is scored on the same bins, with the same small share of outliers spread evenly
@@ -14,10 +14,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import optimize
 
+from devices.fitting.histogram import Histogram
+from devices.shapes.families import FAMILIES
 from devices.shapes.law import Floats
 from devices.shapes.shape import Shape
 
 OUTLIER_SHARE = 1e-5
+_RESAMPLES = 100
+_CHI_SQUARED_95 = 3.84
 
 
 def outlier_mass(edges: Floats) -> Floats:
@@ -105,3 +109,51 @@ class Parametric:
 def _shape_at(candidate: Parametric, *coordinates: float) -> Shape:
     """The gradient's steps in location and scale take the same one."""
     return Shape(candidate.family, tuple(candidate.parameters(np.array(coordinates)).tolist()))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    value: float
+    low: float
+    high: float
+    identified: bool
+
+
+def parameters(
+    candidate: Candidate, fitted: Fitted, histogram: Histogram, effective: float, rng: np.random.Generator
+) -> list[Parameter]:
+    """With 95% intervals from refits to resampled blocks. The empirical shape has no parameters that mean anything."""
+    if not isinstance(candidate, Parametric) or not candidate.size:
+        return []
+    blocks = len(histogram.counts)
+    resampled = rng.multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES) @ histogram.counts
+    refits = [candidate.fit(histogram.edges, counts, fitted).shape.parameters for counts in resampled if counts.any()]
+    lows, highs = np.quantile(refits, [0.025, 0.975], axis=0, method="weibull")
+    loose = _loose(candidate, fitted, histogram, effective)
+    names = FAMILIES[candidate.family].parameters
+    values = fitted.shape.parameters
+    return [
+        Parameter(
+            name=f"{names[k % len(names)]} {k // len(names) + 1}" if len(values) > len(names) else names[k],
+            value=value,
+            low=min(float(lows[k]), value),
+            high=max(float(highs[k]), value),
+            identified=names[k % len(names)] not in loose,
+        )
+        for k, value in enumerate(values)
+    ]
+
+
+def _loose(candidate: Parametric, fitted: Fitted, histogram: Histogram, effective: float) -> set[str]:
+    """The coordinates that can move a quarter of their whole range, the others following, at no significant loss."""
+    weights = histogram.total / histogram.total.sum()
+    loose = set()
+    best = weights @ fitted.log_probabilities(histogram.edges)
+    for k, coordinate in enumerate(candidate.coordinates):
+        for value in fitted.free[2 + k] + np.array([-0.25, 0.25]) * (coordinate.high - coordinate.low):
+            if coordinate.low <= value <= coordinate.high:
+                held = candidate.fit(histogram.edges, histogram.total, fitted, hold=(k, value))
+                if 2 * effective * (best - weights @ held.log_probabilities(histogram.edges)) < _CHI_SQUARED_95:
+                    loose.add(coordinate.name)
+    return loose

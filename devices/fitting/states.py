@@ -8,10 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from devices.fitting.correlation import INDEPENDENT, Correlated, correlate
 from devices.fitting.histogram import COARSE, Sample, resolution
 from devices.fitting.moments import Estimate, Moments, moments
-from devices.fitting.trend import Trend
+from devices.fitting.trend import INDEPENDENT, Correlated, Trend, correlate
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats
 

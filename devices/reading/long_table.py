@@ -1,4 +1,4 @@
-"""Traces from a table whose readings run down its columns."""
+"""Traces from a table whose readings run down its columns, or are counted in a histogram."""
 
 from collections import Counter
 from dataclasses import replace
@@ -7,16 +7,41 @@ from typing import Any
 import numpy as np
 
 from devices.errors import InputError
-from devices.reading import columns, histograms, voltages
+from devices.reading import columns, voltages
 from devices.reading.clocks import in_order, in_runs, with_one_clock
 from devices.reading.conversion import Converted, quantity_of, to_conductance
-from devices.reading.measurements import Measurements, Trace
+from devices.reading.measurements import Measurements, Trace, check_size
 from devices.reading.names import Heading
 from devices.reading.roles import Roles, find_roles
 from devices.reading.rows import Group, data_rows, grouped
 from devices.reading.table import Layout, Table
 from devices.reading.unused_columns import ask_about_unused, varying_unused
 from devices.shapes.law import Floats
+
+
+def _bin_centres(table: Table, roles: Roles, values: Floats, words: tuple[str, ...]) -> Floats:
+    if roles.edges:
+        ends = columns.numbers(table, roles.values[1])[0]
+        if not np.nanmedian(np.abs(values[1:] - ends[:-1])) < 0.01 * np.nanmedian(np.abs(ends - values)):
+            raise InputError(f"columns {table.listed(roles.values)} are not the two ends of the bins; pass `value`")
+        return (values + ends) / 2
+    side = bool({"left", "low", "lower", "start"} & set(words)) - bool({"right", "high", "upper", "end"} & set(words))
+    return values + side * np.nanmedian(np.abs(np.diff(values))) / 2 if side else values
+
+
+def _by_their_counts(centres: Floats, table: Table, rows: np.ndarray, column: int) -> Floats:
+    counts = np.nan_to_num(table.values[rows, column], posinf=-1)
+    if (bad := (counts < 0) | (counts % 1 != 0)).any():
+        raise InputError(
+            f"{table.place(rows[bad.argmax()])}: column {table.label(column)} must hold counts, which are whole "
+            "numbers; pass `counts=none` if this is no histogram"
+        )
+    if len(counts) > 8 and (np.diff(counts) >= 0).all() and np.ptp(counts):
+        raise InputError(
+            f"the counts in column {table.label(column)} only rise; give each bin's own, not a running total"
+        )
+    check_size(counts.sum(), 1)
+    return np.repeat(centres, counts.astype(int))
 
 
 def traces_in_columns(table: Table, layout: Layout, name: str) -> Measurements:
@@ -40,7 +65,7 @@ def traces_in_columns(table: Table, layout: Layout, name: str) -> Measurements:
     for column, own in _trace_names(table, roles).items():
         values, heading = columns.numbers(table, column)
         if roles.counts is not None:
-            values = histograms.bin_centres(table, roles, values, heading.words)
+            values = _bin_centres(table, roles, values, heading.words)
         converted = _converted(table, roles, layout, groups, values, heading, found)
         notes.add(converted.note)
         scaled.add(converted.in_siemens)
@@ -58,7 +83,7 @@ def traces_in_columns(table: Table, layout: Layout, name: str) -> Measurements:
             beside: dict[str, Any] = {field: each[good] for field, each in by_row.items()}
             trace = replace(trace, **beside) if beside else trace
             if roles.counts is not None:
-                repeated = histograms.repeated(trace.values, table, good, roles.counts)
+                repeated = _by_their_counts(trace.values, table, good, roles.counts)
                 found.traces.append(replace(trace, values=repeated, ordered=False))
             elif clock is not None:
                 found.traces += in_order(replace(trace, times=clocks[clock][good]), bool(state), layout, found)

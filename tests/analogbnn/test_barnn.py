@@ -13,8 +13,7 @@ from analogbnn.nn.examples import Examples
 from analogbnn.nn.randomness import sampling
 from analogbnn.tasks.monte_carlo import draw
 from analogbnn.zoo.barnn.barnn import shared_variances
-from analogbnn.zoo.barnn.molecules import Molecules
-from analogbnn.zoo.barnn.smiles_data import encoded, leaves_a_ring_open, quality, text_of
+from analogbnn.zoo.barnn.molecules import Molecules, encoded, leaves_a_ring_open, quality, text_of
 from analogbnn.zoo.barnn.waves import EQUATIONS, random_starts, solve, solve_lorenz
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.model_options import Options

@@ -9,8 +9,8 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.stats.energy_distance import energy_distances
-from analogbnn.stats.intervals import verdict
+from analogbnn.stats.divergences import energy_distances
+from analogbnn.stats.tally import verdict
 from crossbar import Hardware
 
 

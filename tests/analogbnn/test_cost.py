@@ -13,7 +13,7 @@ from analogbnn.analyses.shifted_inputs import SHIFTED
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, prediction_cost
 from analogbnn.display.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 
 MTJ, RRAM = devices.load("mtj"), devices.load("rram")
 

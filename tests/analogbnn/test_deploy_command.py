@@ -6,7 +6,7 @@ import h5py
 import pytest
 
 import devices
-from analogbnn.stats.energy_distance import energy_distances
+from analogbnn.stats.divergences import energy_distances
 
 QUICK = ("--epochs", 10, "--samples", 20, "--inputs", 40)
 

@@ -6,11 +6,10 @@ from torch import nn
 
 import analogbnn
 import devices
-from analogbnn.stats.energy_distance import energy_distances
-from analogbnn.stats.tails import tail_shifts
+from analogbnn.stats.divergences import energy_distances, tail_shifts
 from analogbnn.tasks.monte_carlo import draw
 from crossbar import Hardware
-from crossbar.engines.differentiable import differentiable_product
+from crossbar.engines.draws import differentiable_product
 
 LOGNORMAL = devices.load("lognormal:0.6")
 

@@ -19,7 +19,7 @@ from analogbnn.zoo.datasets.sources import Source, locate
 from analogbnn.zoo.mnist import load_mnist
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.sst2 import load_sst2
-from analogbnn.zoo.uci.uci_data import load_uci
+from analogbnn.zoo.uci import load_uci
 
 SMALL = "--inputs", 12, "--samples", 12
 MODULE = """

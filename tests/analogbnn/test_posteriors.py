@@ -86,7 +86,7 @@ class Gated(nn.Module):
 
 
 def test_a_class_is_named_in_a_refusal_until_it_is_registered(tmp_path, monkeypatch):
-    monkeypatch.setattr("analogbnn.nn.conversion.registry._EQUIVALENTS", {})
+    monkeypatch.setattr("analogbnn.nn.conversion.kinds._EQUIVALENTS", {})
     model, x = nn.Sequential(nn.Sequential(Gated())), torch.randn(4, 5)
     with pytest.raises(ValueError, match="with Gated inside"):
         analogbnn.to_bayesian(model, layers="0")

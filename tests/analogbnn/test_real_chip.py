@@ -16,7 +16,7 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.analyses.error_budget import ERROR_BUDGET
-from analogbnn.deployment.tile_names import named_arrays
+from analogbnn.deployment.chip_layers import named_arrays
 from crossbar import Hardware
 from crossbar.reference import AnalogTiles
 

@@ -21,14 +21,13 @@ from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.examples import Examples
 from analogbnn.report.result_folder import report_of
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.stats.energy_distance import MARGIN
+from analogbnn.stats.divergences import MARGIN
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.limits import last_passing, too_slow_to_confirm
-from analogbnn.studies.solving.quantities import QUANTITIES, varied_by, with_amounts
+from analogbnn.studies.solving.limits import QUANTITIES, last_passing, too_slow_to_confirm, varied_by, with_amounts
 from analogbnn.studies.solving.sheet import Sheet
 from analogbnn.studies.solving.trials import Trials
 from crossbar import Array, Hardware

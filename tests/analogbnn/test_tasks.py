@@ -7,7 +7,7 @@ from torch import nn
 
 from analogbnn import Classification, Regression
 from analogbnn.nn.examples import Examples
-from analogbnn.stats.energy_distance import energy_distances
+from analogbnn.stats.divergences import energy_distances
 from analogbnn.tasks.scoring import changes, measure
 
 RNG = np.random.default_rng

@@ -13,9 +13,8 @@ import torch
 from PIL import Image
 
 from analogbnn.digests import digest
-from analogbnn.zoo.datasets.decoded import decoded
-from analogbnn.zoo.datasets.sources import Download
-from analogbnn.zoo.utkface import utkface_data as utkface
+from analogbnn.zoo import utkface
+from analogbnn.zoo.datasets.sources import Download, decoded
 from devices.files import sha256
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from analogbnn.nn.examples import Examples
-from analogbnn.zoo.utkface.resnet18 import ResNet18
-from analogbnn.zoo.utkface.resnet_model import _Age
+from analogbnn.zoo.utkface_resnet import ResNet18, _Age
 
 
 def test_the_resnet_is_the_one_of_transformers():

@@ -15,9 +15,8 @@ from analogbnn.comparing.verdicts import Distance
 from analogbnn.nn.examples import Examples
 from analogbnn.progress import silent
 from analogbnn.stats.checks import Check, agreement_check
-from analogbnn.stats.energy_distance import energy_distances
-from analogbnn.stats.intervals import over_seeds
-from analogbnn.stats.tally import Tally
+from analogbnn.stats.divergences import energy_distances
+from analogbnn.stats.tally import Tally, over_seeds
 from analogbnn.tasks import monte_carlo
 from crossbar import Hardware
 

@@ -9,8 +9,8 @@ from scipy import stats
 
 import devices
 from crossbar import Array, Hardware
-from crossbar.quantisation import to_codes
-from crossbar.tiling import split_evenly
+from crossbar.converters import to_codes
+from crossbar.tile import split_evenly
 from crossbar.usage import usage
 
 GAUSSIAN, MTJ, IDEAL = devices.load("gaussian"), devices.load("mtj"), Hardware.ideal()

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import devices
 from crossbar import Array, Hardware, Transposed
-from crossbar.programming.wires import solve_tile
+from crossbar.nonidealities.ir_drop import solve_tile
 
 
 def nodal(g, volts, row_resistance, column_resistance):

@@ -4,9 +4,8 @@ from scipy import signal, special, stats
 
 import devices
 from devices import Shape
-from devices.fitting.correlation import correlate
 from devices.fitting.moments import moments
-from devices.fitting.trend import find_trend
+from devices.fitting.trend import correlate, find_trend
 
 RNG = np.random.default_rng
 

@@ -12,7 +12,7 @@ from devices.cards.sections import arrhenius
 from devices.cards.spectrum import Terms
 from devices.fitting import noise_spectrum
 from devices.fitting.noise_spectrum import find_switching
-from devices.fitting.ramps import is_ramp
+from devices.fitting.structure import is_ramp
 
 QUICK = {"unit": "uS", "family": "gaussian"}
 

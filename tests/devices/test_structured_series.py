@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import devices
 from crossbar import Array, Hardware
-from devices.fitting.cycles import period_of
-from devices.fitting.ramps import is_one_smooth_rise
+from devices.fitting.structure import is_one_smooth_rise, period_of
 from devices.reading.measurement_files import read_measurements
 from devices.reading.table import Layout
 

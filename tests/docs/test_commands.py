@@ -18,7 +18,6 @@ from analogbnn.cli.app import main
 from analogbnn.comparing.comparison import Reference
 from analogbnn.training import loop
 from analogbnn.training.splits import Splits
-from analogbnn.zoo.uci import uci_data
 
 ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 NEEDS_DATA = (
@@ -82,7 +81,7 @@ def small(monkeypatch, empty_cache):
                 object.__setattr__(splits, part, getattr(splits, part)[:size])
         check(splits)
 
-    monkeypatch.setattr(uci_data, "SPLITS", 2)
+    monkeypatch.setattr("analogbnn.zoo.model_options.UCI_SPLITS", 2)
     monkeypatch.setattr(Splits, "__post_init__", few_examples)
     monkeypatch.setattr(loop, "_run_epoch", lambda *given: 0.0 if given[5] else run_epoch(*given))
     monkeypatch.setattr("analogbnn.comparing.rounds.ROUNDS", (4,))

@@ -16,9 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from analogbnn.nn.conversion.factorisation import Rank, factorise
 from analogbnn.nn.conversion.given_stds import GivenStds, Std, warn_of_large_stds
-from analogbnn.nn.conversion.kinds import bayesian_torch, converter_of
+from analogbnn.nn.conversion.kinds import bayesian_torch, converter_of, equivalent_of, is_registered
 from analogbnn.nn.conversion.kinds.attention import keep_off_fused_path
-from analogbnn.nn.conversion.registry import equivalent_of, is_registered
 from analogbnn.nn.conversion.selection import Choices, chosen_layers, chosen_modules, unconverted
 from analogbnn.nn.latent import Latent
 from analogbnn.nn.layer import Layer, StandIn, Weighted

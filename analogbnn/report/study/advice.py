@@ -9,7 +9,7 @@ from analogbnn.studies.results import Study
 from crossbar import Hardware
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import BY_NAME, NonIdeality
-from crossbar.nonidealities.noise_shape import NoiseShape
+from crossbar.nonidealities.read_noise_errors import NoiseShape
 
 LARGE_ERROR = 0.5  # of the read noise: far beyond the margin, which is a shift of 0.1
 _FAIR_CHANCE = 4  # times the inputs, which halves an interval

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from analogbnn.display.content import NextStep, Page, Panel, Report, Table, Tone
 from analogbnn.display.cost_panel import ENERGY_NOTE, show_cost
-from analogbnn.display.distances import distance_chart, with_interval
+from analogbnn.display.figures import distance_chart, with_interval
 from analogbnn.display.labels import LEVELS, MAIN_SCORES, score_name, show_score
 from analogbnn.display.prose import Prose
 from analogbnn.report.study.first_screen import main_cause

@@ -11,8 +11,7 @@ from analogbnn.comparing.verdicts import NO_VERDICT, Distance
 from analogbnn.deployment.digital_cost import WAITING
 from analogbnn.display.content import Chart, Page, Panel, Report, Series, Table, listed
 from analogbnn.display.cost_panel import cost_panel
-from analogbnn.display.distances import with_interval
-from analogbnn.display.figures import show, show_distance, show_estimate
+from analogbnn.display.figures import show, show_distance, show_estimate, with_interval
 from analogbnn.display.labels import LEVELS, score_name, show_change, show_score
 from analogbnn.display.prose import Prose
 from analogbnn.report.card_gaps import further_limits

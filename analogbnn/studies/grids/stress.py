@@ -16,9 +16,8 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.diagnosis import diagnose
 from analogbnn.nn.examples import Examples, first_example
 from analogbnn.serialising import plain, versions
-from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.intervals import Verdict, over_seeds, verdict
-from analogbnn.stats.tails import tail_shifts, tail_verdict
+from analogbnn.stats.divergences import MARGIN, tail_shifts, tail_verdict
+from analogbnn.stats.tally import Verdict, over_seeds, verdict
 from analogbnn.studies.study_run import run_study
 from analogbnn.tasks.monte_carlo import count_outputs
 from devices import Device

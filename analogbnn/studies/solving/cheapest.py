@@ -18,14 +18,13 @@ from analogbnn.studies.solving.confirmation import Confirmation, ConfirmedChange
 from analogbnn.studies.solving.design_limits import design_limits
 from analogbnn.studies.solving.front import Front, Point
 from analogbnn.studies.solving.least_change import changed, least_change
-from analogbnn.studies.solving.quantities import ideal_setup
+from analogbnn.studies.solving.limits import ideal_setup
 from analogbnn.studies.solving.solution import circuit_settings
 from analogbnn.studies.solving.trials import Trials
 from crossbar import Hardware
 from crossbar.nonidealities import Setup, active_anywhere
-from crossbar.nonidealities.noise_shape import NoiseShape
 from crossbar.nonidealities.nonideality import Timing
-from crossbar.nonidealities.read_correlation import ReadCorrelation
+from crossbar.nonidealities.read_noise_errors import NoiseShape, ReadCorrelation
 from crossbar.programming.spec import specify
 from crossbar.read_cost import Item, total
 from devices.errors import InputError

@@ -13,8 +13,8 @@ import torch
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.deployment.design import Design
 from analogbnn.deployment.sensitivity import output_weights
-from analogbnn.deployment.software_read import SoftwareRead, with_maps
-from analogbnn.studies.solving.quantities import varied_by
+from analogbnn.deployment.watcher import SoftwareRead, with_maps
+from analogbnn.studies.solving.limits import varied_by
 from analogbnn.tasks.monte_carlo import draw
 from crossbar.mapping.attribution import importance
 from crossbar.nonidealities import Setup

@@ -6,7 +6,7 @@ from typing import Any
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.deployment.cost import Cost
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.stats.intervals import Verdict
+from analogbnn.stats.tally import Verdict
 from analogbnn.studies.solving.least_change import DeviceChange
 
 Amount = int | float  # of a quantity. Levels are whole

@@ -7,8 +7,15 @@ from functools import cache, partial
 
 from analogbnn.studies.solving.chip_to_chip import ChipToChip
 from analogbnn.studies.solving.confirmation import ConfirmedLimits
-from analogbnn.studies.solving.limits import Limit, limit_of, share_of_chips, simulated_load, too_slow_to_confirm
-from analogbnn.studies.solving.quantities import QUANTITIES, varied_by
+from analogbnn.studies.solving.limits import (
+    QUANTITIES,
+    Limit,
+    limit_of,
+    share_of_chips,
+    simulated_load,
+    too_slow_to_confirm,
+    varied_by,
+)
 from analogbnn.studies.solving.trials import Trials
 from crossbar.array import check_setup
 from crossbar.nonidealities import Setup

@@ -14,7 +14,7 @@ from analogbnn.deployment.design import Design
 from analogbnn.studies.solving.goal import Goal
 from crossbar import Hardware
 from crossbar.base_hardware import names_layer
-from crossbar.constants import Constants
+from crossbar.circuits import Constants
 from crossbar.mapping.draft import Step
 from crossbar.mapping.judging import Outcome
 from crossbar.mapping.search import Candidate, StepTaken, climb

@@ -8,8 +8,7 @@ import numpy as np
 
 from analogbnn.deployment.design import Design, Losses, summed
 from crossbar.nonidealities import BY_NAME, NonIdeality, Setup, without
-from crossbar.nonidealities.adc_quantisation import AdcQuantisation
-from crossbar.nonidealities.dac_quantisation import DacQuantisation
+from crossbar.nonidealities.converter_errors import AdcQuantisation, DacQuantisation
 from crossbar.programming.spec import specify
 
 _MOST_STEPS = 12

@@ -7,20 +7,23 @@ from functools import cache
 from analogbnn.studies.solving.chip_to_chip import ChipToChip
 from analogbnn.studies.solving.confirmation import Amount, Confirmation, ConfirmedLimits
 from analogbnn.studies.solving.limits import (
+    QUANTITIES,
     Limit,
+    ideal_setup,
     last_passing,
     limit_of,
     share_of_chips,
     simulated_load,
     too_slow_to_confirm,
+    varied_by,
+    with_amounts,
 )
-from analogbnn.studies.solving.quantities import QUANTITIES, ideal_setup, varied_by, with_amounts
 from analogbnn.studies.solving.trials import Trials
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import NonIdeality, Setup, active_anywhere, with_only
-from crossbar.nonidealities.noise_levels import NoiseLevels
 from crossbar.nonidealities.nonideality import ladder
-from crossbar.nonidealities.programming_error import ProgrammingError
+from crossbar.nonidealities.programming_errors import ProgrammingError
+from crossbar.nonidealities.read_noise_errors import NoiseLevels
 from crossbar.programming.spec import specify
 from crossbar.programming.time_scales import correlation_time
 

@@ -28,7 +28,7 @@ from analogbnn.stats.tally import Terms
 from analogbnn.studies.grids.runner import Workers, check_any_finished, run_points
 from analogbnn.studies.solving.cheapest import FoundDesign, find_design
 from analogbnn.studies.solving.goal import Goal
-from analogbnn.studies.solving.quantities import at_the_working_temperature
+from analogbnn.studies.solving.limits import at_the_working_temperature
 from analogbnn.studies.solving.sheet import FoundSheet, find_sheet
 from analogbnn.studies.solving.solution import Solution
 from analogbnn.studies.solving.trials import Trials

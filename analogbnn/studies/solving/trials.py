@@ -23,8 +23,8 @@ from analogbnn.nn.examples import Data, Examples, Stream, first_example
 from analogbnn.progress import Progress, silent
 from analogbnn.serialising import plain, restored
 from analogbnn.stats.checks import SURE_SHARE
-from analogbnn.stats.energy_distance import MARGIN
-from analogbnn.stats.intervals import Verdict
+from analogbnn.stats.divergences import MARGIN
+from analogbnn.stats.tally import Verdict
 from analogbnn.studies.grids.runner import remembered
 from analogbnn.studies.solving.confirmation import LONGEST_JUMP, Confirmation, ShareOfChips
 from analogbnn.studies.solving.goal import Goal

@@ -7,7 +7,7 @@ come from the card, at the conductance that is read back, times each cell's gain
 
 import torch
 
-from analogbnn.training.on_chip.algorithm import Algorithm, Gradient
+from analogbnn.training.on_chip.algorithms import Algorithm, Gradient
 from crossbar.pulsed.pulsed_array import PulsedArray
 
 _READS = 64  # of each row, before each update

@@ -9,10 +9,8 @@ from torch import nn
 
 from analogbnn.deployment.pulsed_map import PulsedMap
 from analogbnn.nn.network import find
-from analogbnn.training.on_chip.algorithm import Algorithm, Gradient
+from analogbnn.training.on_chip.algorithms import Algorithm, Gradient, MixedPrecision, PlainSgd
 from analogbnn.training.on_chip.langevin import Langevin
-from analogbnn.training.on_chip.mixed_precision import MixedPrecision
-from analogbnn.training.on_chip.plain_sgd import PlainSgd
 from analogbnn.training.on_chip.tiki_taka import Agad, TikiTaka, TTv2
 from devices.errors import InputError
 from devices.settings import unknown

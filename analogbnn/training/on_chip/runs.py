@@ -1,9 +1,9 @@
-"""One run of training on the chip or in floating point, and the search for its learning rate."""
+"""One run of training on the chip or in floating point, the search for its rate, and devices with a flaw less."""
 
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.scoring import measure, scores_of
 from analogbnn.tasks.task import Task
 from analogbnn.training.checkpoint import load_checkpoint, save_checkpoint
-from analogbnn.training.on_chip.algorithm import Algorithm
+from analogbnn.training.on_chip.algorithms import Algorithm
 from analogbnn.training.on_chip.optimiser import PulsedSGD
 from crossbar import Hardware
 from crossbar.pulsed.pulsed_array import PulsedArray
@@ -32,11 +32,14 @@ from crossbar.read_cost import on_the_host, read_cost, total
 from crossbar.streams import derive
 from crossbar.usage import footprint
 from devices import Device
+from devices.cards.pulses import PulseSteps
+from devices.cards.sections import Curve
 from devices.errors import InputError, NotFiniteError
 
 FLOAT = "floating point"
 _FIRST_RATE, _FACTOR, _MOST_RATES = 0.1, 3.0, 6
 _OF_A_RUN, _POINTS, _MOST_CHECKED = 0.25, 8, 1000  # a rate's trial; a curve's points, and the examples for each
+_FINER = 10  # times the states
 
 
 @dataclass(frozen=True)
@@ -184,3 +187,27 @@ def _energy(parts: nn.Module) -> float:
             energy += count * total(read_cost(footprint(side), array.spec.hardware).items).energy
     operations = sum(int(each.host_operations) for each in parts.modules() if isinstance(each, Algorithm))
     return energy + (on_the_host(arrays[0].spec.hardware.cost, operations).energy if arrays else 0.0)
+
+
+def without_each_flaw(device: Device, hardware: Hardware) -> dict[str, tuple[Device, Hardware]]:
+    """Those that it has."""
+    pulses, reach = device.pulses, device.conductance
+    assert pulses and pulses.up and pulses.down and reach
+    up, down = pulses.up, pulses.down
+    step = (reach.maximum - reach.minimum) / pulses.states(reach.minimum, reach.maximum)
+
+    def with_steps(change: Callable[[PulseSteps, int], PulseSteps]) -> Device:
+        return device.replace(pulses=pulses.replace(up=change(up, 1), down=change(down, -1)))
+
+    cards = {
+        "asymmetry": with_steps(lambda own, sign: own.replace(mean=Curve(conductance=(0.0,), values=(sign * step,)))),
+        # The noise of crossing the range stays the same, so that this is no test of the noise.
+        "few states": with_steps(
+            lambda own, _: own.replace(mean=own.mean.times(1 / _FINER), std=own.std.times(_FINER**-0.5))
+        ),
+        "write noise": with_steps(lambda own, _: own.replace(std=own.std.times(0))),
+        "spread": device.replace(pulses=pulses.replace(spread=None)) if pulses.spread else device,
+    }
+    found = {flaw: (card, hardware) for flaw, card in cards.items() if card != device}
+    quiet = hardware.replace(output_noise=None, dac_bits=None, adc_bits=None)
+    return found | ({"the circuit's noise": (device, quiet)} if quiet != hardware else {})

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from analogbnn.training.on_chip.algorithm import Algorithm, Gradient
+from analogbnn.training.on_chip.algorithms import Algorithm, Gradient
 from crossbar.pulsed.pulsed_array import MOST_SLOTS, PulsedArray
 
 _SLOTS, _OF_THE_SLOTS = 5, 0.1  # a train's length, and the share of it that a usual sample's largest product takes

@@ -15,9 +15,12 @@ from scipy import special
 from torch import nn
 from torch.nn import functional
 
+from analogbnn.display.content import Panel
 from analogbnn.nn.examples import Examples
+from analogbnn.report.study.task_panels import IMPORTANCE_SAMPLED, binned_chart, task_panels
+from analogbnn.stats.divergences import VARIATION_MARGIN, variation_terms
 from analogbnn.stats.tally import Terms
-from analogbnn.stats.total_variation import VARIATION_MARGIN, variation_terms
+from analogbnn.studies.results import Study
 from analogbnn.tasks.likelihoods import (
     binned,
     binned_calibration_error,
@@ -172,3 +175,9 @@ def _check(network: nn.Module, inputs: torch.Tensor) -> None:
         raise InputError(f"autoencoding needs a BidirectionalVAE, not a {type(network).__name__}")
     if not ((inputs >= 0) & (inputs <= 1)).all():
         raise InputError("the Bernoulli likelihood needs inputs from 0 to 1")
+
+
+@task_panels.register
+def _autoencoding(task: Autoencoding, result: Study) -> list[Panel]:
+    chart = binned_chart(result, "stated probability", "share that is on")
+    return [Panel("Calibration", f"Of a reconstruction's pixels. {IMPORTANCE_SAMPLED}", [chart])]

@@ -15,9 +15,8 @@ from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Splits
 from analogbnn.zoo.code_vae.consensus import CodeVAE
 from analogbnn.zoo.code_vae.multimodal import Multimodal
-from analogbnn.zoo.datasets.preparation import standardised
+from analogbnn.zoo.datasets.preparation import read_table, standardised
 from analogbnn.zoo.datasets.sources import Download, Source, locate
-from analogbnn.zoo.datasets.tables import read_table
 from analogbnn.zoo.mnist import load_mnist
 from analogbnn.zoo.model import Model, perceptron
 from analogbnn.zoo.model_options import Options

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from analogbnn.display.content import Panel
 from analogbnn.nn.examples import Examples
-from analogbnn.stats.energy_distance import MARGIN, energy_distances
+from analogbnn.report.study.task_panels import IMPORTANCE_SAMPLED, coverage_chart, task_panels
+from analogbnn.stats.divergences import MARGIN, energy_distances
 from analogbnn.stats.tally import Terms
+from analogbnn.studies.results import Study
 from analogbnn.tasks.likelihoods import distance_terms, mixture_nll
 from analogbnn.tasks.task import Draws, Statistics, Task
 from analogbnn.zoo.code_vae.consensus import CodeVAE
@@ -98,3 +101,10 @@ class Multimodal(Task):
 def _check(network: nn.Module) -> None:
     if not isinstance(network, CodeVAE):
         raise InputError(f"this task needs a CodeVAE, not a {type(network).__name__}")
+
+
+@task_panels.register
+def _multimodal(task: Multimodal, result: Study) -> list[Panel]:
+    known = "all modalities" if task.present is None else f"the modalities {', '.join(map(str, task.present))}"
+    text = f"Every modality is reconstructed from {known}. {IMPORTANCE_SAMPLED}"
+    return [Panel("Calibration", text, [coverage_chart(result, LEVELS)])]

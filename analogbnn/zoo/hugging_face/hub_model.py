@@ -14,10 +14,10 @@ from analogbnn.tasks.inference import task_for
 from analogbnn.tasks.language_modelling import LanguageModelling
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem
-from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.hugging_face import images, texts
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
+from analogbnn.zoo.trained_models import without_training_set
 from devices.errors import InputError, mistakes_in
 from devices.extras import require
 

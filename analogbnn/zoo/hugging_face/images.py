@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from PIL import Image, ImageOps
 
-from analogbnn.nn.declared import is_multi_label
 from analogbnn.nn.examples import Examples
+from analogbnn.nn.outputs import is_multi_label
 from analogbnn.training.splits import Shift
 from analogbnn.zoo.hugging_face.class_names import class_numbers
 from analogbnn.zoo.model_options import Options

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from analogbnn.nn.batches import Inputs, by_length, take, used_columns
-from analogbnn.nn.declared import NO_TARGET, is_multi_label, setting, with_decoder_inputs
 from analogbnn.nn.examples import Examples
+from analogbnn.nn.outputs import NO_TARGET, is_multi_label, setting, with_decoder_inputs
 from analogbnn.tasks.classification import Classification
 from analogbnn.tasks.embeddings import Embeddings
 from analogbnn.tasks.monte_carlo import draw

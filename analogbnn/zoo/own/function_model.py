@@ -23,10 +23,10 @@ from analogbnn.tasks.regression import Regression
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Shift, Splits
 from analogbnn.training.train import with_a_tenth_held_out
-from analogbnn.zoo.finished_models import without_training_set
 from analogbnn.zoo.model import Model
 from analogbnn.zoo.model_options import Options
 from analogbnn.zoo.own.users_code import imported_module, users_code
+from analogbnn.zoo.trained_models import without_training_set
 from crossbar.torch_modes import at_least_single
 from devices.errors import InputError, mistakes_in
 from devices.settings import unknown

@@ -17,8 +17,15 @@ from analogbnn.tasks.regression import SharedNoise
 from analogbnn.tasks.task import Task
 from analogbnn.training.loop import Training
 from analogbnn.training.splits import Problem, Splits
-from analogbnn.zoo.datasets.preparation import SHUFFLED_COLUMNS, standardised
-from analogbnn.zoo.datasets.tables import column_of, numbers_in, only_rows, read_table, words_in
+from analogbnn.zoo.datasets.preparation import (
+    SHUFFLED_COLUMNS,
+    column_of,
+    numbers_in,
+    only_rows,
+    read_table,
+    standardised,
+    words_in,
+)
 from analogbnn.zoo.model import Model, perceptron
 from analogbnn.zoo.model_options import Options
 from devices.errors import InputError

@@ -10,7 +10,7 @@ import torch
 
 from crossbar.cell_kinds import cell_of
 from crossbar.compiling import kernel, launch, threads_for
-from crossbar.converters import HEADROOM
+from crossbar.converters import HEADROOM, largest_code
 from crossbar.mapping.draft import Draft, Step
 from crossbar.mapping.problem import OF_A_VARYING_STD, MappingProblem, noise_loss
 from crossbar.model.weight_model import WeightModel
@@ -21,8 +21,7 @@ from crossbar.programming.conductance_map import Targets
 from crossbar.programming.drawn_weights import ROOM
 from crossbar.programming.levels import on_levels
 from crossbar.programming.spec import Spec
-from crossbar.quantisation import largest_code
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 _SHARES = 512  # steps from -1 to 1
 _WEIGHTS_IN_ALL_TRIALS, _FEWEST_TRIALS, _MOST_TRIALS = 200_000, 7, 48

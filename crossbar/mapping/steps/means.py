@@ -8,11 +8,11 @@ from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
 from crossbar.mapping.problem import MappingProblem
 from crossbar.model.tile_model import TileModel
 from crossbar.nonidealities import active_in
-from crossbar.nonidealities.mean_levels import MeanLevels
 from crossbar.nonidealities.nonideality import Timing
+from crossbar.nonidealities.programming_errors import MeanLevels
 from crossbar.program import Program
 from crossbar.programming.spec import Spec
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 _PREDISTORTIONS = 2  # each leaves the square of the error's share
 

@@ -5,13 +5,12 @@ from typing import Any, Self
 
 import torch
 
-from crossbar.converters import Adc
+from crossbar.converters import Adc, largest_code
 from crossbar.mapping.draft import Draft, Step
 from crossbar.mapping.problem import MappingProblem, noise_loss
 from crossbar.model.tile_model import TileModel
-from crossbar.nonidealities.adc_quantisation import rounding_variances
+from crossbar.nonidealities.converter_errors import rounding_variances
 from crossbar.nonidealities.output_noise import output_noise
-from crossbar.quantisation import largest_code
 
 _RANGES = 2.0 ** (torch.arange(-48, 17) / 12)  # as shares of the largest value
 # New inputs reach further than the calibration inputs did: factors on their size, and how much each counts.

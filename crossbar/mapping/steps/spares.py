@@ -10,7 +10,7 @@ from crossbar.cell_kinds import cell_of
 from crossbar.mapping.draft import Draft, Step
 from crossbar.mapping.problem import MappingProblem
 from crossbar.programming.time_scales import read_spacing
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, MOST_COPIES)
 _MOST_LOOK_UPS = 8  # they take next to no energy, so nothing else would keep their latency down

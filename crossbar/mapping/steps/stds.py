@@ -13,7 +13,7 @@ from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps.gains import by_share, places_of
 from crossbar.model.tile_model import TileModel
 from crossbar.program import Program
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices.shapes.law import Floats
 
 _DAMPING = 0.05

@@ -11,14 +11,14 @@ from crossbar.mapping.error_feedback import MOST_ROWS, ErrorFeedback
 from crossbar.mapping.problem import MappingProblem, Reads
 from crossbar.model.weight_model import WeightModel
 from crossbar.nonidealities import active_in
-from crossbar.nonidealities.adc_quantisation import rounding_variances
+from crossbar.nonidealities.converter_errors import rounding_variances
 from crossbar.nonidealities.output_noise import output_noise
 from crossbar.program import Program
 from crossbar.programming.conductance_map import Targets
 from crossbar.programming.levels import held_shares, on_levels
 from crossbar.programming.writing import placed, written
 from crossbar.streams import derive
-from crossbar.tiling import split_evenly
+from crossbar.tile import split_evenly
 from devices.shapes.law import Floats
 
 READS_A_ROW = 256  # which bring an output noise of 0.1 down to 0.006 of the full scale

@@ -8,7 +8,7 @@ import numpy as np
 
 from devices.cards.sections import Conductance, Curve
 from devices.errors import InputError
-from devices.fitting.fit_options import Options
+from devices.fitting.candidates import Options
 from devices.fitting.states import FEWEST_READINGS, State
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats

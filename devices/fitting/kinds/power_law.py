@@ -8,7 +8,7 @@ from numpy.polynomial import polynomial
 from devices.cards.sections import PowerLaw
 from devices.errors import InputError
 from devices.fitting.kinds.kind import Curves, Job, conductance_range, curve, need_siemens
-from devices.fitting.ramps import roughness, scatter_of
+from devices.fitting.structure import roughness, scatter_of
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats
 

@@ -10,10 +10,9 @@ from scipy import stats
 
 from devices.cards.sections import Programming, WriteFailures
 from devices.errors import InputError
-from devices.fitting.cycles import alternates, period_of
 from devices.fitting.kinds.kind import Job, conductance_range, curve, need_siemens, usable
 from devices.fitting.states import FEWEST_READINGS, State, analyse, as_read, by_state, is_unnamed
-from devices.fitting.structure import refuse_ramps
+from devices.fitting.structure import alternates, period_of, refuse_ramps
 from devices.fitting.trend import Trend
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats

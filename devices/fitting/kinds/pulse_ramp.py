@@ -10,10 +10,9 @@ from scipy import signal
 from devices.cards.pulses import Pulses, PulseSteps, label_of_ramp
 from devices.cards.sections import Conductance, Curve, Programming, ReadNoise
 from devices.errors import InputError
-from devices.fitting.cycles import scatter_by_place
 from devices.fitting.kinds.kind import Curves, Job, curve, need_siemens
 from devices.fitting.pulse_response import Response, in_parts, response
-from devices.fitting.ramps import roughness, runs_of, scatter_of
+from devices.fitting.structure import roughness, runs_of, scatter_by_place, scatter_of
 from devices.reading.measurements import Trace
 from devices.shapes.law import Floats
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from devices.errors import InputError
 from devices.reading.cell_rows import HEAD_ROWS, table_from_rows
+from devices.reading.columns import is_word, read_cell
 from devices.reading.formats.arrays import Named, as_tables
 from devices.reading.formats.text import lines_of, open_text, split
-from devices.reading.numbers import is_word, read_cell
 from devices.reading.table import Layout, Table, check_cells
 
 

@@ -13,9 +13,8 @@ from typing import IO, Any, NamedTuple
 from bs4 import UnicodeDammit
 
 from devices.errors import InputError
-from devices.reading.cell_rows import HEAD_ROWS, Row, table_from_rows
-from devices.reading.header import find_header
-from devices.reading.numbers import is_number, read_cell
+from devices.reading.cell_rows import HEAD_ROWS, Row, find_header, table_from_rows
+from devices.reading.columns import is_number, read_cell
 from devices.reading.table import Layout, Table, check_bytes
 from devices.reading.units import parse_unit
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from devices.reading.cell_rows import table_from_rows
-from devices.reading.numbers import Cell
+from devices.reading.columns import Cell
 from devices.reading.table import Layout, Table, check_bytes
 
 _NOT_DATA = ("calc", "settings")  # a Keithley 4200 adds these

@@ -1,4 +1,4 @@
-"""Reading an array from its other side."""
+"""Arrays that are read in another way: one row at a time, or from their other side."""
 
 from dataclasses import replace
 
@@ -11,6 +11,13 @@ from crossbar.model.tile_model import TileModel
 from crossbar.streams import derive
 from crossbar.torch_modes import with_ordinary_tensors
 from devices.errors import InputError
+
+
+class LookUp(Array):
+    """Maps (reads, 1) of row numbers to (reads, outputs). Each read drives that row alone, with one pulse."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._read(self.readout.look_up, x[:, 0])
 
 
 class Transposed(Array):

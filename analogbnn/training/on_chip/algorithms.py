@@ -1,4 +1,4 @@
-"""What the ways of training by pulses have in common."""
+"""What the ways of training by pulses have in common, and the two that need no second array."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
@@ -39,3 +39,30 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, weights: PulsedArray, gradient: Gradient, rate: float, temperature: float) -> None: ...
+
+
+class PlainSgd(Algorithm):
+    """Pulsed SGD (Gokmen and Vlasov 2016): each sample's outer product goes straight onto the weights."""
+
+    name = "sgd"
+
+    def update(self, weights: PulsedArray, gradient: Gradient, rate: float, temperature: float) -> None:
+        weights.add_products(*gradient.as_vectors(), -rate)
+
+
+class MixedPrecision(Algorithm):
+    """Mixed precision (Nandakumar et al. 2020): the host sums the gradient, and sends its whole steps as pulses."""
+
+    name = "mixed-precision"
+    sums: torch.Tensor  # in steps
+
+    def __init__(self, weights: PulsedArray) -> None:
+        super().__init__(weights)
+        self.register_buffer("sums", torch.zeros_like(weights.shares))
+
+    def update(self, weights: PulsedArray, gradient: Gradient, rate: float, temperature: float) -> None:
+        self.sums.add_(gradient.as_matrix(), alpha=-rate / (weights.step * weights.scale))
+        whole = self.sums.trunc()
+        self.sums.sub_(whole)
+        weights.add_pulses(whole.clamp_(-1 / weights.step, 1 / weights.step))
+        self.host_operations += (len(gradient.x) + 1) * self.sums.numel()

@@ -1,7 +1,8 @@
-"""UTKFace: aligned faces, with the age as the first field of each file name."""
+"""Age from a face, by a small convolutional network. UTKFace has aligned faces, with the age in each file's name."""
 
 import hashlib
 import io
+import itertools
 import re
 import warnings
 from dataclasses import replace
@@ -11,14 +12,17 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 from torch.nn import functional
 
 from analogbnn.nn.examples import Examples
-from analogbnn.training.splits import Shift, Splits
-from analogbnn.zoo.datasets.archives import Member, members
-from analogbnn.zoo.datasets.decoded import decoded
+from analogbnn.tasks.regression import Regression
+from analogbnn.training.loop import Training
+from analogbnn.training.splits import Problem, Shift, Splits
 from analogbnn.zoo.datasets.preparation import split_by_tenths
-from analogbnn.zoo.datasets.sources import Download, Source, locate
+from analogbnn.zoo.datasets.sources import Download, Member, Source, decoded, locate, members
+from analogbnn.zoo.model import Model
+from analogbnn.zoo.model_options import Options
 from devices.errors import InputError
 
 SIZE = 48
@@ -36,6 +40,7 @@ SOURCE = Source(
         )
     },
 )
+_CHANNELS = (3, 16, 32, 64, 64)
 
 
 def load_utkface(given: Path | None, size: int = SIZE) -> Splits:
@@ -86,3 +91,42 @@ def _flip_and_shift(images: torch.Tensor, generator: torch.Generator) -> torch.T
     top, left = (most + torch.randint(-most, most + 1, (2,), generator=generator)).tolist()
     padded = functional.pad(torch.where(flipped, images.flip(3), images), [most] * 4, "replicate")
     return padded[:, :, top : top + size, left : left + size]
+
+
+class _Pixels(nn.Module):
+    """Bytes to [-1, 1], in the memory order that convolutions are quickest on."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return images.contiguous(memory_format=torch.channels_last) / 127.5 - 1
+
+
+def _build() -> nn.Module:
+    network = nn.Sequential()
+    network.add_module("pixels", _Pixels())
+    for k, (inputs, outputs) in enumerate(itertools.pairwise(_CHANNELS), start=1):
+        network.add_module(f"conv{k}", nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False))
+        network.add_module(f"norm{k}", nn.BatchNorm2d(outputs))
+        network.add_module(f"relu{k}", nn.ReLU())
+    network.add_module("flatten", nn.Flatten())
+    network.add_module("hidden", nn.Linear(_CHANNELS[-1] * (SIZE // 16) ** 2, 128))
+    network.add_module("relu", nn.ReLU())
+    network.add_module("head", nn.Linear(128, 2))
+    return network
+
+
+def _load(given: Path | None) -> Problem:
+    return Problem(Regression(shift=33.0, scale=20.0, unit="age (years)"), load_utkface(given))
+
+
+def make(name: str, options: Options) -> Model:
+    return Model(
+        name=name,
+        description="Four convolutions and two dense layers on UTKFace (Zhang, Song and Qi, CVPR 2017) at "
+        "48 x 48 pixels.",
+        load=_load,
+        build=_build,
+        training=Training(epochs=14, optimiser="muon", learning_rate=0.012, kl_weight=0.03, epochs_a_check=7),
+        initial_std=0.01,
+        prior_std=0.1,
+        tuned=True,
+    )

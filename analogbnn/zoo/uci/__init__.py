@@ -1,1 +1,0 @@
-"""UCI regression sets."""

@@ -1,1 +1,0 @@
-"""Age from a face."""

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024), with the step size of Liu et al. (arXiv 2502.16982), at which Adam's rate suits it.
+"""Muon (Jordan et al. 2024), with steps of one size in every layer, as in Liu et al. (arXiv 2502.16982).
 
 Torch's own takes no convolution, and computes in bfloat16, which most processors emulate.
 """
@@ -11,7 +11,9 @@ from torch import nn
 from crossbar.matrix_product import product
 
 _MOMENTUM = 0.95
-_ADAMS_STEP = 0.2  # the root mean square of its usual update, over the rate
+# The root mean square of a step, over the rate. Theirs is 0.2, but a rate that makes up for that lets the stds outrun
+# the means, which cost utkface about 0.25 years of validation MAE.
+_STEP = 0.3
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 
 
@@ -35,7 +37,7 @@ class Muon(torch.optim.Adam):
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
             momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
             direction = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
-            weight.sub_(direction.reshape(weight.shape), alpha=rate * _ADAMS_STEP * max(direction.shape) ** 0.5)
+            weight.sub_(direction.reshape(weight.shape), alpha=rate * _STEP * max(direction.shape) ** 0.5)
             weight.grad = None  # so that Adam passes over it
         super().step(closure)
 

@@ -52,7 +52,7 @@ def test_muon_moves_a_hidden_layer_as_torchs_does_and_the_rest_as_adam_does(widt
     ours = nn.Sequential(nn.Linear(30, width), nn.Linear(width, 2))
     theirs, start = copy.deepcopy(ours), ours[0].weight.detach().clone()
     hidden, *rest = theirs.parameters()
-    of_torch = torch.optim.Muon([hidden], 0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    of_torch = torch.optim.Muon([hidden], 0.015, weight_decay=0, adjust_lr_fn="match_rms_adamw")
     optimisers = Muon(ours, 0.01), of_torch, torch.optim.Adam(rest, 0.01)
     for _ in range(3):
         for first, second in zip(ours.parameters(), theirs.parameters(), strict=True):

@@ -23,18 +23,34 @@ class Plane(NamedTuple):
 
 
 class Cells(nn.Module):
-    """One bank: its effective conductances and their noise planes, in siemens. Each is (rows, columns)."""
+    """One bank: its effective conductances and their noise planes, in siemens. Each is (rows, columns). `like` has
+    their type and their place."""
 
-    mean: torch.Tensor
-    scales: torch.Tensor
+    like: torch.Tensor
+    _mean: torch.Tensor | None
+    _scales: torch.Tensor | None
 
     def __init__(self, mean: torch.Tensor, planes: Sequence[Plane]) -> None:
         super().__init__()
         scales = torch.stack([plane.scale for plane in planes]) if planes else mean.new_zeros(0, *mean.shape)
-        self.register_buffer("mean", mean, persistent=False)
-        self.register_buffer("scales", scales, persistent=False)
+        for name, values in (("like", mean.new_zeros(())), ("_mean", mean), ("_scales", scales)):
+            self.register_buffer(name, values, persistent=False)
         self.shapes = [plane.shape for plane in planes]
         self._kept: dict[tuple, Any] = {}
+        self._again: Callable[[], Cells] | None = None
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return self._in_memory()["_mean"]
+
+    @property
+    def scales(self) -> torch.Tensor:
+        return self._in_memory()["_scales"]
+
+    def free(self, again: Callable[[], "Cells"]) -> None:
+        """Only what is kept stays in memory. If the cells themselves are wanted, they are made `again`."""
+        self._mean = self._scales = None
+        self._again = again
 
     def kept(self, work: Callable[..., _Found], rows: slice = slice(None), *settings: Hashable) -> _Found:
         """`work(self, rows, *settings)`, which is done again only after the cells are written or moved."""
@@ -48,7 +64,7 @@ class Cells(nn.Module):
     def turned(self, rows: slice) -> "Cells":
         """The same memory, from its other side."""
         cells = Cells(self.mean[rows].T, [])
-        cells.scales, cells.shapes = self.scales[:, rows].mT, self.shapes
+        cells._scales, cells.shapes = self.scales[:, rows].mT, self.shapes
         return cells
 
     def write(self, rows: slice, part: "Cells") -> None:
@@ -71,7 +87,7 @@ class Cells(nn.Module):
     def blank(self, rows: int, columns: int) -> "Cells":
         """Cells of this kind and that size, all 0."""
         cells = Cells(_unwritten_zeros(self.mean, rows, columns), [])
-        cells.scales = _unwritten_zeros(self.scales, len(self.shapes), rows, columns)
+        cells._scales = _unwritten_zeros(self.scales, len(self.shapes), rows, columns)
         cells.shapes = self.shapes
         return cells
 
@@ -86,6 +102,12 @@ class Cells(nn.Module):
     def variance(self, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor:
         squares = self.scales[:, rows].square()
         return squares[0] if len(squares) == 1 else squares.sum(0)
+
+    def _in_memory(self) -> dict[str, Any]:
+        if self._again:
+            cells = self._again()
+            self._mean, self._scales, self._again = cells.mean.to(self.like), cells.scales.to(self.like), None
+        return self._buffers
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": {}}  # a copy of a view need not be one

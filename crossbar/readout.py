@@ -10,6 +10,7 @@ from torch import nn
 
 from crossbar.cells import Cells
 from crossbar.engines import Engine
+from crossbar.engines.gaussian import GaussianEngine
 from crossbar.fused_read import FusedRead, can_fuse
 from crossbar.matrix_product import product
 from crossbar.nonidealities import active_in
@@ -56,9 +57,9 @@ class Readout(nn.Module):
         self._warns_of_clipping = True  # once, and not within a run whose owner reports its final count
         self.register_buffer("key", torch.tensor(key), persistent=False)
         self.register_buffer("reads", torch.tensor(0), persistent=False)
-        self.to(banks[0].mean.device)
+        self.to(banks[0].like.device)
         self.adc_errors = adc_errors
-        self.load(program, calibration, banks[0].mean)
+        self.load(program, calibration, banks[0].like)
 
     def load(self, program: Program, calibration: Calibration, like: torch.Tensor) -> None:
         """The stream goes on where it is."""
@@ -103,7 +104,7 @@ class Readout(nn.Module):
             volts = drive = tile.pulses(x)
             for each in self.non_idealities:
                 drive = each.on_pulses(drive, tile)
-            if self.fuses and drive.is_cpu and self.program.encoding.copies_rows:  # so that no second product is kept
+            if self.fuses and drive.is_cpu:  # so that the cells keep one form for both
                 drive = self.program.wirings[inputs.number].on_inputs(drive)
                 y = self._currents_of_inputs(cells, drive, inputs.number, tile.key, tile.first_read)
             else:
@@ -114,6 +115,15 @@ class Readout(nn.Module):
             total = self._added(total, tile.recombined(y), bank)
         assert total is not None
         return x, total
+
+    def can_do_without(self, cells: Cells) -> bool:
+        """Whether its reads take only sums of the cells, which it then works out."""
+        is_gaussian = isinstance(self.engines[0], GaussianEngine)
+        if not (self.fuses and cells.like.is_cpu and (cells.kept(Cells.are_silent) or is_gaussian)):
+            return False
+        for number, wiring in enumerate(self.program.wirings):
+            self._currents_of_inputs(cells, cells.like.new_zeros(1, len(wiring.copies)), number, 0, 0)
+        return True
 
     def count(self, reads: int) -> None:
         self.reads.add_(reads)
@@ -191,13 +201,10 @@ class Readout(nn.Module):
         self, cells: Cells, drive: torch.Tensor, number: int, key: int, first_read: int
     ) -> torch.Tensor:
         """Where it `fuses`, the rows of one input have one voltage, which `drive` holds once."""
-        rows = self.program.row_tiles[number]
-        if drive.shape[1] == rows.stop - rows.start:
-            return self._currents(0, cells, drive, rows, key, first_read)
-        wiring = self.program.wirings[number]
+        rows, wiring = self.program.row_tiles[number], self.program.wirings[number]
         if cells.kept(Cells.are_silent, rows):
             return product(drive, cells.kept(Cells.means_by_input, rows, wiring))
-        return self.engines[0].product_of_copies(drive, wiring, cells, rows, key, first_read)
+        return self.engines[0].product_of_inputs(drive, wiring, cells, rows, key, first_read)
 
     def _converted(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         for each in self.non_idealities:

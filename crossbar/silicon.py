@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from crossbar.nonidealities.drift import Drift
 from crossbar.programming.conductance_map import Block, ConductanceMap, Targets
 from crossbar.programming.spec import Spec
 from crossbar.programming.writing import banks_of, blocks, placed, written
+from crossbar.torch_modes import with_ordinary_tensors
 from devices.errors import InputError
 
 
@@ -44,7 +46,7 @@ class Silicon(nn.Module):
     @property
     def like(self) -> torch.Tensor:
         """A tensor of its type, in its place."""
-        return self.cells[0].mean
+        return self.cells[0].like
 
     def devices(self, number: int = 0) -> ConductanceMap:
         """Before any IR drop."""
@@ -62,6 +64,11 @@ class Silicon(nn.Module):
         if number != self.present:
             self.present = number
             self._fill(self.like.dtype)
+
+    def free_the_cells(self) -> None:
+        """Of one bank, where its reads take only what they have kept of it."""
+        (cells,) = self.cells
+        cells.free(partial(_only_bank, self.asked, self.spec, self.seed, self.like, self.given))
 
     def forget_what_the_seed_gives(self) -> None:
         """Given devices that are the seed's own take no memory."""
@@ -125,3 +132,8 @@ class Silicon(nn.Module):
             for cells, part in zip(self.cells, parts, strict=True):
                 cells.write(rows, part)
         return counts.tolist()
+
+
+@with_ordinary_tensors
+def _only_bank(asked: Targets, spec: Spec, seed: int, like: torch.Tensor, given: Sequence[ConductanceMap]) -> Cells:
+    return Silicon(asked, spec, seed, like, given).cells[0]

@@ -29,7 +29,7 @@ from devices.errors import InputError, mistakes_in
 
 
 def check_memory(plan: DeploymentPlan, design: Design) -> None:
-    """It counts only what is sure to be needed: the weights, and each cell's target, mean and noise, with the spare
+    """It counts only what is sure to be needed: the weights, each cell's target, and what a read takes, with the spare
     rows and columns that the hardware names or the design has."""
     layers = design.layers
     needs = [_bytes_of(plan, tied, design.candidates.get(tied)) for tied in layers]
@@ -62,7 +62,9 @@ def _bytes_of(plan: DeploymentPlan, tied: TiedLayers, candidate: Candidate | Non
     if candidate and plan.options.optimise:
         recipe = candidate.recipe
         cells = recipe.count_of(ColumnCopies) * recipe.count_of(RowCopies, tied.rows) / tied.rows
-    return round(tied.first.size.numel() * (in_software + 4 * cells * (1 + spec.slices + of_noise)))
+    keeps_each_cell = of_noise and plan.options.engine == "exact"  # the other engines may keep only each input's sums
+    held = cells * (spec.slices + of_noise) if keeps_each_cell else spec.slices
+    return round(tied.first.size.numel() * (in_software + 4 * (cells + held)))
 
 
 @dataclass(frozen=True)

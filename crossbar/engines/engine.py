@@ -48,10 +48,10 @@ class Engine(nn.Module, ABC):
     def product(self, x: torch.Tensor, cells: Cells, rows: slice, key: int, first_read: int) -> torch.Tensor:
         """(reads, rows) to (reads, columns), on one row of tiles."""
 
-    def product_of_copies(
+    def product_of_inputs(
         self, x: torch.Tensor, wiring: Wiring, cells: Cells, rows: slice, key: int, first_read: int
     ) -> torch.Tensor:
-        """The same of (reads, inputs), on the processor, where an input drives several rows."""
+        """The same of (reads, inputs), on the processor, where an input may drive several rows."""
         return self.product(wiring.on_rows(x), cells, rows, key, first_read)
 
     @abstractmethod

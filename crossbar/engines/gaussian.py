@@ -30,7 +30,7 @@ class GaussianEngine(Engine):
         variances = cells.kept(Variances.of, rows)
         return _drawn(x, cells.mean[rows], variances.relative, variances.column_std, (key, first_read, rows.start))
 
-    def product_of_copies(
+    def product_of_inputs(
         self, x: torch.Tensor, wiring: Wiring, cells: Cells, rows: slice, key: int, first_read: int
     ) -> torch.Tensor:
         """An input's cells add up to one Gaussian, so spare rows take no time."""

@@ -26,20 +26,28 @@ class Wiring:
         return slice(self.first, self.first + len(self.copies))
 
     @cached_property
+    def has_spares(self) -> bool:
+        return max(self.copies) > 1
+
+    @cached_property
     def _sources(self) -> np.ndarray:
         return np.arange(len(self.copies), dtype=np.uintp).repeat(self.copies)
 
     def on_rows(self, x: torch.Tensor) -> torch.Tensor:
         """From (reads, inputs) to (reads, rows)."""
+        if not self.has_spares:
+            return x
         x = x.contiguous()
         return gathered(x, np.arange(0, x.numel(), x.shape[1], dtype=np.uintp), self._sources)
 
     def on_inputs(self, x: torch.Tensor) -> torch.Tensor:
         """The other way."""
-        return x[:, np.cumsum(self.copies) - 1]
+        return x[:, np.cumsum(self.copies) - 1] if self.has_spares else x
 
     def summed(self, cells: torch.Tensor) -> torch.Tensor:
         """From (rows, columns) to (inputs, columns)."""
+        if not self.has_spares:
+            return cells
         sources = torch.from_numpy(self._sources.astype(int))
         return cells.new_zeros(len(self.copies), cells.shape[1]).index_add_(0, sources, cells)
 

@@ -1,5 +1,6 @@
 """From a layer's programs to its arrays: writing the silicon, calibrating it, and letting it age."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,6 +20,8 @@ from crossbar.programming.conductance_map import Targets
 from crossbar.programming.spec import Spec
 from crossbar.streams import derive
 from crossbar.tile import split_evenly
+
+_MANY_CELLS = 1 << 19  # from which their memory matters more than the time to draw them again
 
 
 def commissioned(program: Program, steps: Sequence[Step], reads: Reads, spec: Spec, seed: int, engine: str) -> Array:
@@ -53,6 +56,10 @@ def both_ways(
         older = silicon.aged(program.spec.at_age(spec.hardware.age, spec.hardware.temperature))
         arrays = [array.aged(older) for array in arrays]
         calibrate_at(older.spec)
+    is_read_one_way = not (backwards or program.looks_up or spec.hardware.copies)
+    first = arrays[0]
+    if is_read_one_way and math.prod(program.size) >= _MANY_CELLS and first.readout.can_do_without(first.cells[0]):
+        first.silicon.free_the_cells()
     return arrays
 
 

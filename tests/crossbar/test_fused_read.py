@@ -3,12 +3,19 @@
 import copy
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
 import devices
 from crossbar import Array, Hardware
+from crossbar.mapping import commissioning
+from crossbar.mapping.draft import mapped
+from crossbar.mapping.problem import MappingProblem
+from crossbar.mapping.steps.spares import RowCopies
+from crossbar.programming.spec import specify
+from crossbar.usage import usage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*clip")
 
@@ -81,3 +88,20 @@ def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
 @pytest.mark.parametrize("settings", [{"output_saturation": 20}, {"adc_offset": 1}, {"slices": 2}], ids=str)
 def test_what_it_does_not_have_takes_the_plain_read(settings):
     assert not Array(torch.ones(2, 2), torch.ones(2, 2), devices.load("mtj"), Hardware(**settings)).readout.fuses
+
+
+@pytest.mark.parametrize(("device", "std"), [("pcm", 0.1), ("mtj", 0.0)])
+@pytest.mark.parametrize("steps", [[], [RowCopies(700)]])
+def test_a_large_array_reads_without_its_cells_and_makes_the_same_ones_when_asked(device, std, steps, monkeypatch):
+    torch.manual_seed(0)
+    mean, x = torch.randn(300, 37), torch.randn(200, 300)
+    problem = MappingProblem.of(mean, std * mean.abs(), specify(devices.load(device), Hardware(age=1e4)), x)
+    made = partial(commissioning.commissioned, mapped(problem, steps), steps, problem.fit, problem.spec, 0, "auto")
+    whole = made()
+    monkeypatch.setattr(commissioning, "_MANY_CELLS", 1)
+    freed = made()
+    assert torch.equal(freed(x), whole(x)) and usage(freed) == usage(whole)
+    assert freed.state_dict().keys() == whole.state_dict().keys()
+    assert sum(map(torch.numel, freed.silicon.buffers())) == 1
+    assert torch.equal(copy.deepcopy(freed)(x), copy.deepcopy(whole)(x))
+    assert torch.equal(freed.double().mean, whole.double().mean) and torch.equal(freed.std, whole.std)

@@ -125,7 +125,7 @@ def make(name: str, options: Options) -> Model:
         "48 x 48 pixels.",
         load=_load,
         build=_build,
-        training=Training(epochs=16, optimiser="muon", learning_rate=8e-3, kl_weight=0.03, epochs_a_check=4),
+        training=Training(epochs=20, optimiser="muon", learning_rate=5e-3, kl_weight=0.03, epochs_a_check=5),
         initial_std=0.01,
         prior_std=0.1,
         tuned=True,

@@ -37,6 +37,7 @@ def both(model, device, hardware, typical=TYPICAL):
     return [analogbnn.deploy(model, device, hardware, typical, optimise=each) for each in (False, True)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("device", "settings"),

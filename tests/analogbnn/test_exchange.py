@@ -177,6 +177,7 @@ def test_a_model_that_draws_its_error_anew_at_each_age_is_not_counted_twice(aihw
         assert 1e6 * conductance[0, 0].flatten()[1:].std() == pytest.approx(np.polyval(powers[::-1], 0.5), rel=0.03)
 
 
+@pytest.mark.slow
 def test_export_writes_the_chip_and_its_aihwkit_model(aihwkit, tmp_path, capsys):
     from analogbnn.cli.app import main
     from analogbnn.zoo.catalogue import find_model

@@ -197,6 +197,7 @@ def test_a_bad_stress_test_is_refused_at_once(refused):
     assert "no finite variance" in refused("stress", "--shape", "scipy.cauchy")
 
 
+@pytest.mark.slow
 def test_the_next_command_after_a_sweep_has_all_its_devices(run, tmp_path):
     (tmp_path / "two.toml").write_text('device = ["ecram", "pcm"]\nepochs = 1\nsamples = 4\ninputs = 5\n')
     run("sweep", tmp_path / "two.toml", "--workers", 1)

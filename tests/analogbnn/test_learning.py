@@ -166,6 +166,7 @@ def test_a_run_goes_on_from_its_state_dicts_as_if_it_had_not_stopped(algorithm):
     assert second[1].param_groups[0]["lr"] == 0.05 and torch.equal(first[0](X[:5]), second[0](X[:5]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_langevin_by_pulses_samples_a_linear_regressions_exact_posterior(seed):
     """Sixteen chains run side by side, as the outputs of one layer."""
@@ -276,6 +277,7 @@ def test_mistakes_are_named():
             job()
 
 
+@pytest.mark.slow
 def test_learn_names_a_planted_flaw_and_does_no_run_twice(empty_cache, monkeypatch, tmp_path):
     def learned():
         return analogbnn.learn(mlp(), X, Y, "ramp:1000,10,0,0,3%", algorithms=["sgd"], epochs=1, batch_size=20)

@@ -146,8 +146,9 @@ def test_better_hardware_is_never_much_worse(settings, name, device, optimise, s
     assert np.sqrt(after) < 1.4 * np.sqrt(before) + 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BETTER)
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_better_hardware_gives_no_worse_optimised_chip_until_the_spending_stops(name, seed):
     """Well within the margin, better hardware spends less, by whole spares."""
     rng, model = np.random.default_rng(seed), network(seed=seed)

@@ -173,6 +173,7 @@ def test_a_finished_network_needs_no_training_set(run, refused, tmp_path):
     assert "no training set" in refused(*command, "--epochs", 1)
 
 
+@pytest.mark.slow
 def test_noise_that_averages_out_but_shifts_the_relus_does_not_cost_accuracy():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv1d(4, 4, 1), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(4, 1))

@@ -76,7 +76,10 @@ def error(chip, model, x=NEW):
         return float((torch.stack([chip(x) for _ in range(4)]) - model(x)).square().mean() / model(x).var(0).mean())
 
 
-@pytest.mark.parametrize("name", ["cnn", "bayesian", "copies", "lstm", "transformer"])
+@pytest.mark.parametrize(
+    "name",
+    ["copies", *(pytest.param(name, marks=pytest.mark.slow) for name in ("cnn", "bayesian", "lstm", "transformer"))],
+)
 def test_numpy_alone_reproduces_the_golden_vectors_and_onnx_the_whole_network(name, tmp_path):
     model, x, device, hardware, optimise = case(name)
     chip = analogbnn.deploy(model.eval(), device, hardware, x, optimise=optimise)
@@ -116,6 +119,7 @@ def with_gain_errors(name, values):
     return values * 0.92 * (1 + 0.05 * rng.standard_normal(values.shape[1]))
 
 
+@pytest.mark.slow
 def test_one_program_serves_every_seed_and_a_good_chip_is_within_tolerance_where_a_bad_one_is_not(tmp_path):
     chips = [analogbnn.deploy(mlp(), PCM, Hardware(), TYPICAL, seed, optimise=True) for seed in (0, 1)]
     for seed, chip in enumerate(chips):

@@ -52,6 +52,7 @@ def test_a_setting_that_a_given_chip_contradicts_is_refused(given):
         analogbnn.study(model, X, chip=chip, **given)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
 def test_named_spares_count_towards_the_memory_that_the_process_may_take():
     program = """

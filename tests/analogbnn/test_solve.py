@@ -163,6 +163,7 @@ def test_the_designs_limits_allow_the_device_as_it_is_and_hold_together_but_not_
     assert distance(limits["programming error"]) < MARGIN < distance(30 * limits["programming error"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "hardware"),
     [("pcm", Hardware()), ("enode", Hardware()), ("mtj", Hardware(mapping="offset")), ("mtj", Hardware(slices=3))],

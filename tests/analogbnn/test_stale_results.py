@@ -83,6 +83,7 @@ def test_a_digest_follows_the_content_and_not_the_object(make):
     assert digest([make(0.1)]) == digest([make(0.1)]) != digest([make(0.2)])
 
 
+@pytest.mark.slow
 def test_a_digest_is_the_same_in_another_process():
     program = (
         "from analogbnn.zoo.catalogue import content_of; from analogbnn.zoo.model_options import Options\n"

@@ -136,6 +136,7 @@ class Mappings(TensorDataset):
         return dict(zip(("left", "right", "labels"), super().__getitem__(index), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "y"),
     [

@@ -39,6 +39,7 @@ def test_a_failure_reaches_the_caller_and_later_threads_get_torchs_count():
     assert counts == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimise", [False, True])
 def test_a_seed_gives_one_chip_on_one_thread_and_on_two(optimise, monkeypatch):
     monkeypatch.setattr("analogbnn.deployment.deployment_plan._FEWEST_WEIGHTS_FOR_THREADS", 0)

@@ -20,6 +20,7 @@ def warned(fit, word):
     return any(word in warning for warning in fit.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

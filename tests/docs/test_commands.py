@@ -24,7 +24,7 @@ NEEDS_DATA = (
     "utkface|mnist|sst2 |smiles|code.vae|uci|bvae|bidirectional.py shapes|relaxdata|measurements cards|benchmark"
     "|validate_c|time_commands"
 )
-SLOW = r"scripts/(?!deploy)|^python -m|^pytest|^dask|--scheduler"
+SCRIPTS = r"scripts/(?!deploy)|^python -m|^pytest|^dask|--scheduler"
 # Where a command's last option wins, these make it small.
 SMALLER = {
     "analogbnn deploy": "--no-optimise",  # the demo's test optimises
@@ -53,13 +53,13 @@ SMALL_SWEEP = "epochs = 1\nsamples = 4\ninputs = 4\noptimise = false\n"  # other
 
 
 def stage(command):
-    return "real_data" if re.search(NEEDS_DATA, command) else "slow" if re.search(SLOW, command) else "quick"
+    return "real_data" if re.search(NEEDS_DATA, command) else "scripts" if re.search(SCRIPTS, command) else "commands"
 
 
 def commands_of(page, wanted):
     """Less the bare names of commands, and those with a placeholder."""
     elsewhere = page.path.name == "extending.md"
-    if wanted == "quick" and page.path.name in ("README.md", "results.md"):  # they are the guides' commands
+    if wanted == "commands" and page.path.name in ("README.md", "results.md"):  # they are the guides' commands
         return []
     return [
         command
@@ -137,13 +137,14 @@ def is_possible(command):
     )
 
 
-def test_quick_commands(follow):
-    follow("quick")
+@pytest.mark.slow
+def test_commands(follow):
+    follow("commands")
 
 
 @pytest.mark.slow
-def test_slow_commands(follow):
-    follow("slow")
+def test_scripts(follow):
+    follow("scripts")
 
 
 @pytest.mark.real_data
@@ -155,8 +156,8 @@ def test_commands_on_real_data(follow):
     follow("real_data")
 
 
-test_quick_commands.applies = lambda page: commands_of(page, "quick")
-test_slow_commands.applies = lambda page: commands_of(page, "slow")
+test_commands.applies = lambda page: commands_of(page, "commands")
+test_scripts.applies = lambda page: commands_of(page, "scripts")
 test_commands_on_real_data.applies = lambda page: commands_of(page, "real_data")
 
 

@@ -20,6 +20,7 @@ from devices.extras import EXTRAS
 EXAMPLES = sorted(path for path in Path(__file__).parents[2].glob("examples/*.py") if path.name != "run_export.py")
 
 
+@pytest.mark.slow
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for code in (code for code in page.blocks("python") if code not in page.files.values()):

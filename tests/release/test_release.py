@@ -197,6 +197,7 @@ def test_every_flag_is_there_with_its_default(released):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_key_of_a_summary_and_every_sample_is_there(released, name, tmp_path):
     assert {*released["keys"][name]} - keys_of(summary_of(name, tmp_path)) == set()

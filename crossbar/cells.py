@@ -113,7 +113,8 @@ class Cells(nn.Module):
         return vars(self) | {"_kept": {}}  # a copy of a view need not be one
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Cells":
-        self._kept.clear()
+        if fn(self.like) is not self.like:
+            self._kept.clear()
         return super()._apply(fn, recurse)
 
 

@@ -19,6 +19,7 @@ from analogbnn.nn.operations.operation import Lookup
 from analogbnn.nn.randomness import sampling
 from analogbnn.stats.divergences import MARGIN, TAIL_MARGIN
 from crossbar import Array, Hardware
+from crossbar.cells import Cells
 from crossbar.streams import derive
 from crossbar.torch_modes import with_ordinary_tensors
 from devices import Device
@@ -74,6 +75,9 @@ def diagnose(network: nn.Module, inputs: Inputs, device: Device | None = None, s
 
 
 def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagnosis:
+    without_noise = Diagnosis(array.inputs, None, None, None, 0.0, 0.0, None)
+    if all(cells.kept(Cells.are_silent) for cells in array.cells):
+        return without_noise
     shape = array.spec.shape
     program = array.program
     x = program.encoding.rows(x.to(program.bias))
@@ -85,7 +89,7 @@ def _of_array(array: Array, x: torch.Tensor, rng: np.random.Generator) -> Diagno
     terms = (scales.double() * x[chosen].T).flatten(0, 1).T.cpu().numpy()
     terms = terms[(terms != 0).any(1)]
     if not len(terms):
-        return Diagnosis(array.inputs, None, None, None, 0.0, 0.0, None)
+        return without_noise
     terms /= np.linalg.norm(terms, axis=1, keepdims=True)
     functions = characteristic.of_sums(shape, terms)
     fourth = (terms**4).sum(1)

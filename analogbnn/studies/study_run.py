@@ -29,6 +29,7 @@ from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import NO_VERDICT
 from analogbnn.deployment.chip_layers import about_scatter, has_real_silicon
 from analogbnn.deployment.clipping import about_clipping, clipping_so_far
+from analogbnn.deployment.design import Design
 from analogbnn.nn.batches import place_of
 from analogbnn.nn.conversion.selection import placement
 from analogbnn.nn.examples import Data
@@ -50,14 +51,15 @@ def run_study(
     hardware: Hardware | None,
     options: StudyOptions,
     baseline: tuple[Device, Hardware] | None = None,
+    design: Design | None = None,
 ) -> Study:
     """`hardware` is None for the ideal device alone. With a `baseline`, the distances are from the same design on that
-    device and hardware."""
+    device and hardware. A `design` takes the place of the search for one."""
     start = time.monotonic()
     bench = bench.for_hardware(hardware)
     _check(bench, options)
     analyses = () if options.brief else ANALYSES
-    study = _compared(bench, device, hardware, options, baseline, analyses)
+    study = _compared(bench, device, hardware, options, baseline, design, analyses)
     for caution in study.outcome.cautions:
         warnings.warn(caution, stacklevel=5)
     _analyse(study, [each for each in analyses if each.needs_the_chip])
@@ -98,17 +100,18 @@ def _compared(
     hardware: Hardware | None,
     options: StudyOptions,
     baseline: tuple[Device, Hardware] | None,
+    given: Design | None,
     analyses: Sequence[Analysis],
 ) -> StudyContext:
     circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief or bench.saves_time)
     rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
-    design = bench.design(device, hardware) if hardware and not options.brief else None
+    design = given or (bench.design(device, hardware) if hardware and not options.brief else None)
     observers = {each.name: each.observe for each in analyses if each.observe}
     observed: dict[str, dict[str, Any]] = {name: {} for name in observers}
     chips, samples = {}, {}
     for name, circuit in circuits.items():
         is_plain = name in (IDEAL, NEAREST)
-        chip = bench.plain_chip(device, circuit, design) if is_plain else bench.program(device, circuit)
+        chip = bench.plain_chip(device, circuit, design) if is_plain else bench.program(device, circuit, design=given)
         chips[name], samples[name] = bench.examine(chip, name, rounds, USUAL_SAMPLES if name == NEAREST else None)
         comparison = chips[name].comparison
         for analysis, observe in observers.items():

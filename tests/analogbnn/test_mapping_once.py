@@ -111,3 +111,15 @@ def test_a_given_chips_ablations_are_on_its_own_silicon():
     summary = analogbnn.study(model, X, chip=chip, samples=2, budget=True).summary
     alone = next(each["alone"] for each in summary["budget"]["effects"] if each["effect"] == "stuck devices")
     assert alone["outputs"]["distance"] == pytest.approx(summary["outputs"]["distance"], rel=1e-4)
+
+
+@pytest.mark.parametrize("device", ["pcm", "mtj"])
+def test_a_costly_study_never_draws_the_cells_of_a_large_array_again(device, monkeypatch):
+    monkeypatch.setattr("crossbar.mapping.commissioning._MANY_CELLS", 1)
+    monkeypatch.setattr("analogbnn.comparing.sampling_options._COSTLY", 1)
+    monkeypatch.setattr("crossbar.cells.Cells.free", lambda cells, _, free=Cells.free: free(cells, [].pop))
+    torch.manual_seed(0)
+    network, x = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3)), torch.randn(200, 8)
+    assert analogbnn.study(network, x, network(x).argmax(1), device, engine="auto", samples=4).summary["decisions"]
+    with pytest.raises(IndexError):  # from the empty list
+        analogbnn.deploy(network, devices.load(device), Hardware(), x, engine="auto")[0].weight.sum()

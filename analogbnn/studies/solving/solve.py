@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 import devices
@@ -47,6 +48,9 @@ from devices.files import as_path
 from devices.settings import Settings
 
 _FEWEST_EXAMPLES = 20
+# A costly network's design takes far longer than its sheet. With fewer cores, one process that has them all is as
+# quick as two, in half the memory.
+_CORES_FOR_TWO_PROCESSES = 4
 _PARTS = {"design": find_design, "sheet": find_sheet}
 _COUNTS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50)
 _FOR_A_VARIANCE = 20  # sqrt(2 / 19) is within the variance's margin of a third
@@ -149,8 +153,10 @@ def run_solve(
         SolveJob(part=part, content=trials.content, sampling=sampling, goal=goal, device=device, hardware=circuit)
         for part, circuit in circuits.items()
     ]
+    if trials.is_costly and workers.workers is None and workers.processes < _CORES_FOR_TWO_PROCESSES:
+        workers = workers.replace(workers=1)
     if workers.processes == 1 and not workers.scheduler:
-        work = partial(_do, trials)
+        work = partial(_do, trials, threads=torch.get_num_threads() if trials.is_costly else 1)
     else:  # a Dask worker may not see the folder
         work = partial(_do_elsewhere, rebuild or subject, None if workers.scheduler else folder)
     outcomes = run_points(work, jobs, folder, workers, lambda _, *count: progress("The design and the limits", *count))
@@ -190,7 +196,8 @@ def _do_elsewhere(subject: Subject | Callable[[], Subject], folder: Path | None,
     return _do(Trials(subject() if callable(subject) else subject, job.sampling, job.goal, folder), job)
 
 
-def _do(trials: Trials, job: SolveJob) -> dict[str, Any]:
+def _do(trials: Trials, job: SolveJob, threads: int = 1) -> dict[str, Any]:
+    torch.set_num_threads(threads)  # the runner puts back the caller's
     with warnings.catch_warnings(action="ignore"):  # of the many circuits that are tried
         found = _PARTS[job.part](trials, Setup(job.device, job.hardware))
     return plain(found, is_strict=False)

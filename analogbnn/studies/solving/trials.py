@@ -132,7 +132,8 @@ class Trials:
 
     def confirm(self, setup: Setup, attempt: int, of_limits: bool = False) -> Confirmation:
         """A brief study with the run's own engine. Each attempt has another seed, the first the run's own. One that is
-        `of_limits` has one chip, and scores no more examples than its verdict needs."""
+        `of_limits` has one chip, and scores no more examples than its verdict needs. A costly network's is also
+        mapped with no trial chip, which could only improve it."""
         count = 1 if of_limits else self._chips(setup)
         subject = self._with_a_test_set_of(self.sampling.inputs if of_limits else FEWEST_SCORED, attempt)
 
@@ -140,7 +141,8 @@ class Trials:
             level = self.goal.level
             sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
             bench = Testbench(subject, sampling, self._progress, level, setup.hardware, self._whole)
-            result = run_study(bench, *setup, StudyOptions(brief=True))
+            design = bench.unchecked_design(*setup) if of_limits and self.is_costly else None
+            result = run_study(bench, *setup, StudyOptions(brief=True), design=design)
             comparison = result.analog.comparison
             chips = [comparison.levels[level]]
             for number in range(1, count):

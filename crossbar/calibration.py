@@ -69,6 +69,8 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
     program, calibration = before.program, before.calibration
     probes = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
     meters = [(_meter(array, "drift"), array.cells) for array in (before, after)]
+    for meter, _ in meters:
+        meter.fuses = False  # a probe switches each of an input's rows by itself
     shares = program.aimed + program.spec.reference
     factors = []
     for number, rows in enumerate(program.row_tiles):
@@ -82,6 +84,8 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
         standard_error = program.over_each_tile(change.var(0) * probes).sqrt()
         has_drifted = ((first - second).abs() > _SIGNIFICANT * standard_error) & (first * second > 0)
         factors.append(torch.where(has_drifted, first / second, 1))
+    for cells in after.cells:
+        cells.forget()  # what only the probes needed
     return replace(calibration, gains=calibration.gains * torch.stack(factors), reads=calibration.reads + 2 * probes)
 
 

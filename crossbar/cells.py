@@ -58,6 +58,10 @@ class Cells(nn.Module):
             self._kept[key] = work(self, rows, *settings)
         return self._kept[key]
 
+    def forget(self) -> None:
+        """All that is kept."""
+        self._kept.clear()
+
     def means_by_input(self, rows: slice, wiring: Wiring) -> torch.Tensor:
         return wiring.summed(self.mean[rows])
 
@@ -110,7 +114,7 @@ class Cells(nn.Module):
         return self._buffers
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": {}}  # a copy of a view need not be one
+        return vars(self) | ({} if self._again else {"_kept": {}})  # a copy of a view need not be one
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Cells":
         if fn(self.like) is not self.like:

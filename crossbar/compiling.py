@@ -1,18 +1,16 @@
-"""Compiling with numba, and sharing the processor with torch and among arrays."""
+"""Compiling with numba, and sharing the processor with torch."""
 
 import hashlib
 import os
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 # Torch's pool is OpenMP's. In any other pool the kernels would compete with its threads, which spin while they wait.
 if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
@@ -26,10 +24,6 @@ _HELPERS = hashlib.sha256(
         for name in ("layout", "vectors", "inner_loops", "kernel")
     )
 )
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-_MOST_THREADS = 4  # each holds a layer's working memory, and more would wait for Python's lock
 
 
 class Kernel(NamedTuple):
@@ -98,22 +92,3 @@ def _gather(out: np.ndarray, memory: np.ndarray, starts: np.ndarray, offsets: np
     for row in numba.prange(len(starts)):
         for k in range(len(offsets)):
             out[row, k] = memory[starts[row] + offsets[k]]
-
-
-def side_by_side(job: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
-    """Like `map`, with torch's threads shared out among the items. Most of a mapping's steps can use only one."""
-    threads = torch.get_num_threads()
-    workers = min(threads, len(items), _MOST_THREADS)
-    if workers < 2:
-        yield from map(job, items)
-        return
-    each = threads // workers
-    job = torch.set_grad_enabled(torch.is_grad_enabled())(job)
-    try:
-        with (
-            threadpool_limits(1, "blas"),
-            ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(each,)) as pool,
-        ):
-            yield from pool.map(job, items)
-    finally:
-        torch.set_num_threads(threads)  # new threads would start with the workers' count

@@ -168,7 +168,10 @@ class Program:
         encoding, hardware = self.encoding, self.spec.hardware
         is_encoded = encoding.scales or encoding.centres or self.size != (self.inputs, self.outputs)
         if is_encoded or encoding.reads > 1 or (self.full_scale != self.full_scale[0]).any():
-            raise InputError("an optimised mapping has laid this array out for one direction")
+            raise InputError(
+                "this array is laid out for one direction, by an optimised mapping or by its hardware's row_copies, "
+                "column_copies or reads"
+            )
         largest = self.full_scale.max()
         gains = (self.full_scale[0] / largest).nan_to_num(1.0).clamp_min(_LEAST_GAIN)
         full_scale = largest.expand(len(self.column_tiles), self.inputs)

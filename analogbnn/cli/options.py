@@ -19,7 +19,7 @@ Full = Annotated[bool, Option("--full", help="Leave nothing out to save time, ho
 Samples = Annotated[int | None, Option(help="Samples for each input. By default, as many as the verdict needs.")]
 Inputs = Annotated[int, Option(help="Test inputs for the distances; fewer for hf: models. Scores use all.")]
 Scheduler = Annotated[str | None, Option(help="Run on the Dask scheduler at this address.", metavar="ADDRESS")]
-WorkerCount = Annotated[int | None, Option(help="Processes on this machine. By default one a core, up to 8.")]
+WorkerCount = Annotated[int | None, Option(help="Processes on this machine. By default up to one a core, and 8.")]
 Text = str | None
 Texts = list[str] | None
 

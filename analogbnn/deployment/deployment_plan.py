@@ -15,10 +15,10 @@ from analogbnn.nn.posterior import Posterior
 from crossbar import Array, Hardware
 from crossbar.array import checked_weights
 from crossbar.base_hardware import BaseHardware, names_layer
-from crossbar.compiling import side_by_side
 from crossbar.programming.spec import Spec, specify
 from crossbar.programming.time_scales import READS_A_PREDICTION, read_spacing
 from crossbar.streams import derive
+from crossbar.threads import side_by_side
 from crossbar.tile import split_evenly
 from devices import Device
 from devices.errors import InputError, mistakes_in

@@ -9,7 +9,7 @@ from analogbnn.nn.layer import WeightMap
 from analogbnn.nn.operations.operation import Lookup, Operation
 from analogbnn.nn.posterior import Posterior
 from analogbnn.nn.sampler import Sampler
-from crossbar.engines.draws import differentiable_product
+from crossbar.engines.differentiable import differentiable_product
 from crossbar.torch_modes import at_least_single
 from devices.errors import InputError
 

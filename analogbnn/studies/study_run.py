@@ -104,7 +104,9 @@ def _compared(
     analyses: Sequence[Analysis],
 ) -> StudyContext:
     circuits = _circuits(device, hardware, bench.sampling.optimise, options.brief or bench.saves_time)
-    rounds = baseline and hardware and bench.rounds_of(bench.program(*baseline, design=bench.design(device, hardware)))
+    rounds = None
+    if baseline and hardware:
+        rounds = bench.rounds_of(bench.program(*baseline, design=given or bench.design(device, hardware)))
     design = given or (bench.design(device, hardware) if hardware and not options.brief else None)
     observers = {each.name: each.observe for each in analyses if each.observe}
     observed: dict[str, dict[str, Any]] = {name: {} for name in observers}

@@ -10,6 +10,7 @@ from torch import nn
 
 from crossbar.matrix_product import product
 
+_LOGS = "log_std", "log_full_scale"
 _MOMENTUM = 0.95
 # The root mean square of a step, over the rate. Theirs is 0.2, but a rate that makes up for that lets the stds outrun
 # the means, which cost utkface about 0.25 years of validation MAE.
@@ -19,12 +20,12 @@ _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 
 class Muon(torch.optim.Adam):
     """Each hidden layer's mean weights move along their momentum, with all its singular values set to 1. The last
-    layer, the stds and the biases take Adam's step."""
+    layer, the biases, and the logarithms of stds and of full scales take Adam's step."""
 
     def __init__(self, network: nn.Module, rate: float) -> None:
         super().__init__(network.parameters(), rate, fused=True)
-        parameters = network.named_parameters()
-        self.hidden = [each for name, each in parameters if each.ndim > 1 and not name.endswith("log_std")][:-1]
+        matrices = [each for name, each in network.named_parameters() if each.ndim > 1 and not name.endswith(_LOGS)]
+        self.hidden = matrices[:-1]
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

@@ -9,7 +9,7 @@ import devices
 from analogbnn.stats.divergences import energy_distances, tail_shifts
 from analogbnn.tasks.monte_carlo import draw
 from crossbar import Hardware
-from crossbar.engines.draws import differentiable_product
+from crossbar.engines.differentiable import differentiable_product
 
 LOGNORMAL = devices.load("lognormal:0.6")
 

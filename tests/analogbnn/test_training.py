@@ -6,13 +6,17 @@ import torch
 from torch import nn
 
 import analogbnn
+import devices
 from analogbnn.digests import digest
 from analogbnn.nn.examples import Examples
+from analogbnn.training.hardware_aware import device_in_the_loop
 from analogbnn.training.loop import Training, maximise_elbo
 from analogbnn.training.muon import Muon
 from analogbnn.training.splits import Splits
 from analogbnn.zoo.catalogue import find_model
 from analogbnn.zoo.trained_models import trained
+from crossbar import Hardware
+from crossbar.programming.spec import specify
 
 
 class UnitNoise(nn.Module):
@@ -62,6 +66,12 @@ def test_muon_moves_a_hidden_layer_as_torchs_does_and_the_rest_as_adam_does(widt
             optimiser.step()
     assert (ours[0].weight - hidden).norm() < 0.03 * (hidden - start).norm()  # torch's is in bfloat16
     torch.testing.assert_close([*ours.parameters()][1:], rest)
+
+
+def test_muon_takes_the_same_weights_with_a_device_in_the_loop():
+    network = small()[0]
+    with device_in_the_loop(network, specify(devices.load("mtj"), Hardware())):
+        assert [*map(id, Muon(network, 0.01).hidden)] == [id(network[0].map.posterior.mean)]
 
 
 def small(optimiser="adam"):

@@ -105,3 +105,13 @@ def test_a_large_array_reads_without_its_cells_and_makes_the_same_ones_when_aske
     assert sum(map(torch.numel, freed.silicon.buffers())) == 1
     assert torch.equal(copy.deepcopy(freed)(x), copy.deepcopy(whole)(x))
     assert torch.equal(freed.double().mean, whole.double().mean) and torch.equal(freed.std, whole.std)
+
+
+def test_drift_compensation_restores_the_outputs_of_an_array_with_many_spare_rows():
+    torch.manual_seed(0)
+    mean, x = torch.randn(16, 32), torch.randn(2000, 32).relu()
+    new, old = (
+        Array(mean, 0, devices.load("pcm"), Hardware(row_copies=32, age=age), engine="gaussian", calibration=x)(x)
+        for age in (None, 3e7)
+    )
+    assert float((new * old).sum() / new.square().sum()) == pytest.approx(1, abs=0.025)

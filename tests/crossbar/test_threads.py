@@ -7,7 +7,7 @@ from torch import nn
 import analogbnn
 import devices
 from crossbar import Hardware
-from crossbar.compiling import side_by_side
+from crossbar.threads import side_by_side
 
 
 @pytest.fixture(autouse=True)

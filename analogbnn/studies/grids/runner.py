@@ -95,8 +95,8 @@ def remembered(folder: Path | None, name: str, work: Callable[[], Any]) -> Any:
 
 
 def attempt(work: Callable[[Any], Any], point: Settings) -> Outcome:
-    """On one thread, so that sums are taken in the same order wherever the point runs. The threads of scipy's BLAS
-    would also spin on the other workers' cores."""
+    """On one thread, unless the work sets more, so that sums are taken in the same order wherever the point runs. The
+    threads of scipy's BLAS would also spin on the other workers' cores."""
     with _ONE_AT_A_TIME, threadpool_limits(1, "blas"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         threads = torch.get_num_threads()

@@ -33,7 +33,7 @@ class GaussianEngine(Engine):
     def product_of_inputs(
         self, x: torch.Tensor, wiring: Wiring, cells: Cells, rows: slice, key: int, first_read: int
     ) -> torch.Tensor:
-        """An input's cells add up to one Gaussian, so spare rows take no time."""
+        """An input's cells add up to one Gaussian, so spare rows add nothing to the products."""
         mean = cells.kept(Cells.means_by_input, rows, wiring)
         return _drawn(x, mean, *cells.kept(_variances_by_input, rows, wiring), (key, first_read, rows.start))
 

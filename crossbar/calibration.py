@@ -23,7 +23,8 @@ _FEWEST_READS = 8  # a line through fewer says nothing of its own error
 # N reads leave a fixed error of 2 / N of the noise's variance, before it is shrunk. A large array takes fewer.
 _FEW_READS, _MANY_READS, _CONVERSIONS, _COPIES_READ = 256, 4096, 4_000_000, 8
 _CONVERSIONS_FOR_DRIFT, _FEWEST_PROBES = 16_384, 64  # of each tile: its gain is then good to about 0.3%
-_SIGNIFICANT = 3.0  # standard errors
+# In standard errors. One tile in 370 passes the first by chance, and its whole change would then be an error.
+_SIGNIFICANT, _CERTAIN = 3.0, 5.0
 
 
 def fitted(array: "Array", reads: Reads) -> Calibration:
@@ -69,8 +70,6 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
     program, calibration = before.program, before.calibration
     probes = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
     meters = [(_meter(array, "drift"), array.cells) for array in (before, after)]
-    for meter, _ in meters:
-        meter.fuses = False  # a probe switches each of an input's rows by itself
     shares = program.aimed + program.spec.reference
     factors = []
     for number, rows in enumerate(program.row_tiles):
@@ -78,12 +77,14 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
         expected = drive @ shares[rows]
         expected -= expected.mean(0)  # so that no offset counts
         inputs = TileInputs(number, rows, drive * program.input_range, None)
-        then, now = (meter.signal(cells, inputs)[1] / program.spec.cell_current for meter, cells in meters)
+        signals = (meter.signal(cells, inputs, each_row_apart=True) for meter, cells in meters)
+        then, now = (current / program.spec.cell_current for _, current in signals)
         first, second = (program.over_each_tile((expected * each).sum(0)) for each in (then, now))
         change = expected * (then - now - (then - now).mean(0))
         standard_error = program.over_each_tile(change.var(0) * probes).sqrt()
-        has_drifted = ((first - second).abs() > _SIGNIFICANT * standard_error) & (first * second > 0)
-        factors.append(torch.where(has_drifted, first / second, 1))
+        score = (first - second).abs() / standard_error.clamp_min(1e-30)
+        belief = ((score - _SIGNIFICANT) / (_CERTAIN - _SIGNIFICANT)).clamp(0, 1)
+        factors.append(torch.where(first * second > 0, 1 + belief * (first / second - 1), 1))
     for cells in after.cells:
         cells.forget()  # what only the probes needed
     return replace(calibration, gains=calibration.gains * torch.stack(factors), reads=calibration.reads + 2 * probes)

@@ -1,7 +1,7 @@
 """The usual read on the processor, in one pass before each engine's product and one after it.
 
-It stands for the DAC, the output noise and the ADC of one bank of differential pairs. `Readout` has the plain version,
-which takes any non-ideality and runs on a GPU too; the two have the same draws.
+It stands for the DAC, the output noise and the ADC of differential pairs. `Readout` has the plain version, which
+takes any non-ideality and runs on a GPU too; the two have the same draws.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,11 +27,12 @@ from crossbar.streams import derive
 
 _FUSED = DacQuantisation, OutputNoise, AdcQuantisation
 
-Currents = Callable[[torch.Tensor, int, int, int], torch.Tensor]  # of (volts by input, row of tiles, key, first read)
+# Of the volts by input, the bank, the row of tiles, the key and the first read.
+Currents = Callable[[torch.Tensor, int, int, int, int], torch.Tensor]
 
 
 def can_fuse(spec: Spec, non_idealities: Sequence[NonIdeality]) -> bool:
-    is_one_read = len(spec.banks) == 1 and not spec.banks[0].serial and spec.has_pairs
+    is_one_read = spec.has_pairs and not any(bank.serial for bank in spec.banks)
     return is_one_read and all(isinstance(each, _FUSED) for each in non_idealities if each.acts_on_reads())
 
 
@@ -40,7 +41,7 @@ class _RowOfTiles(NamedTuple):
     first_input: int
     copies: np.ndarray  # the rows that each of its inputs drives
     scaled_by: tuple[int, int]
-    columns: list[np.ndarray]  # their ranges, offsets and gains
+    banks: list[list[np.ndarray]]  # their columns' ranges, offsets and gains
 
 
 class FusedRead:
@@ -60,16 +61,20 @@ class FusedRead:
         self.columns = program.size[1]
         self.of_dac = float(program.input_range), spec.voltage, _top(self.dac), self.dac.unsigned
         self.noise = output_noise(spec) * spec.cell_current, inverse_cdf_table(GAUSSIAN)
-        by_tile = program.output_ranges[0], gains[:, :0] if offsets is None else offsets, gains
+        offsets = gains[:, :0] if offsets is None else offsets / spec.banks[0].gain
+        by_bank = [
+            (ranges, offsets[:, :0] if number else offsets, gains * bank.gain)
+            for number, (bank, ranges) in enumerate(zip(spec.banks, program.output_ranges, strict=True))
+        ]
         self.tiles = [
             _RowOfTiles(
                 rows=rows,
                 first_input=wiring.first,
                 copies=np.array(wiring.copies, np.int32),
                 scaled_by=_scaled_by(spec.hardware.scaling, wiring.inputs, program.inputs),
-                columns=[each.numpy().copy() for each in columns],
+                banks=[[each[number].numpy().copy() for each in of_bank] for of_bank in by_bank],
             )
-            for rows, wiring, *columns in zip(program.row_tiles, program.wirings, *by_tile, strict=True)
+            for number, (rows, wiring) in enumerate(zip(program.row_tiles, program.wirings, strict=True))
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,19 +90,20 @@ class FusedRead:
         return torch.from_numpy(y)
 
     def _read(self, y: np.ndarray, x: np.ndarray, currents: Currents) -> None:
-        key = derive(int(self.key), "bank", 0)
+        keys = [derive(int(self.key), "bank", bank) for bank in range(len(self.tiles[0].banks))]
         first_read = int(self.reads)
         scales = np.empty(len(x), x.dtype)
         threads = threads_for(y.size)
-        for number, (rows, first_input, copies, scaled_by, columns) in enumerate(self.tiles):
+        for number, (rows, first_input, copies, scaled_by, banks) in enumerate(self.tiles):
             volts = np.empty((len(x), len(copies)), x.dtype)
             of_dac = first_input, copies, *scaled_by, *self.of_dac
             clipped = launch(_drive, threads_for(volts.size), volts, scales, x, *of_dac)
-            self.dac.count(len(x) * (rows.stop - rows.start), clipped)
-            found = flat(currents(torch.from_numpy(volts), number, key, first_read))
-            stream = derive(key, OutputNoise.name), first_read, rows.start
-            of_adc = *columns, scales, _top(self.adc), threads
-            self.adc.count(y.size, launch(_add_converted, threads, y, *found, *self.noise, *stream, *of_adc))
+            for bank, (key, columns) in enumerate(zip(keys, banks, strict=True)):
+                self.dac.count(len(x) * (rows.stop - rows.start), clipped)
+                found = flat(currents(torch.from_numpy(volts), bank, number, key, first_read))
+                stream = derive(key, OutputNoise.name), first_read, rows.start
+                of_adc = *columns, scales, _top(self.adc), not (number or bank), threads
+                self.adc.count(y.size, launch(_add_converted, threads, y, *found, *self.noise, *stream, *of_adc))
         self.reads[()] = first_read + len(x)
 
 
@@ -184,10 +190,11 @@ def _add_converted(
     gains: np.ndarray,
     scales: np.ndarray,
     codes: int,
+    is_first: bool,
     threads: int,
 ) -> int:
-    """total += (adc(y + noise) - offsets) gains scales, and the number that clipped. The first row of tiles overwrites
-    the total. `offsets` may be empty."""
+    """total += (adc(y + noise) - offsets) gains scales, and the number that clipped. What `is_first` overwrites the
+    total. `offsets` may be empty."""
     reads, columns = total.shape
     number = total.dtype.type
     top = number(codes)
@@ -217,11 +224,11 @@ def _add_converted(
             for k in range(len(offsets)):
                 own[k] -= offsets[k]
             scale = scales[read]
-            if first_row:
-                for k in range(columns):
-                    sums[k] += own[k] * gains[k] * scale
-            else:
+            if is_first:
                 for k in range(columns):
                     sums[k] = own[k] * gains[k] * scale
+            else:
+                for k in range(columns):
+                    sums[k] += own[k] * gains[k] * scale
             clipped += int(count)
     return clipped

@@ -12,6 +12,7 @@ from crossbar.cells import Cells
 from crossbar.engines import Engine
 from crossbar.engines.gaussian import GaussianEngine
 from crossbar.fused_read import FusedRead, can_fuse
+from crossbar.layouts.encoding import Wiring
 from crossbar.matrix_product import product
 from crossbar.nonidealities import active_in
 from crossbar.program import Calibration, Program, TileInputs
@@ -54,6 +55,7 @@ class Readout(nn.Module):
         self.non_idealities = active_in(program.spec)
         self.connection: Connection | None = None
         self.fuses = can_fuse(program.spec, self.non_idealities)
+        self._wirings_by_row = [Wiring(rows.start, (1,) * (rows.stop - rows.start)) for rows in program.row_tiles]
         self._warns_of_clipping = True  # once, and not within a run whose owner reports its final count
         self.register_buffer("key", torch.tensor(key), persistent=False)
         self.register_buffer("reads", torch.tensor(0), persistent=False)
@@ -76,7 +78,7 @@ class Readout(nn.Module):
         if self.fuses and x.is_cpu and not self.connection:
             size = max(256, _VALUES_A_FUSED_CHUNK // max(self.program.row_tiles[0].stop, self.program.size[1]))
             self._fused = self._fused or FusedRead(self.program, self.gains, self.offsets, self.key, self.reads)
-            y = self._fused(x, partial(self._currents_of_inputs, banks[0]), size)
+            y = self._fused(x, partial(self._currents, banks, self.program.wirings), size)
         else:
             size = max(256, (_VALUES_ON_A_GPU if x.is_cuda else _VALUES_A_CHUNK) // max(self.program.size))
             y = x.new_empty(len(x), self.program.size[1])
@@ -92,11 +94,16 @@ class Readout(nn.Module):
         size = max(16, _VALUES_A_LOOK_UP // self.program.size[1]) if rows.is_cpu else len(rows)
         return torch.cat([self._look_up_chunk(banks, chunk) for chunk in rows.split(size)])
 
-    def signal(self, banks: Sequence[Cells], inputs: TileInputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """One row of tiles: its inputs as the DACs round them, and its banks' conversions summed, in amperes. Call
-        `count` once all rows of tiles are read."""
+    def signal(
+        self, banks: Sequence[Cells], inputs: TileInputs, each_row_apart: bool = False
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """One row of tiles: its inputs as the DACs round them, and its banks' conversions summed, in amperes. The rows
+        of one input have one voltage, unless they are driven `each_row_apart`. Call `count` once all rows of tiles are
+        read."""
+        is_summed = self.fuses and inputs.x.is_cpu and not each_row_apart  # so that the cells keep one form for both
+        wirings = self.program.wirings if is_summed else self._wirings_by_row
         total = None
-        for bank, cells in enumerate(banks):
+        for bank in range(len(banks)):
             tile = self._tile(bank, inputs.number)
             x = inputs.x
             for each in self.non_idealities:
@@ -104,11 +111,8 @@ class Readout(nn.Module):
             volts = drive = tile.pulses(x)
             for each in self.non_idealities:
                 drive = each.on_pulses(drive, tile)
-            if self.fuses and drive.is_cpu:  # so that the cells keep one form for both
-                drive = self.program.wirings[inputs.number].on_inputs(drive)
-                y = self._currents_of_inputs(cells, drive, inputs.number, tile.key, tile.first_read)
-            else:
-                y = self._currents(bank, cells, drive, inputs.rows, tile.key, tile.first_read)
+            drive = wirings[inputs.number].on_inputs(drive)
+            y = self._currents(banks, wirings, drive, bank, inputs.number, tile.key, tile.first_read)
             y = self._converted(y, tile)
             if self.connection:
                 y = self.connection(tile, volts, y)
@@ -116,13 +120,15 @@ class Readout(nn.Module):
         assert total is not None
         return x, total
 
-    def can_do_without(self, cells: Cells) -> bool:
-        """Whether its reads take only sums of the cells, which it then works out."""
-        is_gaussian = isinstance(self.engines[0], GaussianEngine)
-        if not (self.fuses and cells.like.is_cpu and (cells.kept(Cells.are_silent) or is_gaussian)):
+    def can_do_without(self, banks: Sequence[Cells]) -> bool:
+        """Whether it has one bank, and its reads take only sums of the cells, which it then works out."""
+        cells, wirings = banks[0], self.program.wirings
+        is_silent = cells.kept(Cells.are_silent)  # which is asked again once the cells are freed
+        takes_sums = is_silent or isinstance(self.engines[0], GaussianEngine)
+        if not (self.fuses and len(banks) == 1 and cells.like.is_cpu and takes_sums):
             return False
-        for number, wiring in enumerate(self.program.wirings):
-            self._currents_of_inputs(cells, cells.like.new_zeros(1, len(wiring.copies)), number, 0, 0)
+        for number, wiring in enumerate(wirings):
+            self._currents(banks, wirings, cells.like.new_zeros(1, len(wiring.copies)), 0, number, 0, 0)
         return True
 
     def count(self, reads: int) -> None:
@@ -191,20 +197,20 @@ class Readout(nn.Module):
         return y
 
     def _currents(
-        self, bank: int, cells: Cells, drive: torch.Tensor, rows: slice, key: int, first_read: int
+        self,
+        banks: Sequence[Cells],
+        wirings: Sequence[Wiring],
+        drive: torch.Tensor,
+        bank: int,
+        number: int,
+        key: int,
+        first_read: int,
     ) -> torch.Tensor:
-        if cells.kept(Cells.are_silent, rows):
-            return product(drive, cells.mean[rows])
-        return self.engines[bank].product(drive, cells, rows, key, first_read)
-
-    def _currents_of_inputs(
-        self, cells: Cells, drive: torch.Tensor, number: int, key: int, first_read: int
-    ) -> torch.Tensor:
-        """Where it `fuses`, the rows of one input have one voltage, which `drive` holds once."""
-        rows, wiring = self.program.row_tiles[number], self.program.wirings[number]
+        """`drive` holds one voltage for each of the wiring's inputs."""
+        cells, rows, wiring = banks[bank], self.program.row_tiles[number], wirings[number]
         if cells.kept(Cells.are_silent, rows):
             return product(drive, cells.kept(Cells.means_by_input, rows, wiring))
-        return self.engines[0].product_of_inputs(drive, wiring, cells, rows, key, first_read)
+        return self.engines[bank].product_of_inputs(drive, wiring, cells, rows, key, first_read)
 
     def _converted(self, y: torch.Tensor, tile: Tile) -> torch.Tensor:
         for each in self.non_idealities:

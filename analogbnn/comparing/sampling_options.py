@@ -15,7 +15,7 @@ from analogbnn.nn.layer import Layer
 from analogbnn.nn.network import find
 from devices.errors import InputError
 
-FEWEST_SCORED = 1000  # the paired changes are narrow on that many
+_FEWEST_SCORED = 1000  # the paired changes are narrow on that many
 _LEAST_COSINE = 0.3
 _COSTLY = 3 * 10**10  # multiply-adds, which take a chip several seconds
 
@@ -35,7 +35,7 @@ class Sampling(MappingOptions):
     @property
     def most_scored(self) -> int:
         """Of a Bayesian network's test examples, where the study saves time."""
-        return max(FEWEST_SCORED, self.inputs)
+        return max(_FEWEST_SCORED, self.inputs)
 
     def for_chip(self, network: nn.Module, chip: nn.Module) -> Self:
         """With the layers and the options of a chip, which must be of that network."""

@@ -133,6 +133,7 @@ class Testbench:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
         work = 1.0 if self.sampling.samples else self.workload.multiply_adds
         draws_each_cell = self.is_stochastic and self.sampling.engine == "exact" and not self.holds_weights
+        is_costly = self.saves_time or bool(self._maps_as and self._maps_as.saves_time)  # this may be a part of that
         is_for_outputs = network is self.network and self.level in (None, "outputs")
         return Rounds(
             network,
@@ -141,7 +142,7 @@ class Testbench:
             yardstick=not self.level,
             level=self.level,
             multiply_adds=work,
-            is_oversampled=draws_each_cell and is_for_outputs and self.saves_time,
+            is_oversampled=draws_each_cell and is_for_outputs and is_costly,
         )
 
     def software(self, samples: int) -> Side:

@@ -51,7 +51,7 @@ class Engine(nn.Module, ABC):
     def product_of_inputs(
         self, x: torch.Tensor, wiring: Wiring, cells: Cells, rows: slice, key: int, first_read: int
     ) -> torch.Tensor:
-        """The same of (reads, inputs), on the processor, where an input may drive several rows."""
+        """The same of (reads, inputs). On the processor an input may drive several rows."""
         return self.product(wiring.on_rows(x), cells, rows, key, first_read)
 
     @abstractmethod

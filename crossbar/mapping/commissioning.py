@@ -58,7 +58,7 @@ def both_ways(
         calibrate_at(older.spec)
     is_read_one_way = not (backwards or program.looks_up or spec.hardware.copies)
     first = arrays[0]
-    if is_read_one_way and math.prod(program.size) >= _MANY_CELLS and first.readout.can_do_without(first.cells[0]):
+    if is_read_one_way and math.prod(program.size) >= _MANY_CELLS and first.readout.can_do_without(first.cells):
         first.silicon.free_the_cells()
     return arrays
 

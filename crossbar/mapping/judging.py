@@ -86,12 +86,24 @@ def calibrated_outputs(
         gains = model.drift_gains(new) * (1 if gains is None else gains)
     reads = problem.held_out
     y = replace(model, gains=gains).outputs(reads.x)
+    if any(isinstance(each, DacQuantisation) for each in kinds):
+        y = _with_the_dacs_own_coherence(y, new.program, problem)
     if recipe.get(Compensation) and (fits_now or (fits_new and not has_drifted)):
         y = y._replace(mean=y.mean - reads.mean_of(y.mean - reads.x @ problem.mean) / reads.weight.mean())
-    if problem.input_coherence > 1 and any(isinstance(each, DacQuantisation) for each in kinds):
-        more = (problem.input_coherence - 1) / problem.coherence
-        y = y._replace(fixed=y.fixed + more * _error_of_the_dacs(new.program, reads.x).square())
     return y
+
+
+def _with_the_dacs_own_coherence(y: Moments, program: Program, problem: MappingProblem) -> Moments:
+    """A weight's error adds up over an example's reads, but reads that each have their own scale round differently,
+    however alike they are. Only the share 4^(1 - bits) of that error follows the input, as measured on convolutions of
+    faces. On a fixed range all of it may: pixels lie on a grid, which can beat with the DAC's."""
+    hardware = program.spec.hardware
+    share = 1.0 if hardware.scaling == "fixed" else 4.0 ** (1 - (hardware.dac_bits or 1))
+    if problem.input_coherence == 1 and (share == 1 or problem.coherence == 1):
+        return y
+    error = _error_of_the_dacs(program, problem.held_out.x)
+    apart = (problem.input_coherence - share) / problem.coherence
+    return y._replace(mean=y.mean - (1 - math.sqrt(share)) * error, fixed=y.fixed + apart * error.square())
 
 
 def _error_of_the_dacs(program: Program, x: torch.Tensor) -> torch.Tensor:

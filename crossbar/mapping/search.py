@@ -16,6 +16,7 @@ from crossbar.mapping.steps.ranges import FittedRanges
 from crossbar.programming.spec import Spec
 
 MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
+_SURELY_WITHIN = 0.7 * MARGIN  # which leaves room for a verdict's confidence interval
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
 _BEYOND_THE_MODEL = Compensation, FittedRanges  # they guard against what no trial shows: the silicon, and rare inputs
 _NEGLIGIBLE = 1e-9
@@ -23,6 +24,9 @@ _NEGLIGIBLE = 1e-9
 # second once the distance is well within the margin. A loss that goes as 1 / energy then ends at the root of its start,
 # so that better hardware both spends less and ends better. At a fixed target, the order would be left to chance.
 _LEAST_GAIN, _LEAST_GAIN_WITHIN, _WELL_WITHIN = MARGIN / 500, MARGIN / 50, MARGIN / 10
+# Once the chip is surely within the margin, 1% more cost must take this percentage off its distance. Otherwise an error
+# that no spare shrinks, such as a DAC's, would keep the distance up, and the whole allowance would go on the others.
+_LEAST_RETURN = 0.5
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 # Tiles, beyond which a chip takes only the usual allowance: 16 times HERMES's 64, and over a gigabyte to simulate.
 _LARGE_CHIP = 1024
@@ -214,10 +218,17 @@ def share_out(
         limit = most if can_reach_the_margin or not isinstance(allowance, str) else _USUAL_ALLOWANCE
         return spent <= limit and total("tiles") + after.tiles - before.tiles <= most_tiles
 
+    def least_worth() -> float:
+        loss = total("loss")
+        least = _LEAST_GAIN_WITHIN if loss < _WELL_WITHIN else _LEAST_GAIN
+        if loss > _SURELY_WITHIN:
+            return least
+        return max(least, _LEAST_RETURN * loss / sum(cost(each.best) for each in candidates))
+
     # Spares shrink some errors and not others, so a step that a layer dropped may pay afterwards.
     for kinds_of in (kinds, lambda _: FITTED):
         for move in climb(candidates, kinds_of, cost, is_allowed):
-            if move.worth < (_LEAST_GAIN_WITHIN if total("loss") < _WELL_WITHIN else _LEAST_GAIN):
+            if move.worth < least_worth():
                 break
             advance(min((total("effort") / energy - 1) / max(most - 1, 1e-9), 1.0))
     for each in candidates:

@@ -2,7 +2,7 @@
 
 Each row is driven from its start through one segment, and each column is held at 0 V past its end, through one
 segment. Ordered by row, the nodal equations are block tridiagonal, and are eliminated one row at a time: the row's own
-nodes by a banded solve, then the column nodes from the open end down. That is exact, and gives every input at once.
+nodes as a ladder, then the column nodes from the open end down. That is exact, and gives every input at once.
 """
 
 import itertools
@@ -11,11 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat
-from scipy import linalg
 
+from crossbar.compiling import compiled
 from crossbar.nonidealities.nonideality import NonIdeality, Quantity, Setup, Timing, ladder, quartered_tiles
 from crossbar.programming.conductance_map import Block
 from crossbar.programming.spec import Spec
+from crossbar.threads import side_by_side
 from crossbar.tile import split_evenly
 from devices.errors import InputError
 from devices.shapes.law import Floats
@@ -42,7 +43,7 @@ def solve_tile(conductance: Floats, row_resistance: float, column_resistance: fl
     for g in conductance:
         # Everything down to this row, seen from the next, is a source of current beside an admittance.
         admittance += np.diag(g) - g[:, None] * _row_impedance(g, row_resistance) * g
-        passes.append(linalg.inv(identity + column_resistance * admittance, check_finite=False))
+        passes.append(np.linalg.inv(identity + column_resistance * admittance))  # scipy's holds Python's lock
         admittance = passes[-1] @ admittance
     effective = np.empty_like(conductance)
     noise = np.empty_like(conductance)
@@ -53,7 +54,7 @@ def solve_tile(conductance: Floats, row_resistance: float, column_resistance: fl
         impedance = _row_impedance(g, row_resistance)
         voltage = 1 - impedance @ g
         effective[row] = onward @ (g * voltage)
-        noise[row] = voltage * (onward.diagonal() - (onward * g * impedance).sum(1))
+        noise[row] = voltage * (onward.diagonal() - np.einsum("jk,k,jk->j", onward, g, impedance))
     return effective, noise
 
 
@@ -75,11 +76,25 @@ def _voltages(g: Floats, resistance: float) -> Floats:
     return dividers.cumprod(-1)
 
 
+@compiled()
 def _row_impedance(g: Floats, resistance: float) -> Floats:
-    """The voltages along a row for a current into each of its nodes, with its driver and all columns at 0 V."""
-    bands = np.stack([np.full(len(g), -1.0), 2 + resistance * g, np.full(len(g), -1.0)])
-    bands[1, -1] -= 1
-    return linalg.solve_banded((1, 1), bands, resistance * np.eye(len(g)), check_finite=False)
+    """The voltages along a row for a current into each of its nodes, with its driver and all columns at 0 V.
+
+    At that node it meets the admittances to both sides, here in units of a segment's. From there on each segment is a
+    divider. A banded solve would take as long as the rest of the elimination.
+    """
+    count, own = len(g), resistance * g
+    before, beyond = np.ones(count), np.zeros(count)
+    for node in range(1, count):
+        before[node] = 1 / (1 + 1 / (own[node - 1] + before[node - 1]))
+        beyond[-node - 1] = 1 / (1 + 1 / (own[-node] + beyond[-node]))
+    impedance = np.diag(resistance / (own + before + beyond))
+    for node in range(1, count):
+        onward, back = 1 / (1 + own[node] + beyond[node]), 1 / (1 + own[-node - 1] + before[-node - 1])
+        for source in range(node):
+            impedance[node, source] = onward * impedance[node - 1, source]
+            impedance[-node - 1, count - node + source] = back * impedance[-node, count - node + source]
+    return impedance
 
 
 class IrDrop(NonIdeality):
@@ -114,9 +129,10 @@ class IrDrop(NonIdeality):
 
     def on_stored(self, conductance: Floats, passed: Floats, spec: Spec) -> tuple[Floats, Floats]:
         effective, factors = np.empty_like(conductance), np.empty_like(conductance)
-        for plane, (rows, columns) in itertools.product(np.ndindex(conductance.shape[:2]), _tiles(conductance, spec)):
-            solved = solve_tile(conductance[plane][rows, columns], *self._resistances)
-            effective[plane][rows, columns], factors[plane][rows, columns] = solved
+        tiles = [(*plane, *tile) for plane in np.ndindex(conductance.shape[:2]) for tile in _tiles(conductance, spec)]
+        solved = side_by_side(lambda tile: solve_tile(conductance[tile], *self._resistances), tiles)
+        for tile, own in zip(tiles, solved, strict=True):
+            effective[tile], factors[tile] = own
         return effective, passed * factors
 
     def expected_devices(self, block: Block, spec: Spec) -> Block:

@@ -58,6 +58,8 @@ def test_with_each_kind_of_input(scaling, unsigned):
         {"dac_bits": None},
         {"adc_bits": None},
         {"output_noise": None},
+        {"slices": 2, "row_copies": 2, "input_scaling": "per-tile"},
+        {"device": "pcm", "engine": "gaussian", "slices": 3, "levels": 4},
     ],
     ids=str,
 )
@@ -73,8 +75,9 @@ def test_spare_rows_that_it_sums_give_what_each_row_gives(device, engine, scalin
     assert_same(fused, plain, x)
 
 
-def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
-    fused, plain, x = both()
+@pytest.mark.parametrize("slices", [None, 2])
+def test_it_sees_buffers_that_change_and_a_copy_has_its_own(slices):
+    fused, plain, x = both(slices=slices)
     assert_same(fused, plain, x)
     gains, offsets = torch.rand(2, 2, 37)
     for each in (fused, plain):
@@ -85,7 +88,7 @@ def test_it_sees_buffers_that_change_and_a_copy_has_its_own():
     assert fused.readout.reads == 2 * len(x)
 
 
-@pytest.mark.parametrize("settings", [{"output_saturation": 20}, {"adc_offset": 1}, {"slices": 2}], ids=str)
+@pytest.mark.parametrize("settings", [{"output_saturation": 20}, {"adc_offset": 1}, {"bit_serial": True}], ids=str)
 def test_what_it_does_not_have_takes_the_plain_read(settings):
     assert not Array(torch.ones(2, 2), torch.ones(2, 2), devices.load("mtj"), Hardware(**settings)).readout.fuses
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from scipy import stats
 
 from analogbnn.analyses.with_copies import in_copies
-from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.deployment.cost import wait_between_reads
 from analogbnn.deployment.deployment_plan import DeploymentPlan
 from analogbnn.deployment.design import Losses, summed
@@ -69,9 +68,7 @@ class _Search(NamedTuple):
             return point.loss, Setup(setup.device, point.hardware)
 
         allowed = trials.allowed_loss(chip_for)
-        # Where few samples can be drawn, the confidence interval needs more room.
-        room = 2 if trials.bench.rounds.counts[-1] <= USUAL_SAMPLES else 1
-        aim = allowed / max(room, _for_the_yield(trials, setup))
+        aim = allowed / max(trials.room, _for_the_yield(trials, setup))
         return cls(setup, front, allowed, aim, front.cheapest(aim) or front.nearest())
 
     def figures(self, trials: Trials) -> dict[str, Any]:
@@ -155,17 +152,23 @@ def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Con
 
 def _descent(trials: Trials, front: Front, point: Point) -> list[Point]:
     """The tile model leaves room for its own error. So cheaper and cheaper neighbours are simulated on the search's own
-    inputs, until none passes. A yield is of many chips, which one trial cannot show."""
+    inputs, until none passes. A costly network tries none with more loss than one that failed. A yield is of many
+    chips, which one trial cannot show."""
     path: list[Point] = []
     longest = _COSTLY_DESCENT if trials.is_costly else _LONGEST_DESCENT
 
-    def passes(neighbour: Point) -> bool:
-        return trials.passes(Setup(front.device, neighbour.hardware), front.design_of(neighbour))
+    def first_to_pass(point: Point) -> Point | None:
+        hopeless = _HOPEFUL * point.loss
+        for neighbour in front.cheaper_neighbours(point):
+            if neighbour.loss >= hopeless:
+                continue
+            if trials.passes(Setup(front.device, neighbour.hardware), front.design_of(neighbour)):
+                return neighbour
+            if trials.is_costly:
+                hopeless = neighbour.loss
+        return None
 
-    while len(path) < longest and not trials.goal.chip_yield:
-        near = (each for each in front.cheaper_neighbours(point) if each.loss < _HOPEFUL * point.loss)
-        if not (passing := next(filter(passes, near), None)):
-            break
+    while len(path) < longest and not trials.goal.chip_yield and (passing := first_to_pass(point)):
         path.append(point := passing)
     return path
 

@@ -70,7 +70,8 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLim
         return Limit(min(amounts) if QUANTITIES[name].more_is_better else max(amounts), is_worst_tried)
 
     left_out = too_slow_to_confirm(whole)
-    most_room = max(allowed - sum(before.values()), _LEAST_ROOM * allowed) / len(ladders)
+    aim = allowed / trials.room
+    most_room = max(aim - sum(before.values()), _LEAST_ROOM * aim) / len(ladders)
     for attempt, room in enumerate((most_room, most_room / _TIGHTER)):
         limits = {name: limit(name, room) for name in ladders}
         setup = chosen
@@ -79,7 +80,7 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLim
                 setup = with_amount(setup, name, amount)
         if not can_be_built(setup):
             return None
-        confirmation = trials.confirm(setup, attempt, of_limits=True)
+        confirmation = trials.confirm(setup, attempt, whole)
         if confirmation.holds:
             break
     if confirmation.verdict == "different":

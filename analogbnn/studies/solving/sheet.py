@@ -63,7 +63,7 @@ class FoundSheet:
 def find_sheet(trials: Trials, setup: Setup) -> FoundSheet:
     before = trials.count
     sheet = Sheet(trials, setup)
-    allowed = trials.allowed_loss(sheet.with_programming_error)
+    allowed = trials.allowed_loss(sheet.with_programming_error) / trials.room
     sheet.find_the_ceiling(allowed)
     for attempt in range(_CONFIRMATIONS):
         together, confirmation = sheet.together(allowed, attempt)
@@ -82,9 +82,9 @@ class Sheet:
         self.setup = setup
         self.spec = specify(*setup)
         usual = with_amounts({name: each.usual for name, each in QUANTITIES.items()}, self.spec)
-        design = trials.bench.unchecked_design(*usual)
-        self.left_out = too_slow_to_confirm(design)
-        self.design = design.sampled()
+        self.whole = trials.bench.unchecked_design(*usual)
+        self.left_out = too_slow_to_confirm(self.whole)
+        self.design = self.whole.sampled()
         self.chips = ChipToChip(trials.bench, self.design, share_of_chips(trials.goal))
         self.loss_at = cache(self._loss_at)
         self.ceiling: Limit | None = None
@@ -142,7 +142,7 @@ class Sheet:
         limits = {name: self.limit(name, allowed, 1 / len(matter) if name in matter else 0.01) for name in QUANTITIES}
         values = {name: limit.value or QUANTITIES[name].ladder[0] for name, limit in limits.items()}
         setup = self._with({name: value for name, value in values.items() if name not in self.left_out})
-        return values, self.trials.confirm(setup, attempt, of_limits=True)
+        return values, self.trials.confirm(setup, attempt, self.whole)
 
     def requirements(self, allowed: float, together: dict[str, float]) -> list[Requirement]:
         spec, found = self.spec, []

@@ -13,7 +13,7 @@ import torch
 from analogbnn.analyses.analysis import StudyOptions
 from analogbnn.analyses.chip_yield import share_within_the_margin
 from analogbnn.comparing.rounds import USUAL_SAMPLES
-from analogbnn.comparing.sampling_options import FEWEST_SCORED, Sampling
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.comparing.subject import Subject
 from analogbnn.comparing.testbench import Testbench
 from analogbnn.comparing.verdicts import Distance
@@ -36,7 +36,7 @@ from crossbar.programming.time_scales import prediction_time
 from crossbar.streams import derive
 from devices.errors import InputError
 
-_FEWEST_TO_VALIDATE, _MOST_CHIPS = 100, 100
+_FEWEST_TO_VALIDATE, _MOST_CHIPS, _MANY_SAMPLES = 100, 100, 400
 _TRIALS_FOR_A_LEVEL, _NEAR_ENOUGH = 5, 1.6
 _FIRST_GUESS = {"outputs": 1, "predictive": 4, "decisions": 8}  # times what the outputs allow
 HOPELESS = 1e12  # the load of a chip that gives no finite outputs
@@ -75,6 +75,7 @@ class Trials:
         if self._whole.is_stochastic:  # a mean squared error needs few samples, and a distribution as many as it takes
             quick = quick.replace(samples=None)
         self.bench = Testbench(replace(subject, test=inputs), quick, progress, goal.level, maps_as=self._whole)
+        self._benches: dict[int, Testbench] = {}
         self._done: dict[str, Any] = {}
 
     @property
@@ -85,6 +86,11 @@ class Trials:
     @property
     def is_costly(self) -> bool:
         return self._whole.saves_time
+
+    @property
+    def room(self) -> float:
+        """The factor by which a design stays below the allowed loss. Few samples give a wide confidence interval."""
+        return 2.0 if self.bench.rounds.counts[-1] < _MANY_SAMPLES else 1.0
 
     def load(self, setup: Setup, most: int = USUAL_SAMPLES) -> float:
         """With `most` samples."""
@@ -130,19 +136,15 @@ class Trials:
                 allowed = _between(passes, fails)
         return min(passes, fails) or allowed
 
-    def confirm(self, setup: Setup, attempt: int, of_limits: bool = False) -> Confirmation:
-        """A brief study with the run's own engine. Each attempt has another seed, the first the run's own. One that is
-        `of_limits` has one chip, and scores no more examples than its verdict needs. A costly network's is also
-        mapped with no trial chip, which could only improve it."""
-        count = 1 if of_limits else self._chips(setup)
-        subject = self._with_a_test_set_of(self.sampling.inputs if of_limits else FEWEST_SCORED, attempt)
+    def confirm(self, setup: Setup, attempt: int, steps_of: Design | None = None) -> Confirmation:
+        """A brief study with the run's own engine. Each attempt has another seed, the first the run's own. Limits are
+        confirmed on one chip, with the `steps_of` the design that they were found for."""
+        count = 1 if steps_of else self._chips(setup)
 
         def study() -> Confirmation:
             level = self.goal.level
-            sampling = self.sampling.replace(seed=self.sampling.seed + attempt)
-            bench = Testbench(subject, sampling, self._progress, level, setup.hardware, self._whole)
-            design = bench.unchecked_design(*setup) if of_limits and self.is_costly else None
-            result = run_study(bench, *setup, StudyOptions(brief=True), design=design)
+            bench = self._confirming(attempt).for_hardware(setup.hardware)
+            result = run_study(bench, *setup, StudyOptions(brief=True), design=steps_of)
             comparison = result.analog.comparison
             chips = [comparison.levels[level]]
             for number in range(1, count):
@@ -155,7 +157,7 @@ class Trials:
                 verdict="different" if has_low_yield else chips[0].verdict,
                 load=_load(chips[0]),
                 chip_yield=passed,
-                seed=sampling.seed,
+                seed=bench.sampling.seed,
                 inputs=len(bench.examples),
                 samples=comparison.samples,
                 effective_samples=comparison.effective_samples,
@@ -167,15 +169,19 @@ class Trials:
                 warnings=result.cautions,
             )
 
-        name = f"confirmation {attempt} {self.goal.chip_yield} {count} {of_limits}"
+        name = f"confirmation {attempt} {self.goal.chip_yield} {count} {steps_of is None}"
         return self._once(Confirmation, name, setup, study)
 
-    def _with_a_test_set_of(self, examples: int, attempt: int) -> Subject:
-        """The decisions' verdict takes them all."""
-        test, most = self.subject.test, max(examples, self.sampling.inputs)
-        if self.goal.level == "decisions" or len(test) <= most:
-            return self.subject
-        return replace(self.subject, test=test.sample(most, derive(self.sampling.seed + attempt, "scored")))
+    def _confirming(self, attempt: int) -> Testbench:
+        """Confirmations of one attempt share the software network's samples. The decisions' verdict takes all the test
+        examples; otherwise a costly network's scores are of no more than its verdict needs."""
+        if attempt not in self._benches:
+            sampling, subject = self.sampling.replace(seed=self.sampling.seed + attempt), self.subject
+            most = sampling.inputs if self.is_costly else sampling.most_scored
+            if self.goal.level != "decisions" and len(subject.test) > most:
+                subject = replace(subject, test=subject.test.sample(most, derive(sampling.seed, "scored")))
+            self._benches[attempt] = Testbench(subject, sampling, self._progress, self.goal.level, maps_as=self._whole)
+        return self._benches[attempt]
 
     def _chips(self, setup: Setup) -> int:
         """How many confirm the yield: enough that two may fail."""

@@ -8,8 +8,9 @@ from torch import nn
 from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.nn.batches import beside, call
-from analogbnn.nn.examples import Examples
+from analogbnn.nn.examples import Examples, in_batches
 from analogbnn.nn.randomness import sampling
+from analogbnn.tasks.monte_carlo import with_quick_products
 from crossbar.cell_kinds import cell_of
 from crossbar.nonidealities import active_in
 from crossbar.programming.spec import Spec
@@ -29,12 +30,12 @@ _CHECKS = 6  # passes over the compared inputs, to count the reads and to see wh
 _LONGEST_SENSITIVITY = 60.0  # seconds; a larger network is given fewer reads
 # In seconds for each weight.
 _TO_PROGRAM = 0.3e-6
-_TO_OPTIMISE = 3.4e-6  # on one thread
+_TO_OPTIMISE = 1.7e-6  # on one thread
 
 
 def seconds_an_example(network: nn.Module, examples: Examples) -> float:
-    middle = examples[len(examples) // 2 :][:8]
-    with sampling(network, 0):
+    middle = next(in_batches(examples[len(examples) // 2 :][:8]))
+    with sampling(network, 0), with_quick_products(network):
         times = []
         for _ in range(2):
             start = time.perf_counter()

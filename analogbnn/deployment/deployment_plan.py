@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from analogbnn.deployment.array_map import ArrayMap, LayerDesign, MappingOptions
+from analogbnn.heap import release_freed_memory
 from analogbnn.nn.layer import Layer
 from analogbnn.nn.low_rank import posterior_of
 from analogbnn.nn.operations.operation import Lookup
@@ -98,9 +99,13 @@ def tied_layers_of(layers: list[Layer]) -> list[TiedLayers]:
 
 
 def for_each(job: Callable[[TiedLayers], _Result], layers: list[TiedLayers]) -> Iterator[tuple[TiedLayers, _Result]]:
-    """In their order."""
-    is_large = sum(tied.first.size.numel() for tied in layers) >= _FEWEST_WEIGHTS_FOR_THREADS
-    return zip(layers, side_by_side(job, layers) if is_large else map(job, layers), strict=True)
+    """In their order. A large network's working memory is given back after each, since what is kept lies between it."""
+    if sum(tied.first.size.numel() for tied in layers) < _FEWEST_WEIGHTS_FOR_THREADS:
+        yield from zip(layers, map(job, layers), strict=True)
+        return
+    for done in zip(layers, side_by_side(job, layers), strict=True):
+        release_freed_memory()
+        yield done
 
 
 def check_layer_settings(hardware: BaseHardware, layers: list[Layer]) -> None:

@@ -86,12 +86,13 @@ class Design:
 
     def losses_by_cause(self, setup: Setup) -> dict[str, Losses]:
         """Likewise."""
-        return {
-            tied.first.label: {
-                name: each.count * loss for name, loss in losses_by_cause(each.problem, each.recipe).items()
-            }
-            for tied, each in self.on(setup).items()
-        }
+        every = self.on(setup)
+
+        def of_layer(tied: TiedLayers) -> Losses:
+            each = every[tied]
+            return {name: each.count * loss for name, loss in losses_by_cause(each.problem, each.recipe).items()}
+
+        return {tied.first.label: losses for tied, losses in for_each(of_layer, [*every])}
 
 
 def summed(layers: Mapping[str, Losses]) -> Losses:

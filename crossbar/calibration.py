@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from crossbar.cells import Cells
 from crossbar.engines.gaussian import GaussianEngine
 from crossbar.mapping.problem import Reads
 from crossbar.program import Calibration, Program, TileInputs
@@ -22,7 +23,9 @@ _GAINS = 0.25, 4.0  # the least and the most that a column is believed to have
 _FEWEST_READS = 8  # a line through fewer says nothing of its own error
 # N reads leave a fixed error of 2 / N of the noise's variance, before it is shrunk. A large array takes fewer.
 _FEW_READS, _MANY_READS, _CONVERSIONS, _COPIES_READ = 256, 4096, 4_000_000, 8
-_CONVERSIONS_FOR_DRIFT, _FEWEST_PROBES = 16_384, 64  # of each tile: its gain is then good to about 0.3%
+_MANY_NOISY_READS = 16_384  # where the weights have stds: a convolution adds up an offset over all its positions
+_CONVERSIONS_FOR_DRIFT, _FEWEST_PROBES = 16_384, 64  # of each tile
+_OF_A_DRIFT_GAIN, _MOST_MORE_PROBES = 0.003, 32  # the standard error that is aimed for, and a factor
 # In standard errors. One tile in 370 passes the first by chance, and its whole change would then be an error.
 _SIGNIFICANT, _CERTAIN = 3.0, 5.0
 
@@ -33,8 +36,9 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     program = array.program
     if len(reads) < _FEWEST_READS:
         return array.calibration
-    reads = reads.at_most(most_reads(program))
-    reads = Reads(reads.x.to(program.bias), reads.weight.to(program.bias))
+    count = most_reads(program) if program.targets.has_noise else min(most_reads(program), len(reads))
+    in_turn = torch.arange(count) % len(reads)  # a Bayesian array's own noise averages out over repeats too
+    reads = Reads(reads.x[in_turn].to(program.bias), reads.weight[in_turn].to(program.bias))
     wanted, found, scales = _measured(array, program.encoding.rows(reads.x))
     weight = reads.weight[:, None] * scales**2
     weight = weight / weight.sum(1, keepdim=True).clamp_min(1e-30)
@@ -61,33 +65,45 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
 
 def most_reads(program: Program) -> int:
     """That a fit takes."""
-    return min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), _MANY_READS)
+    most = _MANY_NOISY_READS if program.targets.has_noise else _MANY_READS
+    return min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), most)
 
 
 def after_drift(before: "Array", after: "Array") -> Calibration:
     """Drift compensation: each tile reads the same probes as it did earlier, and gets the digital gain that restores
-    its response. That gain comes after the ADC, so it magnifies the noise too."""
+    its response. That gain comes after the ADC, so it magnifies the noise too. Noisy tiles read more probes."""
     program, calibration = before.program, before.calibration
-    probes = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
+    usual = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
     meters = [(_meter(array, "drift"), array.cells) for array in (before, after)]
-    shares = program.aimed + program.spec.reference
-    factors = []
-    for number, rows in enumerate(program.row_tiles):
-        drive = _probes(program, number, shares[rows], probes)
-        expected = drive @ shares[rows]
-        expected -= expected.mean(0)  # so that no offset counts
-        inputs = TileInputs(number, rows, drive * program.input_range, None)
-        signals = (meter.signal(cells, inputs, each_row_apart=True) for meter, cells in meters)
-        then, now = (current / program.spec.cell_current for _, current in signals)
-        first, second = (program.over_each_tile((expected * each).sum(0)) for each in (then, now))
-        change = expected * (then - now - (then - now).mean(0))
-        standard_error = program.over_each_tile(change.var(0) * probes).sqrt()
-        score = (first - second).abs() / standard_error.clamp_min(1e-30)
+    factors, most = [], usual
+    for number in range(len(program.row_tiles)):
+        then, now, standard_error = _responses(meters, number, usual)
+        lacking = (standard_error / (_OF_A_DRIFT_GAIN * then)).square().nan_to_num(0).median()
+        if (times := int(lacking.clamp_max(_MOST_MORE_PROBES))) > 1:
+            then, now, standard_error = _responses(meters, number, times * usual)
+            most = max(most, (1 + times) * usual)
+        score = (then - now).abs() / standard_error.clamp_min(1e-30)
         belief = ((score - _SIGNIFICANT) / (_CERTAIN - _SIGNIFICANT)).clamp(0, 1)
-        factors.append(torch.where(first * second > 0, 1 + belief * (first / second - 1), 1))
+        factors.append(torch.where(then * now > 0, 1 + belief * (then / now - 1), 1))
     for cells in after.cells:
         cells.forget()  # what only the probes needed
-    return replace(calibration, gains=calibration.gains * torch.stack(factors), reads=calibration.reads + 2 * probes)
+    return replace(calibration, gains=calibration.gains * torch.stack(factors), reads=calibration.reads + 2 * most)
+
+
+def _responses(meters: list[tuple[Readout, list[Cells]]], number: int, probes: int) -> tuple[torch.Tensor, ...]:
+    """Of that row's tiles, for each column: their response then and now, and the standard error of its change."""
+    program = meters[0][0].program
+    rows = program.row_tiles[number]
+    shares = program.aimed[rows] + program.spec.reference
+    drive = _probes(program, number, shares, probes)
+    expected = drive @ shares
+    expected -= expected.mean(0)  # so that no offset counts
+    inputs = TileInputs(number, rows, drive * program.input_range, None)
+    signals = (meter.signal(cells, inputs, each_row_apart=True) for meter, cells in meters)
+    then, now = (current / program.spec.cell_current for _, current in signals)
+    change = expected * (then - now - (then - now).mean(0))
+    responses = (program.over_each_tile((expected * each).sum(0)) for each in (then, now))
+    return *responses, program.over_each_tile(change.var(0) * probes).sqrt()
 
 
 def _meter(array: "Array", purpose: str) -> Readout:

@@ -88,6 +88,11 @@ class Testbench:
     def saves_time(self) -> bool:
         return self.sampling.saves_time(len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds)
 
+    @property
+    def _is_costly(self) -> bool:
+        """This study, or the one that it is a part of."""
+        return self.saves_time or bool(self._maps_as and self._maps_as._is_costly)  # noqa: SLF001
+
     @cached_property
     def reference(self) -> nn.Module:
         """A programmed copy holds its weights for a whole input, which matters if that reads a layer twice."""
@@ -133,7 +138,6 @@ class Testbench:
         settings = self.sampling.samples, self.prediction_samples, self.task, self.sampling.seed, self.progress
         work = 1.0 if self.sampling.samples else self.workload.multiply_adds
         draws_each_cell = self.is_stochastic and self.sampling.engine == "exact" and not self.holds_weights
-        is_costly = self.saves_time or bool(self._maps_as and self._maps_as.saves_time)  # this may be a part of that
         is_for_outputs = network is self.network and self.level in (None, "outputs")
         return Rounds(
             network,
@@ -142,7 +146,7 @@ class Testbench:
             yardstick=not self.level,
             level=self.level,
             multiply_adds=work,
-            is_oversampled=draws_each_cell and is_for_outputs and is_costly,
+            is_oversampled=draws_each_cell and is_for_outputs and self._is_costly,
         )
 
     def software(self, samples: int) -> Side:

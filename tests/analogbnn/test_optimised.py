@@ -13,8 +13,10 @@ from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
 from analogbnn.deployment.mapper import Mapper
 from analogbnn.nn.examples import Examples
+from analogbnn.stats.divergences import MARGIN
 from analogbnn.training.hardware_aware import device_in_the_loop
 from crossbar import Hardware
+from crossbar.mapping import search
 from crossbar.programming.spec import specify
 
 MTJ = devices.load("mtj")
@@ -168,3 +170,25 @@ def test_a_dacs_error_is_predicted_where_the_next_layer_adds_it_up():
     hardware = Hardware.ideal(dac_bits=4, energy_allowance=1)
     found = analogbnn.study(model, NEW, None, "gaussian", hardware, TYPICAL, layers=["0"], optimise=False).summary
     assert found["error_budget"]["predicted"] == pytest.approx(found["outputs"]["distance"], rel=0.3)
+
+
+def test_a_dacs_rounding_does_not_add_up_over_a_convolutions_positions():
+    """The images are smooth and the outputs are pooled, so a weight's error would count about 100 times."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    images = torch.randn(400, 3, 1, 1) + 0.2 * torch.randn(400, 3, 12, 12)
+    hardware = Hardware.ideal(dac_bits=6, input_scaling="per-read")
+    found = analogbnn.study(model, images[:200], None, "gaussian", hardware, images[200:], optimise=False).summary
+    assert 0.4 < found["error_budget"]["predicted"] / found["outputs"]["distance"] < 2.5
+
+
+def test_the_mapping_stops_spending_where_an_error_that_no_spare_shrinks_is_most_of_the_distance(monkeypatch):
+    def designed():
+        hardware = Hardware(dac_bits=6, programming_error=0.03)
+        return Mapper(network(), None, Examples(TYPICAL)).unchecked_design(MTJ, hardware, MappingOptions())
+
+    thrifty = designed()
+    monkeypatch.setattr(search, "_LEAST_RETURN", 0.0)
+    lavish = designed()
+    assert thrifty.total("loss") < min(0.7 * MARGIN, 1.5 * lavish.total("loss"))
+    assert thrifty.total("effort") < 0.7 * lavish.total("effort")

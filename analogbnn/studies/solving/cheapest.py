@@ -30,7 +30,7 @@ from devices.errors import InputError
 
 _FOR_COPIES = 1.5
 _LONGEST_DESCENT, _HOPEFUL = 6, 5.0  # a bit fewer gives at most four times the loss
-_COSTLY_DESCENT = 2  # each step then takes minutes
+_COSTLY_DESCENT = 1  # each step then takes minutes, and the confirmation of a second one seldom holds
 _CONFIRMATIONS, _WORTH_FINER_CONVERTERS = 4, 2.0
 _SHARES_FOR_THE_DEVICE = 0.7, 0.15  # of the allowed loss. The rest is the converters'
 _BEYOND_THE_DESIGN, _MOST_SHOWN = 3.0, 12  # the front is followed until its loss is this many times smaller

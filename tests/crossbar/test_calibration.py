@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import devices
+from crossbar import Array, Hardware, calibration
+from crossbar.mapping.problem import Reads
+from devices.cards.sections import PowerLaw
+
+
+def loud_array(exponent, outputs, **settings):
+    """Its stds are several times its means, as where a posterior has gone back to its prior."""
+    torch.manual_seed(0)
+    mean = torch.randn(outputs, 32)
+    card = devices.load("mtj").replace(drift=PowerLaw(exponent=exponent))
+    hardware = Hardware.ideal(drift_compensation=True, **settings)
+    return Array(mean, torch.full_like(mean, 3.0), card, hardware, engine="gaussian"), mean
+
+
+def test_a_noisy_tile_reads_probes_until_a_small_drift_is_compensated():
+    array, mean = loud_array(0.002, 16, age=3e7)
+    without = loud_array(0.002, 16, age=3e7)[0]
+    without.load(without.program, replace(without.calibration, gains=torch.ones(1, 16)))
+    left, whole = (1 - float((each.mean * mean).sum() / mean.square().sum()) for each in (array, without))
+    assert whole > 0.02 and abs(left) < 0.01
+    assert array.calibration.reads > 10 * 2 * 16_384 / 16
+
+
+def test_tiles_that_have_not_drifted_gain_next_to_no_error_from_their_probes(monkeypatch):
+    def mean_square():
+        return float((loud_array(1e-9, 8000, columns=4, age=3e7)[0].calibration.gains - 1).square().mean())
+
+    monkeypatch.setattr(calibration, "_CONVERSIONS_FOR_DRIFT", 1)
+    monkeypatch.setattr(calibration, "_MOST_MORE_PROBES", 1)
+    gradual = mean_square()
+    monkeypatch.setattr(calibration, "_CERTAIN", 3.001)
+    assert gradual < mean_square() / 5
+
+
+def test_a_bayesian_array_reads_few_inputs_again_and_so_finds_an_offset_below_its_noise():
+    array, _ = loud_array(1e-9, 16)
+    x, offset = torch.randn(100, 32), 0.05 * 3 * 32**0.5  # a twentieth of an output's std
+    in_amperes = offset / array.readout.gains[0]
+    array.readout.connection = lambda tile, volts, currents: currents + in_amperes
+    array.fit_columns(Reads.alike(x))
+    found = array.calibration.offsets[0] * array.readout.gains[0] - array.calibration.shift
+    assert float(found.mean()) == pytest.approx(offset, rel=0.2)
+    assert array.calibration.reads == calibration.most_reads(array.program)

@@ -36,10 +36,11 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     program = array.program
     if len(reads) < _FEWEST_READS:
         return array.calibration
-    count = most_reads(program) if program.targets.has_noise else min(most_reads(program), len(reads))
-    in_turn = torch.arange(count) % len(reads)  # a Bayesian array's own noise averages out over repeats too
-    reads = Reads(reads.x[in_turn].to(program.bias), reads.weight[in_turn].to(program.bias))
-    wanted, found, scales = _measured(array, program.encoding.rows(reads.x))
+    reads = reads.at_most(most_reads(program))
+    reads = Reads(reads.x.to(program.bias), reads.weight.to(program.bias))
+    repeats = most_reads(program) // len(reads) if _samples_weights(program) else 1
+    measured = _measured(array, program.encoding.rows(reads.x).repeat(repeats, 1))
+    wanted, found, scales = (each.unflatten(1, (repeats, -1)).mean(1) for each in measured)
     weight = reads.weight[:, None] * scales**2
     weight = weight / weight.sum(1, keepdim=True).clamp_min(1e-30)
 
@@ -60,13 +61,18 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     shares = reads.weight / reads.weight.sum()
     shift = _shrunk(shares @ left, shares**2 @ (left - shares @ left) ** 2)
     offsets = offset[:, 0] * program.spec.cell_current
-    return Calibration(1 / gain[:, 0], offsets, -shift, len(reads), array.spec.hardware.age or 0.0)
+    return Calibration(1 / gain[:, 0], offsets, -shift, repeats * len(reads), array.spec.hardware.age or 0.0)
 
 
 def most_reads(program: Program) -> int:
     """That a fit takes."""
-    most = _MANY_NOISY_READS if program.targets.has_noise else _MANY_READS
+    most = _MANY_NOISY_READS if _samples_weights(program) else _MANY_READS
     return min(max(_CONVERSIONS // program.full_scale.numel(), _FEW_READS), most)
+
+
+def _samples_weights(program: Program) -> bool:
+    """At each read. That noise is loud, so it is averaged over several reads of each input."""
+    return program.targets.has_noise and not program.spec.hardware.copies
 
 
 def after_drift(before: "Array", after: "Array") -> Calibration:
@@ -79,9 +85,9 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
     for number in range(len(program.row_tiles)):
         then, now, standard_error = _responses(meters, number, usual)
         lacking = (standard_error / (_OF_A_DRIFT_GAIN * then)).square().nan_to_num(0).median()
-        if (times := int(lacking.clamp_max(_MOST_MORE_PROBES))) > 1:
-            then, now, standard_error = _responses(meters, number, times * usual)
-            most = max(most, (1 + times) * usual)
+        if (more := min(usual * int(lacking.clamp_max(_MOST_MORE_PROBES)), _MANY_NOISY_READS)) > usual:
+            then, now, standard_error = _responses(meters, number, more)
+            most = max(most, usual + more)
         score = (then - now).abs() / standard_error.clamp_min(1e-30)
         belief = ((score - _SIGNIFICANT) / (_CERTAIN - _SIGNIFICANT)).clamp(0, 1)
         factors.append(torch.where(then * now > 0, 1 + belief * (then / now - 1), 1))

@@ -41,10 +41,13 @@ class Testbench:
         hardware: Hardware | None = None,
         maps_as: "Testbench | None" = None,
         scores_all: bool = False,
+        is_of_a_costly_set: bool = False,
     ) -> None:
         """With a `level`, sampling stops once that verdict is clear. `hardware` says how many samples a prediction
         takes, on every chip that is tried here and in software. With `maps_as` it shares that bench's mapper. It
-        `scores_all` test examples where a score has a tolerance, and where the decisions must hold."""
+        `scores_all` test examples where a score has a tolerance, and where the decisions must hold. One that
+        `is_of_a_costly_set` has some of its examples, and samples as the whole would."""
+        self.is_of_a_costly_set = is_of_a_costly_set
         self.scores_all = scores_all or level == "decisions"
         self.level = level
         self._maps_as = maps_as
@@ -72,7 +75,14 @@ class Testbench:
             if bench and wanted == (bench.prediction_samples, bench.holds_weights, bench.holds_out):
                 return bench
         self._last_sibling = Testbench(
-            self.subject, self.sampling, self.progress, self.level, hardware, self, self.scores_all
+            self.subject,
+            self.sampling,
+            self.progress,
+            self.level,
+            hardware,
+            self,
+            self.scores_all,
+            self.is_of_a_costly_set,
         )
         return self._last_sibling
 
@@ -87,11 +97,6 @@ class Testbench:
     @property
     def saves_time(self) -> bool:
         return self.sampling.saves_time(len(self.whole_test) * self.prediction_samples * self.workload.multiply_adds)
-
-    @property
-    def _is_costly(self) -> bool:
-        """This study, or the one that it is a part of."""
-        return self.saves_time or bool(self._maps_as and self._maps_as._is_costly)  # noqa: SLF001
 
     @cached_property
     def reference(self) -> nn.Module:
@@ -146,7 +151,7 @@ class Testbench:
             yardstick=not self.level,
             level=self.level,
             multiply_adds=work,
-            is_oversampled=draws_each_cell and is_for_outputs and self._is_costly,
+            is_oversampled=draws_each_cell and is_for_outputs and (self.is_of_a_costly_set or self.saves_time),
         )
 
     def software(self, samples: int) -> Side:

@@ -207,12 +207,14 @@ def _once(is_verified: dict[Array, bool], costs: dict[Array, ReadCost]) -> Items
         verifying = READS_A_ROW * rows * is_verified[array]
         times = {"programming": rows * constants.write_time, "write-verify": verifying * one_read.time}
         longest = {name: max(longest[name], time) for name, time in times.items()}
+        waiting = cost.pulses * read_spacing(array.spec.device, array.spec.hardware)  # for independent noise
+        calibrating = replace(one_read, time=max(one_read.time, waiting))
         parts.append(
             {
                 "programming": Item(footprint(array).cells * constants.write_energy),
                 "write-verify": Item(verifying * one_read.energy),
-                "calibration": one_read.used(array.calibration.reads),
-                "each recalibration": one_read.used(most_reads(program)),
+                "calibration": calibrating.used(array.calibration.reads),
+                "each recalibration": calibrating.used(most_reads(program)),
             }
         )
     return merged(*parts, {name: Item(time=time) for name, time in longest.items()})

@@ -136,6 +136,7 @@ def problems_of(
                 reads_an_example=own.reads_an_example,
                 coherence=own.coherence,
                 input_coherence=own.input_coherence,
+                rounding_coherence=own.rounding_coherence,
             )
         if backward:
             power = backward.fit.mean_of(part(backward.fit.x).square())

@@ -3,7 +3,7 @@ gradients while calibration inputs pass through it."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -22,7 +22,7 @@ from crossbar.tile import Moments
 
 FEWEST_READS_KEPT, LEAST_SENSITIVITY = 512, 1e-3
 _BATCHES_FOR_A_SIZE, _COLUMNS_FOR_COHERENCE, _EXTREMES = 8, 32, 32
-_MOST_WEIGHT, _LEAST_WEIGHT = 20.0, 0.2
+_MOST_WEIGHT, _LEAST_WEIGHT, _USUAL_CODES = 20.0, 0.2, 127
 
 
 class SoftwareRead(WeightMap):
@@ -90,6 +90,7 @@ class Sensitivity:
     reads_an_example: float
     coherence: float
     input_coherence: float
+    rounding_coherence: float
 
     @property
     def reads(self) -> int:
@@ -100,7 +101,7 @@ class Sensitivity:
         fit = Reads.alike(self.fit.x)
         held_out = fit if self.held_out is self.fit else Reads.alike(self.held_out.x)
         alike = torch.ones_like(self.sensitivity)
-        return replace(self, fit=fit, held_out=held_out, sensitivity=alike, coherence=1.0, input_coherence=1.0)
+        return Sensitivity(fit, held_out, self.extremes, alike, self.reads_an_example, 1.0, 1.0, 1.0)
 
 
 class Watcher(SoftwareRead):
@@ -120,7 +121,7 @@ class Watcher(SoftwareRead):
         self.kept: list[tuple[torch.Tensor, torch.Tensor, bool]] = []
         self.reads = self.reads_kept = 0
         self.squares = torch.zeros(len(self.mean) * self.mean.shape[2], dtype=torch.float64)
-        self.coherent = self.incoherent = 0.0
+        self.coherent, self.incoherent = [0.0, 0.0], [0.0, 0.0]  # of a weight's error, and of an input's rounding
         self.at_the_inputs = self.at_the_outputs = 0.0
         self.generator = torch.Generator().manual_seed(0)
         self.extremes = self.mean.new_zeros(0, self.width, device="cpu")
@@ -158,7 +159,7 @@ class Watcher(SoftwareRead):
             return y
         y = y if y.requires_grad else y.requires_grad_()
         by_example = x.ndim > 2 and len(x) == count(self.batch)
-        some = _centred(x[..., :_COLUMNS_FOR_COHERENCE].double(), is_real).flatten(1, -2) if by_example else None
+        some = [_centred(each, is_real).flatten(1, -2) for each in _with_their_rounding(x)] if by_example else []
         y.register_hook(partial(self._take_gradient, places, is_real, weight, some))
         return y.clone()  # the model may go on in place
 
@@ -176,7 +177,7 @@ class Watcher(SoftwareRead):
         places: torch.Tensor,
         is_real: torch.Tensor,
         weight: torch.Tensor,
-        x: torch.Tensor | None,
+        some: list[torch.Tensor],
         gradient: torch.Tensor,
     ) -> None:
         gradient = gradient if is_real.all() else gradient * is_real
@@ -187,10 +188,10 @@ class Watcher(SoftwareRead):
             by_group = gradient.flatten(0, -2)[places].to(self.mean).unflatten(1, (len(self.mean), -1)).transpose(0, 1)
             self.at_the_inputs += float((by_group @ self.mean.mT).square().sum())
             self.at_the_outputs += float((by_group.square().sum(1) * self.mean.norm(dim=1).square()).sum())
-        if x is not None:
-            g = gradient[..., :_COLUMNS_FOR_COHERENCE].flatten(1, -2).double()
-            self.coherent += float((x.mT @ g).square().sum())
-            self.incoherent += float((x.square().sum(2) * g.square().sum(2)).sum())
+        g = gradient[..., :_COLUMNS_FOR_COHERENCE].double()
+        for number, x in enumerate(some):
+            self.coherent[number] += float((x.mT @ g.flatten(1, -2)).square().sum())
+            self.incoherent[number] += float((x.square().sum(2) * g.square().sum(-1).flatten(1)).sum())
 
     def sensitivity(self, examples: int) -> Sensitivity:
         x, weight = (torch.cat([each[k] for each in self.kept]) for k in (0, 1))  # type: ignore[misc]
@@ -206,13 +207,21 @@ class Watcher(SoftwareRead):
         fit, held_out = (Reads(x[own], weight[own]) for own in (order[~is_held_out[order]], order[is_held_out[order]]))
         if not (len(fit) and len(held_out)):
             fit = held_out = fit + held_out  # one batch, as of one image or graph
-        coherences = _ratio(self.coherent, self.incoherent), _ratio(self.at_the_inputs, self.at_the_outputs)
+        of_weights, of_rounding = map(_ratio, self.coherent, self.incoherent)
+        coherences = of_weights, _ratio(self.at_the_inputs, self.at_the_outputs), of_rounding
         return Sensitivity(fit, held_out, self.extremes, sensitivity, self.reads / examples, *coherences)
 
 
 def _ratio(together: float, apart: float) -> float:
     """At least 1, since errors that cancel are not relied on."""
     return max(1.0, together / apart) if 0 < apart < math.inf else 1.0
+
+
+def _with_their_rounding(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Some of the inputs, and their errors in a usual DAC that scales each read."""
+    some = x[..., :_COLUMNS_FOR_COHERENCE].double()
+    step = x.abs().amax(-1, keepdim=True).double().clamp_min(1e-300) / _USUAL_CODES
+    return some, (some / step).round() * step - some
 
 
 def _centred(x: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:

@@ -94,15 +94,15 @@ def calibrated_outputs(
 
 
 def _with_the_dacs_own_coherence(y: Moments, program: Program, problem: MappingProblem) -> Moments:
-    """A weight's error adds up over an example's reads, but reads that each have their own scale round differently,
-    however alike they are. Only the share 4^(1 - bits) of that error follows the input, as measured on convolutions of
-    faces. On a fixed range all of it may: pixels lie on a grid, which can beat with the DAC's."""
+    """The share of a DAC's error that follows its input adds up as a weight's error does. For scaled reads that is
+    4^(1 - bits), as measured on convolutions of faces. On a fixed range it may be all: pixels lie on a grid, which can
+    beat with the DAC's."""
     hardware = program.spec.hardware
     share = 1.0 if hardware.scaling == "fixed" else 4.0 ** (1 - (hardware.dac_bits or 1))
-    if problem.input_coherence == 1 and (share == 1 or problem.coherence == 1):
+    if problem.input_coherence == 1 and (share == 1 or problem.coherence == problem.rounding_coherence == 1):
         return y
     error = _error_of_the_dacs(program, problem.held_out.x)
-    apart = (problem.input_coherence - share) / problem.coherence
+    apart = (problem.input_coherence - 1 + (1 - share) * problem.rounding_coherence) / problem.coherence
     return y._replace(mean=y.mean - (1 - math.sqrt(share)) * error, fixed=y.fixed + apart * error.square())
 
 

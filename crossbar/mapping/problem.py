@@ -59,7 +59,8 @@ class MappingProblem:
     furthest. `sensitivity` is the distance that a variance of 1 at each output adds at the network's outputs, and
     `row_sensitivity` is sum_j sensitivity_j w_ij^2. An error that is fixed for a chip adds up over an example's reads,
     and so counts `coherence` times as much. An input's error reaches all outputs at once, along the weights, and so
-    counts `input_coherence` times as much as independent errors of that size.
+    counts `input_coherence` times as much as independent errors of that size. The fine rounding of scaled
+    reads adds up only where they are the same, as on a plain background, and counts `rounding_coherence` times.
 
     If the cells are also read from their other side, a weight's squared error there counts `backward_sensitivity` of
     its input, times `backward_power` of its output. A trial takes only some of the layer's `all_outputs`, and of an
@@ -79,6 +80,7 @@ class MappingProblem:
     reads_an_example: float = 1.0
     coherence: float = 1.0
     input_coherence: float = 1.0
+    rounding_coherence: float = 1.0
     looks_up: bool = False
     only_noise: bool = False  # a source of latent noise, whose cells stay as they are
     is_two_way: bool = False

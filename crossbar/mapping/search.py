@@ -16,7 +16,7 @@ from crossbar.mapping.steps.ranges import FittedRanges
 from crossbar.programming.spec import Spec
 
 MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
-_SURELY_WITHIN = 0.7 * MARGIN  # which leaves room for a verdict's confidence interval
+_SURELY_WITHIN = 0.7 * MARGIN  # as for those verdicts, whose confidence intervals need the rest
 HELPS = 0.98  # a step that costs anything must leave at most this share of its layer's loss; trials are no finer
 _BEYOND_THE_MODEL = Compensation, FittedRanges  # they guard against what no trial shows: the silicon, and rare inputs
 _NEGLIGIBLE = 1e-9

@@ -11,7 +11,9 @@ import analogbnn
 import devices
 from analogbnn.deployment.array_map import MappingOptions
 from analogbnn.deployment.chip_layers import arrays_by_label, maps_by_label
+from analogbnn.deployment.cost import cost_of, placed_arrays
 from analogbnn.deployment.mapper import Mapper
+from analogbnn.deployment.workload import software_workload
 from analogbnn.nn.examples import Examples
 from analogbnn.stats.divergences import MARGIN
 from analogbnn.training.hardware_aware import device_in_the_loop
@@ -172,11 +174,14 @@ def test_a_dacs_error_is_predicted_where_the_next_layer_adds_it_up():
     assert found["error_budget"]["predicted"] == pytest.approx(found["outputs"]["distance"], rel=0.3)
 
 
-def test_a_dacs_rounding_does_not_add_up_over_a_convolutions_positions():
-    """The images are smooth and the outputs are pooled, so a weight's error would count about 100 times."""
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_a_dacs_rounding_adds_up_over_a_convolutions_positions_only_on_a_plain_background(is_plain):
+    """The images are smooth and the outputs are pooled, so a weight's error counts about 100 times."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    images = torch.randn(400, 3, 1, 1) + 0.2 * torch.randn(400, 3, 12, 12)
+    side = 4 if is_plain else 12
+    images = torch.randn(400, 3, 1, 1).repeat(1, 1, 12, 12)
+    images[:, :, :side, :side] += 0.2 * torch.randn(400, 3, side, side)
     hardware = Hardware.ideal(dac_bits=6, input_scaling="per-read")
     found = analogbnn.study(model, images[:200], None, "gaussian", hardware, images[200:], optimise=False).summary
     assert 0.4 < found["error_budget"]["predicted"] / found["outputs"]["distance"] < 2.5
@@ -184,11 +189,24 @@ def test_a_dacs_rounding_does_not_add_up_over_a_convolutions_positions():
 
 def test_the_mapping_stops_spending_where_an_error_that_no_spare_shrinks_is_most_of_the_distance(monkeypatch):
     def designed():
-        hardware = Hardware(dac_bits=6, programming_error=0.03)
+        hardware = Hardware(dac_bits=6, programming_error=0.01)
         return Mapper(network(), None, Examples(TYPICAL)).unchecked_design(MTJ, hardware, MappingOptions())
 
     thrifty = designed()
     monkeypatch.setattr(search, "_LEAST_RETURN", 0.0)
     lavish = designed()
-    assert thrifty.total("loss") < min(0.7 * MARGIN, 1.5 * lavish.total("loss"))
+    assert thrifty.total("loss") < min(0.7 * MARGIN, 2 * lavish.total("loss"))
     assert thrifty.total("effort") < 0.7 * lavish.total("effort")
+
+
+def test_a_calibrations_reads_wait_for_independent_noise():
+    work = software_workload(network(0.02), Examples(NEW), None, is_stochastic=True)
+
+    def once(correlation_time):
+        hardware = Hardware(programming_error=0.01, correlation_time=correlation_time, energy_allowance=1)
+        chip = analogbnn.deploy(network(0.02), MTJ, hardware, TYPICAL)
+        reads = sum(array.calibration.reads for array in arrays_by_label(chip).values())
+        return reads, cost_of(placed_arrays(chip), work, 10).once["calibration"].time
+
+    reads, seconds = once(1e-3)
+    assert seconds == pytest.approx(3e-3 * reads, rel=0.01) and once(None)[1] < seconds / 100

@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import json
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -348,3 +349,20 @@ def test_one_large_tiles_wires_take_longer_than_those_of_many_small_ones(side, l
     mapper = Mapper(nn.Linear(512, 512), None, Examples(torch.randn(20, 512)))
     design = mapper.unchecked_design(devices.load("mtj"), Hardware(rows=side, columns=side), Sampling(optimise=False))
     assert too_slow_to_confirm(design) == left_out
+
+
+def test_a_costly_networks_confirmations_share_one_oversampled_reference_and_leave_more_room(linear, monkeypatch):
+    assert trials_of(linear).room == 1
+    monkeypatch.setattr("analogbnn.comparing.sampling_options._COSTLY", 300 * 10 * 24 * 16 // 3)
+    monkeypatch.setattr("analogbnn.comparing.rounds._MOST_MULTIPLY_ADDS", 150 * 200 * 24 * 16)
+    subject = Subject.of_arguments(linear[0], linear[1], None, linear[2], None)
+    labels = Counter()
+    trials = Trials(
+        subject, Sampling(optimise=False, inputs=140), Goal(), None, lambda label, *_: labels.update([label])
+    )
+    assert trials.is_costly and trials.room == 2
+    first = trials.confirm(Setup(MTJ, Hardware(dac_bits=2)), 0)
+    drawn = labels["Sampling the software network further"]
+    second = trials.confirm(Setup(MTJ, Hardware(adc_bits=2)), 0)
+    assert first.verdict == second.verdict == "different"
+    assert labels["Sampling the software network further"] == drawn > 0

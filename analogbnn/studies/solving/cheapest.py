@@ -131,18 +131,11 @@ def find_design(trials: Trials, given: Setup) -> FoundDesign:
 
 
 def _confirmed(trials: Trials, front: Front, allowed: float) -> tuple[Point, Confirmation]:
-    """A design that does not hold gives way to one with less loss: for a costly network, with as much less as that
-    confirmation asks for. One that stays inconclusive is kept."""
+    """A design that does not hold gives way to one with less loss. One that stays inconclusive is kept."""
     point = front.cheapest(allowed) or front.nearest()
-    most = math.inf
     for cheaper in reversed(_descent(trials, front, point)):
-        if cheaper.loss > most:
-            continue
         if (confirmation := trials.confirm(Setup(front.device, cheaper.hardware), 0)).verdict == "equivalent":
             return cheaper, confirmation
-        if trials.is_costly:
-            most = confirmation.tightened(cheaper.loss)
-    point = front.cheapest(min(allowed, most)) or front.nearest()
     confirmation = trials.confirm(Setup(front.device, point.hardware), 0)
     for attempt in range(1, _CONFIRMATIONS):
         if confirmation.holds or (confirmation.has_correlated_reads and confirmation.verdict == "different"):

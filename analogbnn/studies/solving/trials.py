@@ -180,7 +180,14 @@ class Trials:
             most = sampling.inputs if self.is_costly else sampling.most_scored
             if self.goal.level != "decisions" and len(subject.test) > most:
                 subject = replace(subject, test=subject.test.sample(most, derive(sampling.seed, "scored")))
-            self._benches[attempt] = Testbench(subject, sampling, self._progress, self.goal.level, maps_as=self._whole)
+            self._benches[attempt] = Testbench(
+                subject,
+                sampling,
+                self._progress,
+                self.goal.level,
+                maps_as=self._whole,
+                is_of_a_costly_set=self.is_costly,
+            )
         return self._benches[attempt]
 
     def _chips(self, setup: Setup) -> int:

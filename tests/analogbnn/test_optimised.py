@@ -203,8 +203,8 @@ def test_a_calibrations_reads_wait_for_independent_noise():
     work = software_workload(network(0.02), Examples(NEW), None, is_stochastic=True)
 
     def once(correlation_time):
-        hardware = Hardware(programming_error=0.01, correlation_time=correlation_time, energy_allowance=1)
-        chip = analogbnn.deploy(network(0.02), MTJ, hardware, TYPICAL)
+        hardware = Hardware(programming_error=0.01, correlation_time=correlation_time)
+        chip = analogbnn.deploy(network(0.02), MTJ, hardware, TYPICAL, optimise=True)
         reads = sum(array.calibration.reads for array in arrays_by_label(chip).values())
         return reads, cost_of(placed_arrays(chip), work, 10).once["calibration"].time
 

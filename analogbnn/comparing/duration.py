@@ -34,7 +34,7 @@ _TO_OPTIMISE = 1.7e-6  # on one thread
 
 
 def seconds_an_example(network: nn.Module, examples: Examples) -> float:
-    middle = next(in_batches(examples[len(examples) // 2 :][:8]))
+    middle = next(in_batches(examples[len(examples) // 2 :][:8], values=1 << 21))
     with sampling(network, 0), with_quick_products(network):
         times = []
         for _ in range(2):

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 from analogbnn.stats.checks import Check, overall
 from analogbnn.stats.tally import Verdict
 
+_OUT_OF_REACH = 10**7  # samples or inputs
 NO_VERDICT = "reference"  # as `failed`: the reference does not pass against itself
 
 
@@ -124,5 +125,7 @@ def _reason(distance: Distance, check: Check) -> str:
     if check.verdict == "different":
         return f"{text}."
     needs = {"samples": distance.samples_needed, "inputs": distance.inputs_needed}
+    if max(count or 0 for count in needs.values()) > _OUT_OF_REACH:
+        return f"{text}, and lies too near it to be decided."
     more = " and ".join(f"{count:,} {name}" for name, count in needs.items() if count)
     return f"{text}, and is not certain. About {more} would decide."

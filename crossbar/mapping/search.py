@@ -26,7 +26,7 @@ _NEGLIGIBLE = 1e-9
 _LEAST_GAIN, _LEAST_GAIN_WITHIN, _WELL_WITHIN = MARGIN / 500, MARGIN / 50, MARGIN / 10
 # Once the chip is surely within the margin, 1% more cost must take this percentage off its distance. Otherwise an error
 # that no spare shrinks, such as a DAC's, would keep the distance up, and the whole allowance would go on the others.
-_LEAST_RETURN = 0.5
+_LEAST_RETURN = 0.7
 _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 # Tiles, beyond which a chip takes only the usual allowance: 16 times HERMES's 64, and over a gigabyte to simulate.
 _LARGE_CHIP = 1024

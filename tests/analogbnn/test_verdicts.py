@@ -270,3 +270,9 @@ def test_a_round_keeps_the_samples_of_the_one_before_and_adds_new_ones(monkeypat
     assert all(len(np.unique(each, axis=0)) == 100 for each in later)
     gap = (later[:, 32:].mean(1) - first.mean(1)) / (later.std(1) * (1 / 32 + 1 / 68) ** 0.5)
     assert np.abs(gap).max() < 4.5  # each input's new samples are its own
+
+
+def test_a_figure_right_at_its_margin_asks_for_no_absurd_number_of_inputs():
+    check = agreement_check(np.arange(600) < 18, 0.05)
+    found = Distance(check.value, check.low, check.high, check.verdict, check.margin, 0, 0.0, 0.0, None)
+    assert found.with_checks(check).reason.endswith("lies too near it to be decided.")

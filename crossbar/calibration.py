@@ -79,6 +79,7 @@ def after_drift(before: "Array", after: "Array") -> Calibration:
     """Drift compensation: each tile reads the same probes as it did earlier, and gets the digital gain that restores
     its response. That gain comes after the ADC, so it magnifies the noise too. Noisy tiles read more probes."""
     program, calibration = before.program, before.calibration
+    before.silicon.select(after.silicon.present)  # another programmed copy would differ by its draw
     usual = max(_FEWEST_PROBES, _CONVERSIONS_FOR_DRIFT // program.column_tiles[0].stop)
     meters = [(_meter(array, "drift"), array.cells) for array in (before, after)]
     factors, most = [], usual

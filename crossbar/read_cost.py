@@ -12,6 +12,7 @@ from crossbar.circuits import Constants
 from crossbar.converters import Adc, Dac
 from crossbar.layouts.encoding import ROTATION_BLOCK, Encoding
 from crossbar.program import Program
+from crossbar.programming.drawn_weights import one_draw, std_to_draw
 from crossbar.programming.writing import placed
 from crossbar.tile import split_evenly
 
@@ -62,6 +63,7 @@ class Footprint:
 
     size: tuple[int, int]
     serial: tuple[bool, ...]
+    slices: int
     devices: int
     noise_cells: float
     conductance: float
@@ -74,12 +76,16 @@ class Footprint:
     @classmethod
     def of(cls, program: Program, transposed: bool = False) -> "Footprint":
         spec, (rows, columns) = program.spec, program.size
-        some = placed(program.targets[:: -(-rows // _SAMPLED_ROWS), :: -(-columns // _SAMPLED_COLUMNS)], spec)
+        targets = program.targets[:: -(-rows // _SAMPLED_ROWS), :: -(-columns // _SAMPLED_COLUMNS)]
+        if spec.hardware.copies:  # a copy holds a draw, and its cells are as quiet as they can be
+            targets = one_draw(targets.mean, std_to_draw(targets, spec), key=0)
+        some = placed(targets, spec)
         has_noise_cells = not cell_of(spec).is_always_noisy
         samples_by_reading = has_noise_cells and not spec.hardware.copies
         return cls(
             size=program.size,
             serial=tuple(bank.serial for bank in spec.banks),
+            slices=spec.slices,
             devices=spec.slices * (1 + spec.has_pairs) + has_noise_cells,
             noise_cells=float(np.mean(some.devices.noise_std > 0)) if samples_by_reading else 0.0,
             conductance=float(some.target.sum((0, 1)).mean()),
@@ -97,6 +103,9 @@ class Footprint:
     @property
     def weights(self) -> int:
         return self.size[0] * self.size[1]
+
+    def tiles(self, hardware: BaseHardware) -> int:
+        return 0 if self.transposed else tiles_of(self.size, self.slices, hardware)
 
     @property
     def cells(self) -> int:
@@ -154,7 +163,7 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
     link, input_bits = circuits.link(constants), hardware.dac_bits or VALUE_BITS
     bits_of_a_tile = (0 if looks_up else row_tiles[0].stop * input_bits) + column_tiles[0].stop * SUM_BITS
     return ReadCost(
-        tiles=0 if array.transposed else array.copies * len(row_tiles) * len(column_tiles),
+        tiles=array.tiles(hardware),
         pulses=max(pulses),
         read_time=pulse_time + conversion_time,
         tile_reads=terms * len(column_tiles),
@@ -197,6 +206,12 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
             ),
         },
     )
+
+
+def tiles_of(size: tuple[int, int], slices: int, hardware: BaseHardware) -> int:
+    """For those rows and columns of weights. Each slice and each programmed copy has tiles of its own."""
+    down, across = split_evenly(size[0], hardware.rows), split_evenly(size[1], hardware.columns)
+    return (hardware.copies or 1) * slices * len(down) * len(across)
 
 
 def on_the_host(constants: Constants, multiplications: float = 0.0, additions: float = 0.0) -> Item:

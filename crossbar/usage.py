@@ -12,10 +12,9 @@ from crossbar.read_cost import Footprint
 class Usage:
     """Counts of parts and of weights, and the shares of the conversions so far that clipped.
 
-    `tiles` counts the blocks that the matrix is split into; `cells` counts every device, noise cells included. Both are
-    of all programmed copies.
-    A transposed read has none of its own. `engine` and the next three are those of `EngineUse`. `rows` and `columns`
-    count copies too, and each input vector takes `reads` reads.
+    `tiles` and `cells` are those of all slices and programmed copies, noise cells included. A transposed read has none
+    of its own. `engine` and the next three are those of `EngineUse`. `rows` and `columns` count spares too, and each
+    input vector takes `reads` reads.
     """
 
     inputs: int
@@ -42,8 +41,8 @@ def footprint(array: Array) -> Footprint:
 
 
 def usage(array: Array) -> Usage:
-    program, cells = array.program, footprint(array).cells
-    tiles = array.silicon.count * len(program.row_tiles) * len(program.column_tiles) if cells else 0
+    program, parts = array.program, footprint(array)
+    tiles, cells = parts.tiles(program.spec.hardware), parts.cells
     below, above, at_zero = array.silicon.unreached
     clipped = program.dac.clipped_share, program.adc.clipped_share
     return Usage(

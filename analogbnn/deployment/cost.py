@@ -135,12 +135,9 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int) -> Cost:
     beside_the_arrays = total(items).time - total(own).time - items[WAITING].time + own["input preparation"].time
     slowest = max(waiting, beside_the_arrays, *(total(each).time for each in by_layer.values()))
 
-    bits = (
-        min(max(array.spec.hardware.dac_bits or _MOST_BITS for array in costs), _MOST_BITS),
-        max(weight_bits(array.spec) for array in costs),
-    )
+    bits = {each.layer: _digital_bits(each.array.spec) for each in placed}
     passes = samples if work.is_stochastic else 1
-    in_digital = merged(*(digital_layer(work.layers[label], passes, constants, bits) for label in by_layer))
+    in_digital = merged(*(digital_layer(work.layers[label], passes, constants, bits[label]) for label in by_layer))
     digital = whole_chip(in_digital, analog, work, passes, constants)
 
     macs = {label: samples * layer.reads * layer.macs for label, layer in work.layers.items()}
@@ -164,8 +161,8 @@ def cost_of(placed: list[PlacedArray], work: Workload, samples: int) -> Cost:
         throughput=1 / slowest if slowest else None,
         tops_per_watt=2 * sum(macs.values()) / energy / 1e12 if energy else None,
         tops_per_mm2=peak_rate / 1e12 / (area * 1e6) if area else None,
-        digital_input_bits=bits[0],
-        digital_weight_bits=bits[1],
+        digital_input_bits=max(inputs for inputs, _ in bits.values()),
+        digital_weight_bits=max(weights for _, weights in bits.values()),
         digital_macs=round(passes * sum(map(multiply_adds, work.layers.values()))),
         digital_random_numbers=round(passes * sum(e.reads * e.outputs * e.bayesian for e in work.layers.values())),
         digital_energy=total(digital).energy,
@@ -218,6 +215,11 @@ def _once(is_verified: dict[Array, bool], costs: dict[Array, ReadCost]) -> Items
             }
         )
     return merged(*parts, {name: Item(time=time) for name, time in longest.items()})
+
+
+def _digital_bits(spec: Spec) -> tuple[int, int]:
+    """Of a layer's inputs and of its weights."""
+    return min(spec.hardware.dac_bits or _MOST_BITS, _MOST_BITS), weight_bits(spec)
 
 
 def weight_bits(spec: Spec) -> int:

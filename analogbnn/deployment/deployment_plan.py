@@ -18,9 +18,9 @@ from crossbar.array import checked_weights
 from crossbar.base_hardware import BaseHardware, names_layer
 from crossbar.programming.spec import Spec, specify
 from crossbar.programming.time_scales import READS_A_PREDICTION, read_spacing
+from crossbar.read_cost import tiles_of
 from crossbar.streams import derive
 from crossbar.threads import side_by_side
-from crossbar.tile import split_evenly
 from devices import Device
 from devices.errors import InputError, mistakes_in
 from devices.settings import unknown
@@ -134,10 +134,9 @@ class DeploymentPlan:
         """With no spare rows or columns."""
         total = 0
         for tied in (each for each in layers if each.source is None):
-            hardware = self.spec(tied).hardware
+            spec = self.spec(tied)
             groups, rows, columns = tied.first.operation.stacked(posterior_of(tied.first).mean).shape
-            tiles = len(split_evenly(rows, hardware.rows)) * len(split_evenly(columns, hardware.columns))
-            total += (hardware.copies or 1) * groups * tiles
+            total += groups * tiles_of((rows, columns), spec.slices, spec.hardware)
         return total
 
     def check_copies(self, layers: list[TiedLayers]) -> None:

@@ -10,10 +10,12 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.analyses.shifted_inputs import SHIFTED
+from analogbnn.deployment.chip_layers import named_arrays
 from analogbnn.deployment.cost import MEASURED_OVER_MODELLED_ENERGY, prediction_cost
 from analogbnn.display.cost_panel import ENERGY_NOTE
 from crossbar import Array, Hardware, circuits
 from crossbar.circuits import Constants
+from devices.errors import InputError
 
 MTJ, RRAM = devices.load("mtj"), devices.load("rram")
 
@@ -171,3 +173,20 @@ def test_only_the_bayesian_layers_of_a_digital_network_draw_their_weights():
     network = analogbnn.to_bayesian(model, 0.01, layers="2")
     cost = analogbnn.study(network, x, model(x).argmax(1), samples=8, optimise=False).analog.cost
     assert (cost.digital_macs, cost.digital_random_numbers) == (10 * (20 * 8 + 2 * 8 * 3), 10 * 3)
+
+
+def test_each_slice_has_tiles_of_its_own_in_the_cost_in_the_export_and_in_a_chips_limit():
+    network, x = nn.Linear(8, 4), torch.randn(40, 8)
+    chip = analogbnn.deploy(network, devices.load("mtj"), Hardware(slices=3), x)
+    assert prediction_cost(chip, x, 1).tiles == len(named_arrays(chip)[0].tiles) == 3
+    with pytest.raises(InputError, match="the smallest takes 3"):
+        analogbnn.deploy(network, devices.load("mtj"), Hardware(slices=3, tiles=2), x)
+
+
+def test_one_precise_layer_does_not_make_the_whole_digital_chip_precise():
+    network, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 1)), torch.randn(40, 64)
+    coarse = Hardware(dac_bits=4)
+    circuits = coarse, coarse.replace(layers={"1": {"dac_bits": 8, "slices": 2}}), Hardware(slices=2)
+    chips = (analogbnn.deploy(network, devices.load("mtj"), each, x) for each in circuits)
+    least, mixed, most = (prediction_cost(chip, x, 1).digital_energy for chip in chips)
+    assert least < mixed < least + 0.05 * (most - least)

@@ -14,6 +14,9 @@ from analogbnn.analyses.with_copies import WITH_COPIES
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Array, Hardware
 from crossbar.model.tile_model import TileModel
+from crossbar.reference import target_devices
+from crossbar.usage import footprint
+from devices.cards.sections import PowerLaw
 
 PCM = devices.load("pcm")
 X = torch.randn(300, 12, generator=torch.Generator().manual_seed(0))
@@ -148,3 +151,21 @@ def test_solve_takes_copies_where_read_noise_cannot_sample(tmp_path):
     assert found.hardware.copies == by_copies["copies"] == found.cost.samples == 20 and by_reading["load"] > 1
     assert "20 programmed copies" in analogbnn.write_report(found, tmp_path).read_text()
     assert Hardware.from_file(tmp_path / "hardware.toml").copies == 20
+
+
+def test_copies_draw_the_current_of_their_own_conductances():
+    """For read noise, an intrinsic pair is raised until it is loud enough. A copy is not."""
+    mean = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    array = Array(mean, 0.3, PCM, Hardware(copies=8))
+    held = np.mean([target_devices(array.program, array.silicon, copy).conductance.sum((0, 1)) for copy in range(8)])
+    assert footprint(array).conductance == pytest.approx(held, rel=0.05)
+
+
+@pytest.mark.parametrize("last_read", [0, 5])
+def test_drift_is_measured_on_one_copy_whichever_was_read_last(last_read):
+    card = devices.load("mtj").replace(drift=PowerLaw.model_validate({"exponent": 0.01, "reference_age": 1.0}))
+    mean = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
+    array = Array(mean, 1.0, card, Hardware(copies=8, **NO_CIRCUIT))
+    array.silicon.select(last_read)
+    older = array.aged(array.silicon.aged(array.spec.at_age(1e6)))
+    assert older.calibration.gains.mean().item() == pytest.approx(1e6**0.01, rel=0.002)

@@ -13,12 +13,23 @@ from crossbar.nonidealities import NON_IDEALITIES
 from devices.cards.library import FOLDER
 from devices.errors import InputError, mistakes_in
 from devices.files import as_path, read_settings
-from devices.settings import unknown, with_plain_keys
+from devices.settings import Settings, unknown, with_plain_keys
 
 _OWN_SETTINGS: dict[str, Any] = {
     name: (field.annotation, field) for kind in NON_IDEALITIES for name, field in kind.model_fields.items()
 }
 _WithOwnSettings: Any = create_model("_WithOwnSettings", __base__=BaseHardware, **_OWN_SETTINGS)
+
+
+class SolvedFor(Settings):
+    """The names of the model and the device that a file's circuit was designed for. They change no setting."""
+
+    model: str | None = None
+    device: str | None = None
+
+    @classmethod
+    def in_file(cls, path: Path) -> Self:
+        return cls.model_validate(read_toml(path).get("solved_for", {}) if path.is_file() else {})
 
 
 class Hardware(_WithOwnSettings):
@@ -47,6 +58,7 @@ class Hardware(_WithOwnSettings):
             if not file.suffix and not file.exists():
                 raise InputError(unknown("chip", str(path), [*presets()]) + ", or give a TOML file")
             settings = on_its_base(read_toml(file))
+            SolvedFor.model_validate(settings.pop("solved_for", {}))
             return cls.model_validate(_defaults_when_written(file) | settings)
 
 

@@ -71,11 +71,12 @@ _TEMPLATE = Prose(
 % endmacro
 
 % macro lead(chips, result)
-  Of {{ chips.distances | length }} chips, {{ chips.good | percent }} have a distance within the margin (95% interval
-  {{ chips.good_low | percent }} to {{ chips.good_high | percent }}).
+  The yield is {{ chips.good | percent }} (95% interval {{ chips.good_low | percent }} to
+  {{ chips.good_high | percent }}): that share of {{ chips.distances | length }} chips have a distance within the
+  margin.
   % set unclear = chips.distances | selectattr("verdict", "eq", "inconclusive") | list | length
   % if unclear
-    The verdict on {{ unclear }} of them is inconclusive, so more samples may move them across it.
+    {{ unclear }} of them lie so near it that more `samples` could change the yield.
   % endif
 % endmacro
 

@@ -71,9 +71,7 @@ def solve(
     ] = None,
     keep: Annotated[
         options.Texts,
-        Option(
-            help="Do not search this: adc_bits, dac_bits, slices, tiles, input_scaling, copies or samples. Repeatable."
-        ),
+        Option(help="Do not search this, such as adc_bits, slices, tiles, spares, copies or samples. Repeatable."),
     ] = None,
     engine: options.Engine = "exact",
     samples: options.Samples = None,
@@ -102,7 +100,7 @@ def solve(
     if given["ideal"]:
         raise InputError("--ideal leaves out all hardware, so there is no circuit to search")
     goal = Goal.among(given)
-    run = ChipRun(given)
+    run = ChipRun(given, options.typed(context))
     pool = Workers(scheduler=scheduler, workers=workers if run.place == "cpu" else 1)
     folders = [out / f"device-{k + 1}" for k in range(len(run.cards))] if len(run.cards) > 1 else [out]
     assert run.hardware is not None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from analogbnn.zoo.own.users_code import named_metrics
 from analogbnn.zoo.trained_models import check_run, laplace_examples, trained_subject
 from crossbar import Hardware
 from crossbar.engines.kernel import gpu_kernels
+from crossbar.hardware import SolvedFor
 from crossbar.programming.spec import Spec, specify
 from devices import Device
 from devices.errors import InputError
@@ -43,9 +45,7 @@ _TO_ESTIMATE = 4  # examples
 class ChipRun:
     """Making one checks the options. `hardware` is None for the ideal device alone."""
 
-    def __init__(
-        self, given: dict[str, Any], typed: dict[str, Any] | None = None, follows_a_life: bool = False
-    ) -> None:
+    def __init__(self, given: dict[str, Any], typed: dict[str, Any], follows_a_life: bool = False) -> None:
         """`typed` holds the options that the user typed, of which a stored chip refuses those that it has already."""
         self.place = _compute_place(given["compute"])
         self.hardware = hardware_from(given["hardware"], given["ideal"])
@@ -54,11 +54,13 @@ class ChipRun:
         self.options = Options.among(given)
         self.data = given["data"]
         self.model = find_model(self.name, self.options)
+        if given["hardware"] and not given.get("chip"):
+            self._check_the_defaults_against(given["hardware"], typed)
         ages = [in_seconds(age) for age in given["age"] or ()]
         if len(ages) > 1 and not follows_a_life:
             raise InputError("only deploy takes --age several times")
         age = ages[0] if len(ages) == 1 else None
-        self.chip = self._stored_chip(given, typed or {}, age)
+        self.chip = self._stored_chip(given, typed, age)
         if self.chip is not None:
             card, self.hardware = setup_of(self.chip)
             self.cards = [card]
@@ -118,6 +120,17 @@ class ChipRun:
         options = self.options.replace(data=self.data and self.data.resolve())
         content = content_of(self.name, options.replace(rank=None, start=None))
         return partial(subject_named, self.name, options, content, self.training, *self._training_for(card))
+
+    def _check_the_defaults_against(self, file: Path, typed: dict[str, Any]) -> None:
+        """A default must not take the place of the model or the device that a design is for."""
+        solved_for = SolvedFor.in_file(file)
+        for option, default in (("device", self.cards[0].name), ("model", self.model.name)):
+            name = getattr(solved_for, option)
+            if option not in typed and name not in (None, default):
+                raise InputError(
+                    f"{file} is a design for the {option} {name!r}, and without --{option} this would take {default}; "
+                    f"give the --{option} that solve had"
+                )
 
     def _stored_chip(self, given: dict[str, Any], typed: dict[str, Any], age: float | None) -> nn.Module | None:
         if not given.get("chip"):

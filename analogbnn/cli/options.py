@@ -17,7 +17,7 @@ Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error."
 Engine = Annotated[str, Option(help="exact; auto, the default for hf: models; or gaussian, which ignores shape.")]
 Full = Annotated[bool, Option("--full", help="Leave nothing out to save time, however costly the network.")]
 Samples = Annotated[int | None, Option(help="Samples for each input. By default, as many as the verdict needs.")]
-Inputs = Annotated[int, Option(help="Test inputs for the distances; fewer for hf: models. Scores use all.")]
+Inputs = Annotated[int, Option(help="Test inputs for the distances; fewer for hf: models.")]
 Scheduler = Annotated[str | None, Option(help="Run on the Dask scheduler at this address.", metavar="ADDRESS")]
 WorkerCount = Annotated[int | None, Option(help="Processes on this machine. By default up to one a core, and 8.")]
 Text = str | None

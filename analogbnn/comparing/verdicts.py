@@ -128,4 +128,6 @@ def _reason(distance: Distance, check: Check) -> str:
     if max(count or 0 for count in needs.values()) > _OUT_OF_REACH:
         return f"{text}, and lies too near it to be decided."
     more = " and ".join(f"{count:,} {name}" for name, count in needs.items() if count)
-    return f"{text}, and is not certain. About {more} would decide."
+    seems_clear = check.high is not None and check.high < check.margin
+    why = " A verdict needs more than its 95% interval to be within the margin." if seems_clear else ""
+    return f"{text}, and is not certain.{why} About {more} would decide."

@@ -120,8 +120,13 @@ def _products(fit: CurveFit, found: dict[str, Any]) -> _Finding:
 
 def _charts(fit: CurveFit, x_label: str, unit: str, factor: float) -> list[Chart]:
     curves, residuals = [], []
+    is_alone = len(fit.curves.points) == 1  # then colours tell the readings from the fit, and not one cell from another
     for colour, (name, *values) in enumerate(shown(fit.curves.points), start=1):
         x, y, fitted = (each[np.argsort(values[0])][:: len(each) // _MOST_POINTS + 1] for each in values)
-        curves += [Series(name, x, factor * y, "points", colour), Series("", x, factor * fitted, "thin", colour)]
-        residuals.append(Series(name, x, factor * (y - fitted), "points", colour))
-    return [Chart("Readings and the fit", x_label, unit, curves), Chart("Residuals", x_label, unit, residuals)]
+        curves.append(Series("readings" if is_alone else name, x, factor * y, "points", colour))
+        curves.append(Series("the fit" if is_alone else "", x, factor * fitted, "thin", 2 if is_alone else colour))
+        residuals.append(Series("" if is_alone else name, x, factor * (y - fitted), "points", colour))
+    return [
+        Chart("Readings and the fit", x_label, unit, curves, legend_below=True),
+        Chart("Residuals", x_label, unit, residuals, legend_below=True),
+    ]

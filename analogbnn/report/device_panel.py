@@ -11,6 +11,11 @@ from devices.cards.sections import Curve, Section
 from devices.cards.spectrum import Spectrum
 from devices.settings import Settings
 
+_KINDS = {
+    "intrinsic": "Its read noise is intrinsic: it comes from the devices that hold the weights.",
+    "tunable": "Its read noise is tunable: it comes from a cell of its own beside each weight.",
+}
+
 
 def device_panel(device: Device) -> Panel:
     text, charts = device.description, []
@@ -18,7 +23,7 @@ def device_panel(device: Device) -> Panel:
         shape = device.shape
         charts = _shape_charts(device.shape)
         text += (
-            f" The cell is {device.kind}. Its read noise has the shape {shape}, with skew {show(shape.skew)} and "
+            f" {_KINDS[device.kind]} The noise has the shape {shape}, with skew {show(shape.skew)} and "
             f"excess kurtosis {show(shape.excess_kurtosis)}."
         )
     charts += [pulse_chart(device)] if device.pulses else []

@@ -43,9 +43,10 @@ def report(result: Export) -> Report:
             "A study of this design counts on calibrated columns, so then recalibrate the chip, and export again."
         )
     written = [(name, what) for name, what in _FILES.items() if result.files.get(name, b"") is not None]
+    layers = plural(len(result.program["layers"]), "layer")
     page = Page(
         title=f"{result.name} on {result.device.name}, to program",
-        headline=f"Exported {plural(len(tiles), 'tile')} of {plural(len(result.program['layers']), 'layer')}.",
+        headline=f"Exported {plural(len(tiles), 'tile')} of {layers}, for {result.name} on {result.device.name}.",
         tone="open" if result.cautions else "good",
         highlights=[Highlight("Tiles", f"{len(tiles):,}", f"{filled:.0%} of their cells are used")],
         table=Table(("file", "what it holds"), written),

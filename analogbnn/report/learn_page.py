@@ -19,10 +19,10 @@ def report(result: Learning) -> Report:
     name, best = score_name(result.score), result.best
     ours, theirs = (mean_of(result.runs[each], "score") for each in (best, FLOAT))
     rows = [
-        (algorithm, _score(result, runs), f"{result.rates[algorithm]:.2g}", *_costs(runs))
+        (algorithm, _score(result, runs), _loss(runs), f"{result.rates[algorithm]:.2g}", *_costs(runs))
         for algorithm, runs in result.runs.items()
     ]
-    table = Table(("algorithm", f"{name} (95% interval)", "rate", "pulses a weight", "energy"), rows)
+    table = Table(("algorithm", f"{name} (95% interval)", "loss", "rate", "pulses a weight", "energy"), rows)
     text = _TEMPLATE.text("algorithms", result)
     lacking = {
         "read noise": result.device.read_noise,
@@ -38,7 +38,7 @@ def report(result: Learning) -> Report:
         lead=_TEMPLATE.paragraphs("lead", result, _limiting_flaw(result)),
         picture=_curves(result),
         panels=[
-            Panel("The algorithms", text, tables=[table], points=origin_caution(result.device)),
+            Panel("The algorithms", text, points=origin_caution(result.device)),
             *([_limits(result)] if result.limits else []),
             device_panel(result.device),
         ],
@@ -51,11 +51,22 @@ def _interval(values: list[float]) -> tuple[float, float]:
     return (found.low, found.high) if found else (values[0], values[0])
 
 
+def _score_interval(result: Learning, scores: list[float]) -> tuple[float, float]:
+    """That of a few seeds can reach beyond what is possible."""
+    low, high = _interval(scores)
+    return (max(low, 0.0), min(high, 1.0)) if result.score == "accuracy" else (low, high)
+
+
 def _score(result: Learning, runs: list[Run]) -> str:
     if not np.isfinite(mean := mean_of(runs, "score")):
         return "diverged"
-    low, high = (show_score(result.score, each) for each in _interval([run.score for run in runs]))
+    low, high = (show_score(result.score, each) for each in _score_interval(result, [run.score for run in runs]))
     return show_score(result.score, mean) + f" ({low} to {high})" * (len(runs) > 1)
+
+
+def _loss(runs: list[Run]) -> str | None:
+    loss = mean_of(runs, "loss")
+    return f"{loss:.3g}" if np.isfinite(loss) else None
 
 
 def _costs(runs: list[Run]) -> tuple[str | None, str | None]:
@@ -80,7 +91,7 @@ def _limits(result: Learning) -> Panel:
     sides = {"as it is": result.runs[result.limited]} | {
         f"without {flaw}": runs for flaw, runs in result.limits.items()
     }
-    intervals = np.transpose([_interval([run.score for run in runs]) for runs in sides.values()])
+    intervals = np.transpose([_score_interval(result, [run.score for run in runs]) for runs in sides.values()])
     points = Series(
         "", range(len(sides)), [mean_of(runs, "score") for runs in sides.values()], "points", 1, (*intervals,)
     )  # type: ignore[arg-type]
@@ -96,7 +107,7 @@ def _curves(result: Learning) -> Chart:
         if curves := [run.curve for run in runs if run.curve]:
             stages = np.transpose(curves)[1:]  # the untrained start would flatten the rest
             seen = np.linspace(0, result.samples, len(stages) + 1)[1:]
-            low, high = np.transpose([_interval(each.tolist()) for each in stages])
+            low, high = np.transpose([_score_interval(result, each.tolist()) for each in stages])
             series.append(Series(name, seen, stages.mean(1), "markers", colour, (low, high)))
     return Chart(
         "Learning curves, on held-out examples", "examples seen", score_name(result.score), series, legend_below=True

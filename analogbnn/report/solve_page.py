@@ -30,6 +30,7 @@ from analogbnn.studies.solving.sheet import CORRELATION_TIME
 from analogbnn.studies.solving.solution import SheetRow, Solution, circuit_settings
 from crossbar import Hardware
 from crossbar.base_hardware import in_words
+from crossbar.hardware import SolvedFor
 from crossbar.nonidealities import BY_NAME
 from crossbar.nonidealities.drift import YEAR
 from crossbar.programming.spec import specify
@@ -105,7 +106,7 @@ def _times(factor: float | None) -> str:
 
 
 def report(result: Solution) -> Report:
-    about = f"From analogbnn solve, for {result.name} on {result.device.name}:"
+    solved_for = {"solved_for": SolvedFor(model=result.name, device=result.device.name).model_dump()}
     designs = {
         "hardware.toml": (result.hardware, f"the least {result.goal.minimise}."),
         "nearest.toml": (result.nearest, "the nearest design, which does not pass."),
@@ -115,7 +116,7 @@ def report(result: Solution) -> Report:
         for name, hardware in zip(FRONT, result.front.hardware, strict=False)
     }
     files = {
-        name: hardware_file(in_words(hardware.model_dump(mode="json")), f"{about} {what}")
+        name: hardware_file(solved_for | in_words(hardware.model_dump(mode="json")), f"A design by analogbnn: {what}")
         for name, (hardware, what) in designs.items()
         if hardware
     }
@@ -179,7 +180,7 @@ def circuit_in_brief(hardware: Hardware) -> list[str]:
 
 def _next_step(result: Solution) -> NextStep | None:
     if result.hardware:
-        return NextStep("study the design in full.", "study", {"hardware": Path("hardware.toml")})
+        return NextStep("study the design in full.", "study", {"hardware": Path("hardware.toml"), "copies": None})
     lesser = {"outputs": "predictive", "predictive": "decisions"}.get(result.goal.level)
     return NextStep(f"ask only for the {LEVELS[lesser]}.", "solve", {"level": lesser}) if lesser else None
 

@@ -13,6 +13,7 @@ from crossbar.mapping.problem import MappingProblem
 from crossbar.mapping.steps import FITTED, SPARES, Recipe
 from crossbar.mapping.steps.means import Compensation
 from crossbar.mapping.steps.ranges import FittedRanges
+from crossbar.mapping.steps.spares import ExtraReads
 from crossbar.programming.spec import Spec
 
 MARGIN = 0.005  # on the distance; analogbnn's verdicts have the same
@@ -31,6 +32,7 @@ _USUAL_ALLOWANCE, _TO_REACH_THE_MARGIN = 2.0, 8.0  # times that energy
 # Tiles, beyond which a chip takes only the usual allowance: 16 times HERMES's 64, and over a gigabyte to simulate.
 _LARGE_CHIP = 1024
 _OF_A_TILE = 0.25  # twice the tiles count as this much more energy, so that a layer that is seldom read stays small
+_MOST_LOOK_UPS = 8  # reads of an embedding. They take next to no energy, and the mapping does not count their latency
 _CHEAPEST_MOVE = 0.05  # of a layer's cost, which bounds a move's worth before it is tried
 
 
@@ -146,7 +148,7 @@ def climb(
     candidates: Sequence[Candidate],
     kinds: Callable[[Candidate], Sequence[type[Step]]],
     cost: Callable[[Outcome], float],
-    is_allowed: Callable[[Outcome, Outcome], bool],
+    is_allowed: Callable[[Candidate, Outcome], bool],
 ) -> Iterator[Move]:
     """The moves, from the most distance for their cost on. Each is made when the next is asked for.
 
@@ -167,7 +169,7 @@ def climb(
         bound, number, k, tried_from = heapq.heappop(waiting)
         candidate = candidates[number]
         before = candidate.best
-        allowed = [each for each in candidate.moves(kinds(candidate)[k]) if is_allowed(before, each)]
+        allowed = [each for each in candidate.moves(kinds(candidate)[k]) if is_allowed(candidate, each)]
         if not allowed:
             set_aside.setdefault(number, []).append(k)
             continue
@@ -212,7 +214,11 @@ def share_out(
     def cost(outcome: Outcome) -> float:
         return outcome.effort / energy + _OF_A_TILE * outcome.tiles / tiles
 
-    def is_allowed(before: Outcome, after: Outcome) -> bool:
+    def is_allowed(candidate: Candidate, after: Outcome) -> bool:
+        before = candidate.best
+        reads = after.recipe.count_of(ExtraReads)
+        if candidate.problem.looks_up and reads > max(_MOST_LOOK_UPS, before.recipe.count_of(ExtraReads)):
+            return False
         spent = (total("effort") + after.effort - before.effort) / energy
         can_reach_the_margin = total("loss") * total("effort") / (most * energy) < MARGIN
         limit = most if can_reach_the_margin or not isinstance(allowance, str) else _USUAL_ALLOWANCE

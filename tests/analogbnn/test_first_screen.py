@@ -70,7 +70,7 @@ def test_a_tolerance_or_a_level_that_cannot_be_judged_is_refused(refused):
 
 def test_the_yield_is_of_the_headlines_level_and_a_low_one_is_in_the_headline():
     result = studied(0.05, chips=3)
-    assert any(text.startswith("Of 3 chips, 100%") for text in study_page(result).lead)
+    assert any(text.startswith("The yield is 100%") for text in study_page(result).lead)
     assert studied(0.05, chips=3, level="outputs").record(YIELD).good == 0
     lucky = replace(result, records={YIELD.name: replace(result.record(YIELD), good=0.3)})
     assert "only 30% of such chips" in study_page(lucky).headline and "such chips" not in study_page(result).headline

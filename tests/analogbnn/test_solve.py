@@ -26,6 +26,7 @@ from analogbnn.stats.divergences import MARGIN
 from analogbnn.studies.solving import trials as trials_module
 from analogbnn.studies.solving.cheapest import find_design
 from analogbnn.studies.solving.chip_to_chip import degrees_of_freedom
+from analogbnn.studies.solving.design_limits import design_limits
 from analogbnn.studies.solving.front import Front
 from analogbnn.studies.solving.goal import Goal
 from analogbnn.studies.solving.limits import QUANTITIES, last_passing, too_slow_to_confirm, varied_by, with_amounts
@@ -366,3 +367,43 @@ def test_a_costly_networks_confirmations_share_one_oversampled_reference_and_lea
     second = trials.confirm(Setup(MTJ, Hardware(adc_bits=2)), 0)
     assert first.verdict == second.verdict == "different"
     assert labels["Sampling the software network further"] == drawn > 0
+
+
+@pytest.mark.parametrize("option", ["device", "model"])
+def test_a_default_does_not_take_the_place_of_what_a_design_is_for(solved, refused, tmp_path, option):
+    names = {"device": {"device": MTJ.replace(name="probe"), "name": "digits"}, "model": {"name": "mnist"}}[option]
+    analogbnn.write_report(replace(solved[0], **names), tmp_path / "solved")
+    file = tmp_path / "solved" / "hardware.toml"
+    assert Hardware.from_file(file) == solved[0].hardware
+    for command in ("deploy", "export"):
+        assert f"give the --{option} that solve had" in refused(command, "--hardware", file)
+
+
+def test_the_next_command_leaves_the_copies_to_the_design(solved):
+    assert report_of(solved[0]).page.next_step.arguments["copies"] is None
+
+
+def test_without_looser_limits_the_sheet_has_the_devices_own_figures(solved):
+    rows = [replace(row, for_design=None, enough=False, enough_together=False) for row in solved[0].sheet[:-1]]
+    found = replace(solved[0], for_design=None, sheet=rows)
+    assert found.specification and all(row.enough and row.limit == row.has for row in found.specification)
+    assert "misses" not in about_the_device(found)
+
+
+@pytest.mark.slow
+def test_errors_that_a_posterior_hides_one_at_a_time_get_limits_that_hold_together(linear):
+    subject = Subject.of_arguments(linear[0], linear[1], None, linear[2], None)
+    trials = Trials(subject, Sampling(), Goal(), None)
+    chosen = Setup(MTJ, Hardware(copies=20, levels=64, row_copies=1, column_copies=1, reads=1))
+    found = design_limits(trials, chosen, SURE_SHARE * MARGIN)
+    assert found.confirmation.holds and found.confirmation.seed == 0  # at the first try
+    assert found.limits["levels"] < 64
+
+
+def test_an_embedding_is_read_again_before_it_takes_more_tiles():
+    network = nn.Sequential(nn.Embedding(4000, 32), nn.Linear(32, 256), nn.ReLU(), nn.Linear(256, 256))
+    x = torch.randint(4000, (400,), generator=torch.Generator().manual_seed(0))
+    subject = Subject.of_arguments(network, x[:200], None, x[200:], None)
+    point = Front(Trials(subject, Sampling(), Goal(), None).bench, MTJ, Hardware(), Goal()).cheapest(1e-3)
+    table = point.hardware.for_layer("0")
+    assert table.reads > 8 and table.reads > table.column_copies

@@ -73,7 +73,7 @@ def test_the_call_gives_what_the_command_gives(run):
     given = {"compute": "cpu", "hardware": None, "ideal": False, "device": ["mtj"], "data": None, "model": "digits"}
     given |= {"seed": 0, "training_seed": None, "epochs": 2, "kl_weight": None}
     given |= dict.fromkeys(("posterior", "calibration", "age", "temperature"))
-    ((bench, _),) = chip_run.ChipRun(given | {"train_for_device": False, "train_noise": "gaussian"}).benches(print)
+    ((bench, _),) = chip_run.ChipRun(given | {"train_for_device": False, "train_noise": "gaussian"}, {}).benches(print)
     test = bench.subject.test
     found = analogbnn.study(
         bench.network,

@@ -1,8 +1,10 @@
 """What the device must meet for the recommended design: how far each quantity may go from the card's own, all at once.
 
-The design was confirmed on the device as it is. The quantities share the room that it leaves equally.
+The design was confirmed on the device as it is. The quantities share the room that it leaves equally. Their losses
+need not add up: errors that a posterior's width hides one at a time may show together. So the set is checked too.
 """
 
+from collections.abc import Collection
 from functools import cache, partial
 
 from analogbnn.studies.solving.chip_to_chip import ChipToChip
@@ -11,6 +13,7 @@ from analogbnn.studies.solving.limits import (
     QUANTITIES,
     Limit,
     limit_of,
+    rounded_amount,
     share_of_chips,
     simulated_load,
     too_slow_to_confirm,
@@ -19,11 +22,13 @@ from analogbnn.studies.solving.limits import (
 from analogbnn.studies.solving.trials import Trials
 from crossbar.array import check_setup
 from crossbar.nonidealities import Setup
-from crossbar.programming.spec import specify
+from crossbar.programming.spec import Spec, specify
 from devices.errors import InputError
 
 _LEAST_ROOM = 0.15  # of the allowed loss. A design at its limit still leaves 30% of the margin
-_TIGHTER = 8  # for a second try: the tile model underrates what coarse converters make of small errors
+# Of the way from the device's own amounts to each limit alone. Each is the last over the root of 2, for half the loss.
+_SHARES = tuple(2 ** (-step / 2) for step in range(10))
+_FOR_A_SECOND_TRY = 1 / 3  # the tile model underrates what coarse converters make of small errors
 
 
 def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLimits | None:
@@ -58,33 +63,56 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLim
         rises = {label: loss - before[label] for label, loss in design.losses(setup).items() if loss > before[label]}
         return chips.loss(name, setup, rises)
 
-    def limit(name: str, room: float) -> Limit:
-        kind, rungs = varied_by(name, spec), ladders[name]
-        if kind.is_modelled:
+    def limit_alone(name: str, room: float) -> Limit:
+        rungs = ladders[name]
+        if varied_by(name, spec).is_modelled:
             value, is_worst_tried = limit_of(name, rungs, partial(rise, name), room, is_a_rise=True)
         else:
             value, is_worst_tried = limit_of(name, rungs, partial(simulated_load, trials, spec, name), room / allowed)
-        amounts = [value or rungs[0]]
-        if (has := kind.amount(spec)) and kind.is_active(spec):  # a new chip has not drifted
-            amounts.append(has)
-        return Limit(min(amounts) if QUANTITIES[name].more_is_better else max(amounts), is_worst_tried)
+        return Limit(value or rungs[0], is_worst_tried)
 
-    left_out = too_slow_to_confirm(whole)
     aim = allowed / trials.room
-    most_room = max(aim - sum(before.values()), _LEAST_ROOM * aim) / len(ladders)
-    for attempt, room in enumerate((most_room, most_room / _TIGHTER)):
-        limits = {name: limit(name, room) for name in ladders}
+    room = max(aim - sum(before.values()), _LEAST_ROOM * aim)
+    alone = {name: limit_alone(name, room / len(ladders)) for name in ladders}
+
+    def limits_at(share: float) -> dict[str, float]:
+        return {name: _part_of_the_way(name, limit, share, spec) for name, limit in alone.items()}
+
+    def with_limits(limits: dict[str, float], left_out: Collection[str] = ()) -> Setup:
         setup = chosen
-        for name, (amount, _) in limits.items():
-            if amount and name not in left_out:
-                setup = with_amount(setup, name, amount)
-        if not can_be_built(setup):
+        for name in (name for name in limits if name not in left_out):
+            setup = with_amount(setup, name, limits[name])
+        return setup
+
+    def fits_together(share: float) -> bool:
+        setup = with_limits(limits_at(share))
+        return can_be_built(setup) and sum(design.losses(setup).values()) - sum(before.values()) <= room
+
+    share = next(filter(fits_together, _SHARES), _SHARES[-1])
+    left_out = too_slow_to_confirm(whole)
+    for attempt, tried in enumerate((share, _FOR_A_SECOND_TRY * share)):
+        limits = limits_at(tried)
+        if not can_be_built(setup := with_limits(limits, left_out)):
             return None
         confirmation = trials.confirm(setup, attempt, whole)
         if confirmation.holds:
             break
     if confirmation.verdict == "different":
         return None
-    values = {name: limit.value for name, limit in limits.items()}
-    worst_tried = [name for name, limit in limits.items() if limit.is_worst_tried]
-    return ConfirmedLimits(confirmation, left_out, values, worst_tried)
+    worst_tried = [name for name, limit in alone.items() if limit.is_worst_tried]
+    return ConfirmedLimits(confirmation, left_out, {**limits}, worst_tried)
+
+
+def _part_of_the_way(name: str, limit: Limit, share: float, spec: Spec) -> float:
+    """From what the device has, or from a perfect one, to the limit. It never asks for a better device."""
+    assert limit.value
+    kind, more_is_better = varied_by(name, spec), QUANTITIES[name].more_is_better
+    has = kind.amount(spec) if kind.is_active(spec) else None  # a new chip has not drifted
+    amount = limit.value
+    if share < 1 and not limit.is_worst_tried:
+        power = -1 if more_is_better else 1  # which makes it an error
+        start = has**power if has else 0.0
+        amount = rounded_amount(name, (start + share * (amount**power - start)) ** power)
+    if not has:
+        return amount
+    return min(amount, has) if more_is_better else max(amount, has)

@@ -28,7 +28,9 @@ _FEWEST_BITS, _MOST_BITS = 2, 12
 _TILES = (512, 256, 128, 64, 32)
 _SHARING = (1, 2, 4, 16, 32, 64)  # columns for each ADC
 _MOST_COST = 200  # times that of the cheapest circuit
-_TO_BREAK_TIES = 0.01  # the weight of energy beside area or latency
+# Their weights beside what is minimised. A look-up takes next to no energy, so without the last two an embedding
+# would take most of the chip's area, or of its time, to save a hundredth of its energy.
+_TO_BREAK_TIES = {"energy": 0.01, "area": 0.05, "latency": 0.01}
 _OTHER_TILES, _NEARLY = 0.9, 1.15  # factors on the loss
 _WORTH_A_TRIAL = 0.97  # of the cost is left, at most
 
@@ -188,17 +190,15 @@ class Front:
             least = [kind(1 if kind is Slices else _FEWEST_BITS) for kind in CIRCUIT if kind in self.searched[tied]]
             candidate.taken = {type(step): StepTaken(step) for step in Recipe(free).plus(*candidate.recipe, *least)}
         yield (first := self._point())
-        units = {name: first.total(name) or 1.0 for name in ("energy", self.goal.minimise)}
+        weights = _TO_BREAK_TIES | {self.goal.minimise: 1.0}
+        units = {name: first.total(name) or 1.0 for name in weights}
         kinds: dict[Candidate, list[type[Step]]] = {each: self.searched[tied] for tied, each in self.candidates.items()}
 
         def cost(outcome: Outcome) -> float:
-            return (
-                getattr(outcome, self.goal.minimise) / units[self.goal.minimise]
-                + _TO_BREAK_TIES * outcome.energy / units["energy"]
-            )
+            return sum(weight * getattr(outcome, name) / units[name] for name, weight in weights.items())
 
-        def fits(before: Outcome, after: Outcome) -> bool:
-            return self._point().total("tiles") + after.tiles - before.tiles <= (self.given.tiles or math.inf)
+        def fits(candidate: Candidate, after: Outcome) -> bool:
+            return self._point().total("tiles") + after.tiles - candidate.best.tiles <= (self.given.tiles or math.inf)
 
         for number, _ in enumerate(climb([*kinds], kinds.__getitem__, cost, fits)):
             point = self._point()

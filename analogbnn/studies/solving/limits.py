@@ -92,7 +92,11 @@ def limit_of(
         value = float(np.interp(share, loads, amounts))
     else:
         value = math.exp(np.interp(math.log(share), np.log(loads), np.log(amounts)))
-    return Limit(math.ceil(value - 1e-9) if name == "levels" else float(f"{value:.2g}"), len(amounts) == 1)
+    return Limit(rounded_amount(name, value), len(amounts) == 1)
+
+
+def rounded_amount(name: str, amount: float) -> float:
+    return math.ceil(amount - 1e-9) if name == "levels" else float(f"{amount:.2g}")
 
 
 def simulated_load(trials: Trials, spec: Spec, name: str, amount: float) -> float:
@@ -128,9 +132,10 @@ def last_passing(score: Callable[[int], float], count: int, threshold: float, st
 
 
 def too_slow_to_confirm(design: Design) -> list[str]:
-    """The quantities that a simulated chip goes without."""
-    work = sum(map(_work_on_wires, design.candidates.values()))
-    return [IrDrop.quantity.name] if work > _MOST_WORK_ON_WIRES else []
+    """The quantities that a simulated chip goes without. Programmed copies would solve their wires for each sample."""
+    layers = design.candidates.values()
+    has_copies = any(layer.problem.spec.hardware.copies for layer in layers)
+    return [IrDrop.quantity.name] if has_copies or sum(map(_work_on_wires, layers)) > _MOST_WORK_ON_WIRES else []
 
 
 def _work_on_wires(layer: Candidate) -> float:

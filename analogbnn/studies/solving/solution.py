@@ -98,9 +98,11 @@ class Solution:
 
     @property
     def specification(self) -> list[SheetRow]:
-        """The sheet that is shown: for the recommended design, or without one for one cell a weight."""
-        if not (self.for_design and self.hardware and self.cost):
+        """The sheet that is shown: for the recommended design, or without one for one cell a weight. Where no looser
+        limits were confirmed for the design, they are the device's own figures."""
+        if not (self.hardware and self.cost):
             return [*map(_for_one_cell, self.sheet)]
+        worst_tried = self.for_design.worst_tried if self.for_design else []
         rows = []
         for row in self.sheet:
             if row.quantity == CORRELATION_TIME:
@@ -108,7 +110,7 @@ class Solution:
                 timing = _for_one_cell(row)
                 rows.append(replace(timing, enough=True, is_free=True) if copies_never_wait else timing)
             elif row.for_design or row.has or not row.bound:
-                rows.append(_for_the_design(row, self.for_design.worst_tried))
+                rows.append(_for_the_design(row, worst_tried))
         return rows
 
     @property

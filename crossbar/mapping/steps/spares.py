@@ -13,7 +13,6 @@ from crossbar.programming.time_scales import read_spacing
 from crossbar.tile import split_evenly
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, MOST_COPIES)
-_MOST_LOOK_UPS = 8  # they take next to no energy, so nothing else would keep their latency down
 _NEARLY_FULL = 0.9  # of its tiles' rows: the rest may gain too little to be taken, and must not end the search
 _MOST_BITS, _MOST_SLICES, _MOST_CODES = 12, 3, 2**30
 
@@ -62,7 +61,7 @@ class ExtraReads(Counted):
         device, hardware = problem.spec.device, problem.spec.hardware
         if problem.spec.memory or hardware.copies or read_spacing(device, hardware) > hardware.cost.read_time:
             return 1
-        return min(super().most(problem), _MOST_LOOK_UPS if problem.looks_up else MOST_COPIES)
+        return super().most(problem)
 
     def on_inputs(self, draft: Draft) -> Draft:
         return draft.with_encoding(reads=self.count)

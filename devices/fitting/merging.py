@@ -165,5 +165,8 @@ def _change_of(old: object, new: object) -> str:
     def shown(value: object) -> str:
         return f"{value:.3g}" if isinstance(value, float) else "none" if value is None else str(value)
 
-    is_brief = all(isinstance(each, int | float | str | Curve | None) for each in (old, new))
-    return f"{shown(old)} → {shown(new)}" if is_brief else "removed" if new is None else "refitted"
+    if all(isinstance(each, int | float | str | Curve | None) for each in (old, new)):
+        return f"{shown(old)} → {shown(new)}"
+    if old is None:
+        return "added"
+    return "removed" if new is None else "refitted"

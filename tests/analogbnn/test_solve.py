@@ -407,3 +407,4 @@ def test_an_embedding_is_read_again_before_it_takes_more_tiles():
     point = Front(Trials(subject, Sampling(), Goal(), None).bench, MTJ, Hardware(), Goal()).cheapest(1e-3)
     table = point.hardware.for_layer("0")
     assert table.reads > 8 and table.reads > table.column_copies
+    assert table.dac_bits == point.hardware.dac_bits  # it has no DAC, so it names none of its own

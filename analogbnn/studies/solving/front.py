@@ -174,9 +174,8 @@ class Front:
             if names_layer(pattern, tied.first.label)
             for name in each
         }
-        kinds: list[type[Step]] = [
-            kind for kind in CIRCUIT if kind.setting not in {*keep, *own} and (spec.steps or kind is not Slices)
-        ]
+        lacks: dict[type[Step], bool] = {Slices: not spec.steps, DacBits: tied.looks_up}
+        kinds: list[type[Step]] = [kind for kind in CIRCUIT if not (kind.setting in {*keep, *own} or lacks.get(kind))]
         if self.optimises and "spares" not in keep:
             kinds += [kind for kind in SPARES if getattr(spec.hardware, kind.setting) == "auto"]
         if not (self.optimises or tied.looks_up or "input_scaling" in {*keep, *own}):

@@ -4,6 +4,7 @@ The reads have all the chip's noise, and are counted. They wait for independent 
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _GAINS = 0.25, 4.0  # the least and the most that a column is believed to have
 _FEWEST_READS = 8  # a line through fewer says nothing of its own error
 # N reads leave a fixed error of 2 / N of the noise's variance, before it is shrunk. A large array takes fewer.
-_FEW_READS, _MANY_READS, _CONVERSIONS, _COPIES_READ = 256, 4096, 4_000_000, 8
+_FEW_READS, _MANY_READS, _CONVERSIONS, _COPIES_READ = 256, 4096, 4_000_000, 32
 _MANY_NOISY_READS = 16_384  # where the weights have stds: a convolution adds up an offset over all its positions
 _CONVERSIONS_FOR_DRIFT, _FEWEST_PROBES = 16_384, 64  # of each tile
 _OF_A_DRIFT_GAIN, _MOST_MORE_PROBES = 0.003, 32  # the standard error that is aimed for, and a factor
@@ -47,19 +48,20 @@ def fitted(array: "Array", reads: Reads) -> Calibration:
     def mean(values: torch.Tensor) -> torch.Tensor:
         return (weight * values).sum(1, keepdim=True)
 
+    variance_of_sum = partial(_variance_of_sum, copies=_copies_read(array, len(reads)))
     error = found - wanted
     centred = wanted - mean(wanted)
     spread = mean(centred**2).clamp_min(1e-12)
     slope = mean(centred * error) / spread
     residual = error - mean(error) - slope * centred
-    slope = _shrunk(slope, mean(weight * (centred * residual) ** 2) / spread**2 + (spread < 1e-10))
+    slope = _shrunk(slope, variance_of_sum(weight * centred * residual) / spread**2 + (spread < 1e-10))
     gain = (1 + slope).clamp(*_GAINS)
-    offset = _shrunk(mean(error) - (gain - 1) * mean(wanted), mean(weight * residual**2))
+    offset = _shrunk(mean(error) - (gain - 1) * mean(wanted), variance_of_sum(weight * residual))
 
     left = ((found - offset) / gain - wanted) * scales * (program.full_scale[:, None] * program.input_range)
     left = program.encoding.outputs(left.sum(0))
     shares = reads.weight / reads.weight.sum()
-    shift = _shrunk(shares @ left, shares**2 @ (left - shares @ left) ** 2)
+    shift = _shrunk(shares @ left, variance_of_sum(shares[:, None] * (left - shares @ left))[0])
     offsets = offset[:, 0] * program.spec.cell_current
     return Calibration(1 / gain[:, 0], offsets, -shift, repeats * len(reads), array.spec.hardware.age or 0.0)
 
@@ -127,7 +129,7 @@ def _measured(array: "Array", rows: torch.Tensor) -> tuple[torch.Tensor, ...]:
     Each is (rows of tiles, reads, columns or 1). Programmed copies take turns, each against its own draw."""
     program, silicon = array.program, array.silicon
     parts = []
-    for number, x in enumerate(rows.tensor_split(min(silicon.count, _COPIES_READ))):
+    for number, x in enumerate(rows.tensor_split(_copies_read(array, len(rows)))):
         shares = program.aimed
         if silicon.count > 1:
             silicon.select(number)
@@ -141,6 +143,20 @@ def _measured(array: "Array", rows: torch.Tensor) -> tuple[torch.Tensor, ...]:
             tiles.append((wanted, current / program.spec.cell_current, scale))
         parts.append([torch.stack(same) for same in zip(*tiles, strict=True)])
     return tuple(torch.cat(same, dim=1) for same in zip(*parts, strict=True))
+
+
+def _copies_read(array: "Array", reads: int) -> int:
+    return min(array.silicon.count, _COPIES_READ, reads)
+
+
+def _variance_of_sum(terms: torch.Tensor, copies: int) -> torch.Tensor:
+    """Over the reads, of residuals of (..., reads, columns). The reads of one programmed copy share its devices'
+    errors, so they count as one term. Few terms can agree by chance, so no column then has less than the median."""
+    if copies == 1:
+        return terms.square().sum(-2, keepdim=True)
+    by_copy = torch.stack([part.sum(-2, keepdim=True) for part in terms.tensor_split(copies, dim=-2)])
+    variances = by_copy.square().sum(0) * copies / (copies - 1)
+    return variances.maximum(variances.median(-1, keepdim=True).values)
 
 
 def _shrunk(estimates: torch.Tensor, variances: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ import devices
 from analogbnn.analyses.with_copies import WITH_COPIES
 from analogbnn.deployment.cost import prediction_cost
 from crossbar import Array, Hardware
+from crossbar.mapping.problem import Reads
 from crossbar.model.tile_model import TileModel
 from crossbar.reference import target_devices
 from crossbar.usage import footprint
@@ -169,3 +170,16 @@ def test_drift_is_measured_on_one_copy_whichever_was_read_last(last_read):
     array.silicon.select(last_read)
     older = array.aged(array.silicon.aged(array.spec.at_age(1e6)))
     assert older.calibration.gains.mean().item() == pytest.approx(1e6**0.01, rel=0.002)
+
+
+def test_calibration_takes_no_copys_own_errors_for_those_of_a_column():
+    """All columns have the same bias in programming. What one copy has beyond that is part of its draw."""
+    generator = torch.Generator().manual_seed(0)
+    mean, x = torch.randn(64, 16, generator=generator), torch.rand(2000, 16, generator=generator)
+    array = Array(mean, 0.3, PCM, Hardware(copies=32, **NO_CIRCUIT), calibration=x)
+    array.fit_columns(Reads.alike(x))
+    assert array.calibration.gains.std() < 0.004
+    assert array.calibration.offsets.std() < 0.01 * array.spec.cell_current
+    uneven = Array(mean, 0.3, PCM, Hardware(copies=32, output_gains=[0.9, 1.1], **NO_CIRCUIT), calibration=x)
+    uneven.fit_columns(Reads.alike(x))
+    assert (uneven.calibration.gains[0] * torch.tensor([0.9, 1.1]).repeat(32)).std() < 0.04

@@ -28,7 +28,7 @@ class RealTiles:
     def __call__(self, tile: Tile, drive: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """`drive` holds the rows' voltages, or the numbers of the rows that look-ups drive."""
         for place in (each for each in self.program.places if each.bank == tile.bank):
-            if not (name := self.names.get((*place[:3], self.silicon.present))):
+            if not (name := self.names.get((*place[:3], self.silicon.present % self.silicon.count))):
                 continue
             if isinstance(tile.number, int) and tile.number == place.down:
                 codes = drive * (dac_top(self.program, place.bank) / tile.voltage)

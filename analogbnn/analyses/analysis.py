@@ -87,6 +87,10 @@ class Outcome:
         return self.asked or ("decisions" if is_deterministic and comparison.decisions else "outputs")
 
     @property
+    def has_real_copies(self) -> bool:
+        return self.is_real and bool(self.analog.hardware.copies)
+
+    @property
     def leading(self) -> tuple[str, Distance]:
         return self.analog.comparison.leading(self.level)
 

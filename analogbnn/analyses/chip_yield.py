@@ -10,7 +10,7 @@ from analogbnn.comparing.rounds import USUAL_SAMPLES
 from analogbnn.comparing.verdicts import Distance
 from analogbnn.display.content import Panel, Table
 from analogbnn.display.figures import distance_chart, show_estimate
-from analogbnn.display.labels import score_name
+from analogbnn.display.labels import LEVELS, score_name
 from analogbnn.display.prose import Prose
 from analogbnn.stats.tally import Spread, spread
 
@@ -72,8 +72,8 @@ _TEMPLATE = Prose(
 
 % macro lead(chips, result)
   The yield is {{ chips.good | percent }} (95% interval {{ chips.good_low | percent }} to
-  {{ chips.good_high | percent }}): that share of {{ chips.distances | length }} chips have a distance within the
-  margin.
+  {{ chips.good_high | percent }}): that share of {{ chips.distances | length }} chips are within the margin on
+  the {{ LEVELS[result.level] }}.
   % set unclear = chips.distances | selectattr("verdict", "eq", "inconclusive") | list | length
   % if unclear
     {{ unclear }} of them lie so near it that more `samples` could change the yield.
@@ -85,6 +85,7 @@ _TEMPLATE = Prose(
 % endmacro
 """,
     GOOD_YIELD=_GOOD_YIELD,
+    LEVELS=LEVELS,
 )
 
 YIELD = Analysis("chips", _run, panels=_panels, template=_TEMPLATE)

@@ -12,7 +12,7 @@ from torch import nn
 
 from analogbnn.comparing.samples import Samples, Source, Tallies, tallied
 from analogbnn.comparing.verdicts import NO_VERDICT, Comparison, Distance
-from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads
+from analogbnn.deployment.chip_layers import hardware_of, has_correlated_reads, real_copies
 from analogbnn.deployment.clipping import about_clipping, counting_clipped
 from analogbnn.deployment.defaults import prediction_samples
 from analogbnn.nn.batches import Inputs
@@ -264,7 +264,8 @@ def compare(
 
     The result has `.outputs`, judged against `margin`, and with a task also `.predictive` and `.decisions`.
     A prediction has the samples that `other`'s hardware gives it. If that is silent and its reads are correlated, all
-    the `samples` make one. Both modules run in eval mode on streams that follow `seed`, and are left as they were.
+    the `samples` make one. Measured or connected copies give only one sample each.
+    Both modules run in eval mode on streams that follow `seed`, and are left as they were.
     """
     task = Classification() if task == "classification" else task  # type: ignore[comparison-overlap]
     if task is not None and not isinstance(task, Task):
@@ -277,13 +278,14 @@ def compare(
     if task and hardware_of(reference) is None:
         task.check_network(reference, next(data.parts()).inputs)
     hardware = hardware_of(other)
+    samples = min(int(samples), *(real_copies(each) or int(samples) for each in (reference, other)))
     size = prediction_samples(hardware, is_stochastic(reference, task, data))
     if has_correlated_reads(other) and hardware and not hardware.cost.samples and size > 1:
-        size = int(samples)
+        size = samples
     if hardware and hardware.copies and hardware_of(reference) is None and not find(reference, Held):
         reference = as_copies(reference)
     with counting_clipped(other) as clipping:
-        found = Reference(reference, data, int(samples), size, task, seed).judge(other, margin=float(margin))[1]
+        found = Reference(reference, data, samples, size, task, seed).judge(other, margin=float(margin))[1]
     no_verdict = found.outputs.reason if found.outputs.failed == NO_VERDICT else None
     for caution in filter(None, (about_dropout(reference), no_verdict, about_clipping(clipping))):
         warnings.warn(caution, stacklevel=2)

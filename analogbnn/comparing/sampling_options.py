@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from analogbnn.deployment.array_map import MappingOptions
-from analogbnn.deployment.chip_layers import maps_by_label, options_of
+from analogbnn.deployment.chip_layers import maps_by_label, options_of, real_copies
 from analogbnn.deployment.deployment_plan import tied_layers_of
 from analogbnn.deployment.mapper import balanced_layers
 from analogbnn.nn.conversion.selection import names_in
@@ -52,7 +52,9 @@ class Sampling(MappingOptions):
                 raise InputError(
                     f"`chip` is of another network: its layer {layer.label!r} has other weights; deploy anew"
                 )
-        return self.replace(**dict(options_of(chip)) | {"analog": analog, "seed": self.seed})
+        copies = real_copies(chip)
+        samples = min(self.samples or copies, copies) if copies else self.samples
+        return self.replace(**dict(options_of(chip)) | {"analog": analog, "seed": self.seed, "samples": samples})
 
 
 def _is_about(on_chip: Layer, in_software: Layer) -> bool:

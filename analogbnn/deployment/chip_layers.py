@@ -103,6 +103,12 @@ def has_real_silicon(chip: nn.Module) -> bool:
     return is_connected(chip) or any(array.silicon.given for array in find(chip, Array))
 
 
+def real_copies(chip: nn.Module) -> int | None:
+    """Their number, if its programmed copies are measured or connected. They are then all the samples that it has."""
+    copies = max((array.silicon.count for array in find(chip, Array)), default=1)
+    return copies if copies > 1 and has_real_silicon(chip) else None
+
+
 @dataclass(frozen=True)
 class NamedArray:
     """A transposed read has the cells of its `source`."""

@@ -111,7 +111,7 @@ class Highlight:
 @dataclass(frozen=True)
 class NextStep:
     """A `call` of analogbnn with these `arguments`, beside the last call's own if it `keeps_arguments`. A path among
-    them is in the report's folder. A command sets `command_line`."""
+    them is in the report's folder, and None leaves a command's option out. A command sets `command_line`."""
 
     purpose: str
     call: str
@@ -126,6 +126,7 @@ class NextStep:
             if key == "copies"
             else f"{key}={str(value) if isinstance(value, Path) else value!r}"
             for key, value in self.arguments.items()
+            if value is not None
         )
         return self.command_line or f"analogbnn.{self.call}({', '.join(['...', *given])})"
 

@@ -12,9 +12,9 @@ from devices.cards.sections import Origin
 _PARTS = {"conductance": "conductance range", "programming": "programming error", "nonlinearity": "I-V curve"}
 
 
-def first_warnings(spec: Spec, others: list[str], has_hardware: bool = True) -> list[str]:
-    """For a first screen, with the result's `others` among them."""
-    lacks = _TEMPLATE.paragraphs("lacks", spec) if has_hardware else []
+def first_warnings(spec: Spec, others: list[str], has_hardware: bool = True, has_ages: bool = False) -> list[str]:
+    """For a first screen, with the result's `others` among them. It `has_ages` if it follows a chip through several."""
+    lacks = _TEMPLATE.paragraphs("lacks", spec, has_ages) if has_hardware else []
     beyond_the_card = [f"{message}." for message in extrapolations(spec)]
     return [*lacks, *others, *beyond_the_card, *_TEMPLATE.paragraphs("assumptions", spec, has_hardware)]
 

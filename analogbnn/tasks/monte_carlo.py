@@ -193,11 +193,13 @@ def draw_by_runs(
     run_length: int = 1,
 ) -> Draws:
     """For a network whose consecutive samples are not independent: independent runs, each of `run_length` consecutive
-    samples. Within a run the inputs still share their noise. A run's programmed copy is that of a further chip."""
+    samples. Within a run the inputs still share their noise. A run's programmed copy is that of a further chip;
+    real copies take turns."""
     draws = Draws()
+    first_copy = derive(seed, "copies") // 2
     for run in range(runs := samples // run_length):
         own = derive(seed, "run", run)
-        _fill_in(draws, run, runs, draw(network, inputs, run_length, task, own, label, first_copy=own // 2))
+        _fill_in(draws, run, runs, draw(network, inputs, run_length, task, own, label, first_copy=first_copy + run))
         progress(label, (run + 1) * run_length * count(inputs), samples * count(inputs))
     return draws
 

@@ -72,12 +72,16 @@ class Drift(NonIdeality):
         return _rms_change(spec.device.drift, spec) if spec.device.drift else None
 
     def with_amount(self, amount: float, setup: Setup, spec: Spec) -> Setup:
-        """The card's own law, made stronger or weaker; or else a power law whose exponents scatter by a third."""
+        """The card's own law, made stronger or weaker; or else a power law whose exponents scatter by a third.
+        The growth of 1/f noise has no such scale, so a device that drifts less than its card is taken to lack it."""
         law = spec.device.drift if spec.device.drift and self.amount(spec) else _USUAL_LAW
         factors = np.geomspace(1e-5, 1e4, 181)  # a power law's change is not in proportion to its exponent
         factor = np.interp(amount, [_rms_change(_scaled(law, each), spec) for each in factors], factors)
         aged = setup.with_hardware(age=life(spec), temperature=spec.hardware.temperature)
-        return aged._replace(device=setup.device.replace(drift=_scaled(law, float(factor))))
+        device = setup.device.replace(drift=_scaled(law, float(factor)))
+        if device.read_noise and amount < (self.amount(spec) or 0.0):
+            device = device.replace(read_noise=device.read_noise.replace(flicker=None))
+        return aged._replace(device=device)
 
 
 def life(spec: Spec) -> float:

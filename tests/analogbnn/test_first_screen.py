@@ -180,3 +180,12 @@ def test_the_next_study_does_not_replace_this_ones_report(run, tmp_path, capsys)
     words = command.split()
     assert words[:2] == ["analogbnn", "deploy"]
     assert Path(words[words.index("--out") + 1]).parent == tmp_path / "out"
+
+
+def test_a_lifetimes_screen_does_not_miss_an_age_and_gives_solve_none():
+    network, x = nn.Linear(8, 3), torch.randn(300, 8, generator=torch.Generator().manual_seed(0))
+    result = analogbnn.study(network, x[:100], device="hermes-pcm", calibration=x[100:], ages=[3600, 86400], samples=8)
+    page = study_page(result)
+    assert not any("is given" in text or "not measured" in text for text in page.warnings)
+    assert page.next_step.call == "solve" and page.next_step.arguments["age"] is None
+    assert "age" not in page.next_step.code

@@ -12,6 +12,8 @@ import analogbnn
 import devices
 from analogbnn.analyses.with_copies import WITH_COPIES
 from analogbnn.deployment.cost import prediction_cost
+from analogbnn.nn.network import find
+from analogbnn.report.result_folder import report_of
 from crossbar import Array, Hardware
 from crossbar.mapping.problem import Reads
 from crossbar.model.tile_model import TileModel
@@ -183,3 +185,28 @@ def test_calibration_takes_no_copys_own_errors_for_those_of_a_column():
     uneven = Array(mean, 0.3, PCM, Hardware(copies=32, output_gains=[0.9, 1.1], **NO_CIRCUIT), calibration=x)
     uneven.fit_columns(Reads.alike(x))
     assert (uneven.calibration.gains[0] * torch.tensor([0.9, 1.1]).repeat(32)).std() < 0.04
+
+
+@pytest.fixture
+def of_twelve_copies():
+    network = analogbnn.to_bayesian(plain(), relative_std=0.2)
+    return network, analogbnn.deploy(
+        network, devices.load("mtj"), Hardware(copies=12, levels=256), X[200:], optimise=True
+    )
+
+
+def test_measured_copies_give_one_sample_each_and_are_not_blamed_for_being_few(of_twelve_copies):
+    network, chip = of_twelve_copies
+    for array in find(chip, Array):
+        array.silicon.given = tuple(array.silicon.devices(number) for number in range(12))
+    found = [analogbnn.compare(network, chip, X[:40], 200, seed=seed) for seed in range(4)]
+    assert all(each.samples == 12 and each.outputs.verdict == "inconclusive" for each in found)
+    result = analogbnn.study(network, X[:40], calibration=X[200:], chip=chip, samples=200)
+    page = report_of(result).page
+    assert "all the samples that it has" in " ".join(page.lead) and page.next_step is None
+
+
+def test_the_distances_of_connected_copies_are_those_of_the_real_tiles(of_twelve_copies):
+    network, chip = of_twelve_copies
+    dead = analogbnn.connected(chip, lambda name, codes: np.zeros((len(codes), 3)) if name.startswith("1_") else None)
+    assert analogbnn.compare(network, dead, X[:40], 200).outputs.verdict == "different"

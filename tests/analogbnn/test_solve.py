@@ -408,3 +408,13 @@ def test_an_embedding_is_read_again_before_it_takes_more_tiles():
     table = point.hardware.for_layer("0")
     assert table.reads > 8 and table.reads > table.column_copies
     assert table.dac_bits == point.hardware.dac_bits  # it has no DAC, so it names none of its own
+
+
+@pytest.mark.slow
+def test_a_noise_that_grows_with_age_tightens_no_other_limit():
+    generator = torch.Generator().manual_seed(0)
+    network, x = nn.Linear(32, 8), torch.randn(400, 32, generator=generator)
+    trials = Trials(Subject.of_arguments(network, x[:200], None, x[200:], None), Sampling(), Goal(), None)
+    chosen = Setup(devices.load("pcm"), Hardware(row_copies=1, column_copies=8, reads=1))
+    limits = design_limits(trials, chosen, 1.2 * trials.bench.design(*chosen).total("loss")).limits
+    assert limits["levels"] < 100 and limits["drift"] > 2e-3

@@ -2,6 +2,7 @@
 
 from analogbnn.analyses.chip_yield import YIELD
 from analogbnn.analyses.error_budget import ERROR_BUDGET, about_the_suggestion
+from analogbnn.analyses.lifetime import LIFETIME
 from analogbnn.analyses.measured_tiles import OFF_TARGET
 from analogbnn.analyses.with_copies import WITH_COPIES
 from analogbnn.display.content import NextStep
@@ -26,7 +27,7 @@ def next_step(result: Study) -> NextStep | None:
     if result.analog.comparison.loses_samples:
         return _to_solve(result, "see how short a correlation time the device needs.")
     if leading.verdict == "inconclusive":
-        return _to_decide(result)
+        return None if result.has_real_copies else _to_decide(result)
     if not result.has_hardware:
         return NextStep("add the device's limits and the circuit.", "study", {"ideal": False})
     if result.is_real:
@@ -55,8 +56,10 @@ def is_poorly_calibrated(result: Study) -> bool:
 
 
 def _to_solve(result: Study, purpose: str) -> NextStep | None:
-    level = {} if result.level == "outputs" else {"level": result.level}
-    return None if result.is_given else NextStep(purpose, "solve", level)
+    arguments: dict[str, object] = {} if result.level == "outputs" else {"level": result.level}
+    if result.record(LIFETIME):  # the verdict is the new chip's, and solve takes no list of ages
+        arguments["age"] = None
+    return None if result.is_given else NextStep(purpose, "solve", arguments)
 
 
 def things_to_try(result: Study) -> list[str]:

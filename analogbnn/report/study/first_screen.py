@@ -3,6 +3,7 @@
 import numpy as np
 
 from analogbnn.analyses.error_budget import ERROR_BUDGET
+from analogbnn.analyses.lifetime import LIFETIME, show_age
 from analogbnn.analyses.measured_tiles import MEASURED_TILES, OFF_TARGET
 from analogbnn.comparing.verdicts import NO_VERDICT, Distance
 from analogbnn.display.content import TONES, Chart, Highlight, Series, Tone
@@ -25,7 +26,8 @@ def headline(result: Study) -> str:
 def warnings(result: Study) -> list[str]:
     """What the reader must know before using the verdict."""
     cautions = [*result.provenance.cautions, *result.cautions, *result.paragraphs("warnings")]
-    return first_warnings(result.spec, cautions + _TEMPLATE.paragraphs("warnings", result), result.has_hardware)
+    cautions += _TEMPLATE.paragraphs("warnings", result)
+    return first_warnings(result.spec, cautions, result.has_hardware, has_ages=bool(result.record(LIFETIME)))
 
 
 def lead(result: Study) -> list[str]:
@@ -132,6 +134,7 @@ _TEMPLATE = Prose.beside(
     non_ideality,
     other_verdicts,
     score_name,
+    show_age,
     show_change,
     show_score,
     things_to_try,

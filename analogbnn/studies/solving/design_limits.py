@@ -4,6 +4,7 @@ The design was confirmed on the device as it is. The quantities share the room t
 need not add up: errors that a posterior's width hides one at a time may show together. So the set is checked too.
 """
 
+import math
 from collections.abc import Collection
 from functools import cache, partial
 
@@ -84,9 +85,14 @@ def design_limits(trials: Trials, chosen: Setup, allowed: float) -> ConfirmedLim
             setup = with_amount(setup, name, limits[name])
         return setup
 
-    def fits_together(share: float) -> bool:
+    @cache
+    def loss_at(share: float) -> float:
         setup = with_limits(limits_at(share))
-        return can_be_built(setup) and sum(design.losses(setup).values()) - sum(before.values()) <= room
+        return sum(design.losses(setup).values()) if can_be_built(setup) else math.inf
+
+    def fits_together(share: float) -> bool:
+        """No limit is tightened for a loss that even the tightest leave, as of an older chip's louder noise."""
+        return loss_at(share) - sum(before.values()) <= room or loss_at(share) - loss_at(_SHARES[-1]) <= room
 
     share = next(filter(fits_together, _SHARES), _SHARES[-1])
     left_out = too_slow_to_confirm(whole)

@@ -190,9 +190,8 @@ def test_calibration_takes_no_copys_own_errors_for_those_of_a_column():
 @pytest.fixture
 def of_twelve_copies():
     network = analogbnn.to_bayesian(plain(), relative_std=0.2)
-    return network, analogbnn.deploy(
-        network, devices.load("mtj"), Hardware(copies=12, levels=256), X[200:], optimise=True
-    )
+    hardware = Hardware(copies=12, levels=256, column_copies=1)
+    return network, analogbnn.deploy(network, devices.load("mtj"), hardware, X[200:], optimise=True)
 
 
 def test_measured_copies_give_one_sample_each_and_are_not_blamed_for_being_few(of_twelve_copies):

@@ -19,6 +19,8 @@ from devices.errors import InputError
 
 _SAMPLES = 16
 _CLEARLY = 0.67  # a chip's own luck, with few outputs, moves its distance by about this factor
+# All inputs share the draws of programmed copies, so the luck of those few draws is in no scatter between inputs.
+_LUCK_OF_COPIES = 1 / _SAMPLES
 _QUICK_TO_PROGRAM = 2_000_000  # weights
 
 
@@ -33,10 +35,12 @@ class NetworkCheck:
         only if the tile model gives it less than the searched design really has."""
         best, least = searched, self.distances(chip_of(searched))
         is_small = sum(tied.first.size.numel() for tied in searched.layers) <= _QUICK_TO_PROGRAM
+        has_copies = any(each.problem.spec.hardware.copies for each in searched.candidates.values())
+        luck = _LUCK_OF_COPIES if has_copies else 0.0
         tried = [_recipes(searched)]
         for rival in rivals:
             if (
-                least.mean() < MARGIN / 10
+                least.mean() < max(MARGIN / 10, luck)
                 or _recipes(rival) in tried
                 or not (is_small or rival.total("loss") < least.mean())
             ):
@@ -44,7 +48,8 @@ class NetworkCheck:
             tried.append(_recipes(rival))
             distances = self.distances(chip_of(rival))
             gain = least - distances
-            if distances.mean() < _CLEARLY * least.mean() and gain.mean() > 2 * gain.std() / np.sqrt(len(gain)):
+            by_chance = max(2 * gain.std() / np.sqrt(len(gain)), luck)
+            if distances.mean() < _CLEARLY * least.mean() and gain.mean() > by_chance:
                 best, least = rival, distances
         return best
 

@@ -11,11 +11,16 @@ from torch import nn
 import analogbnn
 import devices
 from analogbnn.analyses.with_copies import WITH_COPIES
+from analogbnn.comparing.sampling_options import Sampling
 from analogbnn.deployment.cost import prediction_cost
+from analogbnn.deployment.mapper import Mapper
+from analogbnn.deployment.network_check import NetworkCheck
+from analogbnn.nn.examples import Examples
 from analogbnn.nn.network import find
 from analogbnn.report.result_folder import report_of
 from crossbar import Array, Hardware
 from crossbar.mapping.problem import Reads
+from crossbar.mapping.steps import Recipe
 from crossbar.model.tile_model import TileModel
 from crossbar.reference import target_devices
 from crossbar.usage import footprint
@@ -209,3 +214,13 @@ def test_the_distances_of_connected_copies_are_those_of_the_real_tiles(of_twelve
     network, chip = of_twelve_copies
     dead = analogbnn.connected(chip, lambda name, codes: np.zeros((len(codes), 3)) if name.startswith("1_") else None)
     assert analogbnn.compare(network, dead, X[:40], 200).outputs.verdict == "different"
+
+
+@pytest.mark.parametrize(("own", "is_kept"), [(0.02, True), (0.5, False)])
+def test_the_luck_of_a_few_copies_does_not_overturn_the_search(own, is_kept, monkeypatch):
+    mapper = Mapper(analogbnn.to_bayesian(plain(), relative_std=0.2), None, Examples(X))
+    searched = mapper.unchecked_design(PCM, Hardware(copies=8), Sampling())
+    rival = searched.with_recipes(lambda layer: Recipe())
+    monkeypatch.setattr(NetworkCheck, "distances", lambda _, design: np.full(30, own if design is searched else 0.0))
+    best = NetworkCheck(mapper.software, None, Examples(X)).best(searched, [rival], lambda design: design)
+    assert (best is searched) == is_kept

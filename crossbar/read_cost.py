@@ -63,7 +63,6 @@ class Footprint:
 
     size: tuple[int, int]
     serial: tuple[bool, ...]
-    slices: int
     devices: int
     noise_cells: float
     conductance: float
@@ -85,7 +84,6 @@ class Footprint:
         return cls(
             size=program.size,
             serial=tuple(bank.serial for bank in spec.banks),
-            slices=spec.slices,
             devices=spec.slices * (1 + spec.has_pairs) + has_noise_cells,
             noise_cells=float(np.mean(some.devices.noise_std > 0)) if samples_by_reading else 0.0,
             conductance=float(some.target.sum((0, 1)).mean()),
@@ -105,7 +103,7 @@ class Footprint:
         return self.size[0] * self.size[1]
 
     def tiles(self, hardware: BaseHardware) -> int:
-        return 0 if self.transposed else tiles_of(self.size, self.slices, hardware)
+        return 0 if self.transposed else tiles_of(self.size, len(self.serial), hardware)
 
     @property
     def cells(self) -> int:
@@ -208,10 +206,10 @@ def read_cost(array: Footprint, hardware: BaseHardware) -> ReadCost:
     )
 
 
-def tiles_of(size: tuple[int, int], slices: int, hardware: BaseHardware) -> int:
-    """For those rows and columns of weights. Each slice and each programmed copy has tiles of its own."""
+def tiles_of(size: tuple[int, int], banks: int, hardware: BaseHardware) -> int:
+    """For those rows and columns of weights. Each bank and each programmed copy has tiles of its own."""
     down, across = split_evenly(size[0], hardware.rows), split_evenly(size[1], hardware.columns)
-    return (hardware.copies or 1) * slices * len(down) * len(across)
+    return (hardware.copies or 1) * banks * len(down) * len(across)
 
 
 def on_the_host(constants: Constants, multiplications: float = 0.0, additions: float = 0.0) -> Item:

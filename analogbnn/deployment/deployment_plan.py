@@ -136,7 +136,7 @@ class DeploymentPlan:
         for tied in (each for each in layers if each.source is None):
             spec = self.spec(tied)
             groups, rows, columns = tied.first.operation.stacked(posterior_of(tied.first).mean).shape
-            total += groups * tiles_of((rows, columns), spec.slices, spec.hardware)
+            total += groups * tiles_of((rows, columns), len(spec.banks), spec.hardware)
         return total
 
     def check_copies(self, layers: list[TiedLayers]) -> None:

@@ -227,7 +227,7 @@ def test_counts_are_what_a_read_does():
     array = Array(randn(5, 10), 0.1, MTJ, hardware, calibration=x)
     array(x)
     cost, constants = read_cost(footprint(array), hardware), hardware.cost
-    assert (usage(array).tiles, usage(array).cells) == (2 * 6, 50 * 5)
+    assert (usage(array).tiles, usage(array).cells) == (3 * 6, 50 * 5)  # two slices, and the noise cells
     assert (cost.pulses, cost.tile_reads, cost.dac_conversions) == (3, 6 * 7, 20 * 7)
     assert cost.adc_conversions == array.program.adc.conversions / 7 == 15 * 7
     assert cost.items["ADCs"].energy == pytest.approx(105 * 64 * constants.adc_energy, abs=0)
